@@ -1,0 +1,79 @@
+cmake_minimum_required(VERSION 3.25)
+project(regard VERSION 0.1.0 DESCRIPTION "Exact attention for CPUs" LANGUAGES CXX)
+
+option(REGARD_BUILD_TESTS "Build the tests and examples" OFF)
+option(REGARD_BUILD_PYTHON "Build the Python extension" OFF)
+option(REGARD_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+# Settings for all of the project's own code. None of them reaches the library's users.
+function(regard_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PRIVATE ${regard_SOURCE_DIR}/src)
+  # The kernels' results rest on IEEE rules, and on a * b + c being fused only where they ask.
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wpedantic -Wno-psabi -fno-fast-math -ffp-contract=off
+    $<$<BOOL:${REGARD_WERROR}>:-Werror>)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON
+    POSITION_INDEPENDENT_CODE ON)
+endfunction()
+
+add_library(regard
+  src/attention/attention.cpp
+  src/attention/call.cpp
+  src/attention/classifier.cpp
+  src/attention/dense_summary.cpp
+  src/attention/forward.cpp
+  src/attention/lookahead.cpp
+  src/attention/merge.cpp
+  src/attention/plan.cpp
+  src/attention/problem.cpp
+  src/base/errors.cpp
+  src/base/executor.cpp
+  src/base/float_mode.cpp
+  src/base/scratch.cpp
+  src/base/system.cpp
+  src/base/thread_pool.cpp
+  src/base/view.cpp
+  src/cpu/limits.cpp
+  src/cpu/target.cpp
+  src/cpu/targets/scalar.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_sources(regard PRIVATE
+    src/cpu/targets/avx2.cpp src/cpu/targets/avx512.cpp src/cpu/targets/avx512_bf16.cpp)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  target_sources(regard PRIVATE src/cpu/targets/neon.cpp)
+endif()
+add_library(regard::regard ALIAS regard)
+regard_configure(regard)
+target_include_directories(regard PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(regard PUBLIC Threads::Threads)
+set_target_properties(regard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+if(BUILD_SHARED_LIBS)
+  # The pool's threads never stop, so their code must outlive a dlclose.
+  target_link_options(regard PRIVATE LINKER:-z,nodelete)
+endif()
+
+if(REGARD_BUILD_PYTHON)
+  add_subdirectory(python/bindings)
+else()
+  include(cmake/install.cmake)
+endif()
+
+if(REGARD_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,67 @@
+# `make run` and `make test` each do all their own set-up. Python tools go into .venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+PRESETS := release asan tsan aarch64
+
+PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
+  $(shell find include src python -type f -not -name '*.pyc')
+CXX_FILES := $(shell find include src python tests examples -name '*.h' -o -name '*.cpp')
+
+.PHONY: run test lint tidy format test-python $(PRESETS:%=test-%) test-tools clean
+.NOTPARALLEL:
+
+run: .venv/regard.stamp
+	$(BIN)/regard demo
+
+test: lint $(PRESETS:%=test-%) test-python tidy
+
+$(BIN)/pip:
+	scripts/install-system-packages run
+	$(PYTHON) -m venv .venv
+
+.venv/%.stamp: requirements/%.txt | $(BIN)/pip
+	$(PIP) -r $<
+	touch $@
+
+# pip builds the wheel in an environment of its own, without torch.
+.venv/regard.stamp: $(PACKAGE_SOURCES) .venv/run.stamp
+	$(PIP) .
+	touch $@
+
+test-tools: .venv/test.stamp
+	@scripts/install-system-packages test
+
+lint: test-tools .venv/regard.stamp
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+format: .venv/test.stamp
+	@$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format --quiet .
+
+# Warnings in the bindings are errors here, where clang-tidy compiles them.
+tidy: test-tools
+	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON \
+	  -D Python_EXECUTABLE=$(abspath $(BIN)/python) \
+	  -D nanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
+	@printf '%s\n' $(filter-out %/neon.cpp,$(filter %.cpp,$(CXX_FILES))) \
+	  | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
+	cmake --preset aarch64 --log-level=WARNING
+	$(BIN)/clang-tidy --quiet -p build/aarch64 src/cpu/targets/neon.cpp
+
+$(PRESETS:%=test-%): test-%: test-tools
+	cmake --preset $* --log-level=WARNING
+	cmake --build build/$* -j $(JOBS)
+	ctest --test-dir build/$* -j $(JOBS) --output-on-failure --no-tests=error
+
+test-python: test-tools .venv/regard.stamp
+	$(BIN)/pytest -q
+
+clean:
+	rm -rf build .venv

@@ -1,0 +1,66 @@
+// Exact attention. docs/attention.md defines what each option means.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "regard/executor.h"
+#include "regard/export.h"
+#include "regard/view.h"
+
+namespace regard {
+
+/// A query at position p sees keys p - left to p + right, inclusive. An empty side is open.
+struct Window {
+  std::optional<std::int64_t> left{};
+  std::optional<std::int64_t> right{};
+};
+
+/// Set these by name, as in `{.causal = true}`: later releases may add fields between them.
+struct AttentionOptions {
+  /// Multiplies q·k. The default is 1/√D.
+  std::optional<double> scale{};
+  /// A query sees no key after its own position.
+  bool causal = false;
+  Window window{};
+  /// Query i stands at position i + query_offset: one integer, or one for each sequence.
+  /// The default is Lk - Lq.
+  std::variant<std::monostate, std::int64_t, ConstView> query_offset{};
+  /// One integer for each sequence: the keys from there on are hidden.
+  std::optional<ConstView> key_lengths{};
+  /// Boolean, broadcast to (..., H, Lq, Lk). True keeps a key.
+  std::optional<ConstView> mask{};
+  /// Added to the scores, broadcast to (..., H, Lq, Lk). -inf hides a key.
+  std::optional<ConstView> bias{};
+  /// Limits scores to softcap · tanh(s / softcap), before the bias.
+  std::optional<double> softcap{};
+  /// Broadcast to (..., H). Subtracts slope · |position - key index|.
+  std::optional<ConstView> alibi_slopes{};
+  /// Broadcast to (..., H). A logit that joins the softmax denominator only.
+  std::optional<ConstView> sinks{};
+
+  /// Receives each row's log-sum-exp. Its shape is out's without the last axis, and its type is
+  /// float32, or float64 for float64 inputs.
+  std::optional<View> lse{};
+  /// Like `lse` with a last axis of 2: each row's largest score m, and its sum of exp(s - m).
+  std::optional<View> state{};
+
+  /// Null stands for `default_executor()`.
+  Executor* executor = nullptr;
+};
+
+/// q (..., H, Lq, D), k (..., Hkv, Lk, D), v (..., Hkv, Lk, Dv) -> out (..., H, Lq, Dv).
+/// Leading axes broadcast. Outputs must not overlap the inputs or each other.
+/// Throws std::invalid_argument, before writing anything, if an argument is wrong.
+REGARD_API void attention(const ConstView& q, const ConstView& k, const ConstView& v,
+                          const View& out, const AttentionOptions& options = {});
+
+/// Attention within each of B packed sequences: q (Tq, H, D), k (Tk, Hkv, D), v (Tk, Hkv, Dv) ->
+/// out (Tq, H, Dv). Sequence b has rows offsets[b] up to offsets[b + 1]; rows of `out` past the
+/// last offset become 0. It takes no `mask`, `bias` or `key_lengths`.
+REGARD_API void attention_varlen(const ConstView& q, const ConstView& k, const ConstView& v,
+                                 const ConstView& q_offsets, const ConstView& k_offsets,
+                                 const View& out, const AttentionOptions& options = {});
+
+}  // namespace regard

@@ -1,0 +1,8 @@
+// The whole public API.
+#pragma once
+
+#include "regard/attention.h"
+#include "regard/cpu.h"
+#include "regard/executor.h"
+#include "regard/merge.h"
+#include "regard/view.h"

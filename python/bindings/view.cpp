@@ -1,0 +1,42 @@
+#include "base/elements.h"
+#include "bindings.h"
+
+namespace regard::python {
+namespace {
+
+Dims to_dims(nb::handle sequence) {
+  const auto tuple = nb::cast<nb::tuple>(sequence);
+  std::int64_t values[Dims::max_rank];
+  if (tuple.size() > Dims::max_rank) throw nb::value_error("too many axes");
+  for (std::size_t axis = 0; axis < tuple.size(); ++axis)
+    values[axis] = nb::cast<std::int64_t>(tuple[axis]);
+  return Dims(std::span(values, tuple.size()));
+}
+
+}  // namespace
+
+View to_view(nb::handle description) {
+  const auto fields = nb::cast<nb::tuple>(description);
+  return {PyLong_AsVoidPtr(fields[0].ptr()), static_cast<DType>(nb::cast<int>(fields[1])),
+          to_dims(fields[2]), to_dims(fields[3])};
+}
+
+std::optional<View> to_optional_view(nb::handle description) {
+  return description.is_none() ? std::nullopt : std::optional(to_view(description));
+}
+
+nb::tuple to_tuple(const Dims& dims) {
+  nb::list sizes;
+  for (const std::int64_t size : dims) sizes.append(size);
+  return nb::tuple(sizes);
+}
+
+void bind_view(nb::module_& module) {
+  nb::list names;
+  for (const DTypeInfo& info : dtype_table)
+    names.append(nb::str(info.name.data(), info.name.size()));
+  module.attr("dtype_names") = nb::tuple(names);
+  module.attr("max_rank") = Dims::max_rank;
+}
+
+}  // namespace regard::python

@@ -1,0 +1,54 @@
+"""NumPy arrays as a `Kind`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from regard import _core
+from regard._kinds import refuse_dtype, refuse_rank
+from regard._scalars import refuse_type
+
+if TYPE_CHECKING:
+    from regard._core import Description
+
+DTYPES = [
+    np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in _core.dtype_names
+]
+_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+
+
+def adopt(function: str, name: str, value: Any) -> NDArray[Any]:
+    try:
+        return np.asanyarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{function}: {name} cannot be read as an array: {error}") from None
+
+
+def describe(function: str, name: str, array: NDArray[Any]) -> Description:
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        refuse_type(function, name, array, "a plain array; hide keys with the option `mask`")
+    if array.ndim > _core.max_rank:
+        refuse_rank(function, name, array.ndim)
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    dtype = _NUMBERS.get(native)
+    if dtype is None:
+        refuse_dtype(function, name, array.dtype)
+    size = array.itemsize
+    # The only arrays that are copied: those of foreign byte order, and fields of packed records.
+    if not array.dtype.isnative or any(stride % size for stride in array.strides):
+        array = array.astype(native, order="C")
+    strides = tuple(stride // size for stride in array.strides)
+    return array.ctypes.data, dtype, array.shape, strides, array
+
+
+def empty(shape: Sequence[int], dtype: int) -> NDArray[Any]:
+    return np.empty(shape, DTYPES[dtype])
+
+
+def executor() -> _core.Executor:
+    return _core.default_executor()

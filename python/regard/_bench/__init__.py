@@ -1,0 +1,1 @@
+"""The benchmark behind `regard bench`. docs/benchmarks.md gives its method."""

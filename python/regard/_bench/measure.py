@@ -1,0 +1,121 @@
+"""Measures one workload: Regard, the hardware's limit and each peer, in the same run."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import regard
+from regard import _arrays, _core
+from regard._bench.timing import race
+from regard._bench.workloads import Workload
+from regard._kinds import DTYPE_NUMBERS, Kind, is_tensor
+
+# The largest difference from a peer, as a fraction of the largest output.
+_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_PEAK_ROUNDS = 5_000_000  # About 10 ms.
+
+
+@dataclass(frozen=True)
+class PeerResult:
+    seconds: float | None = None
+    spread: float | None = None
+    ratio: float | None = None
+    """The peer's time over Regard's: above 1, Regard is faster."""
+    error: str | None = None
+    """Why the peer could not be timed."""
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    seconds: float
+    spread: float
+    speed: float
+    limit: float
+    unit: str
+    """Of `speed` and `limit`: GFLOP/s, or GB/s of K and V."""
+    share_of_limit: float
+    peers: dict[str, PeerResult]
+
+
+def _as_float64(array: Any) -> NDArray[np.float64]:
+    return np.asarray(array.double() if is_tensor(array) else array, np.float64)
+
+
+def _prepare_peer(
+    name: str, work: Workload, inputs: list[Any], ours: Any, dtype: str
+) -> Callable[[], Any] | str:
+    """The peer's call once it has agreed with `ours`, or else why it cannot be timed."""
+    from regard._bench.peers import PEERS
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            call = PEERS[name](work, *inputs)
+            theirs = _as_float64(call())
+    except Exception as error:  # A peer may fail in any way, and the others are still wanted.
+        return f"cannot run: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    difference = np.abs(theirs - _as_float64(ours)).max()
+    if not difference <= _TOLERANCES[dtype] * np.abs(theirs).max():
+        return f"outputs differ by {difference:.3g}"
+    return call
+
+
+def _limit(work: Workload, kind: Kind, dtype: str) -> tuple[Callable[[], float], float, str]:
+    """A call that runs at the limit and returns its amount of work, our amount, and the unit."""
+    executor = kind.executor()
+    if not work.memory_bound:
+        return (
+            functools.partial(_core.exercise, DTYPE_NUMBERS[dtype], _PEAK_ROUNDS, executor),
+            work.flop,
+            "GFLOP/s",
+        )
+    begin, end = work.key_range()
+    keys = int((end.max(axis=1) - begin.min(axis=1)).sum())
+    size = 2 * keys * work.kv_heads * work.head_dim * _arrays.DTYPES[DTYPE_NUMBERS[dtype]].itemsize
+    buffer = kind.empty([max(size // 4, 1 << 16)], DTYPE_NUMBERS["float32"])
+    buffer[:] = 1
+    return (
+        functools.partial(_core.read_through, kind.describe("bench", "buffer", buffer), executor),
+        size,
+        "GB/s",
+    )
+
+
+def measure(work: Workload, dtype: str, peers: Sequence[str], seconds: float) -> Result:
+    """With peers, every contestant gets the same torch tensors and PyTorch's threads."""
+    kind: Kind = _arrays
+    if peers:
+        from regard import _tensors
+
+        kind = _tensors
+    inputs = [kind.adopt("bench", "input", array) for array in work.inputs(dtype)]
+    call = functools.partial(
+        regard.attention,
+        *inputs,
+        causal=work.causal,
+        window=(work.window - 1, 0) if work.window else None,
+        mask=kind.adopt("bench", "mask", work.dense_mask()) if work.padded else None,
+    )
+    ours = call()
+    prepared = {name: _prepare_peer(name, work, inputs, ours, dtype) for name in peers}
+    at_limit, amount, unit = _limit(work, kind, dtype)
+
+    ready = {name: peer for name, peer in prepared.items() if not isinstance(peer, str)}
+    timings = race({"regard": call, "limit": at_limit, **ready}, seconds)
+    own = timings["regard"]
+    speed, limit = amount / own.seconds / 1e9, at_limit() / timings["limit"].seconds / 1e9
+    results = {
+        name: PeerResult(error=peer)
+        if isinstance(peer, str)
+        else PeerResult(
+            timings[name].seconds, timings[name].spread, timings[name].seconds / own.seconds
+        )
+        for name, peer in prepared.items()
+    }
+    return Result(work, own.seconds, own.spread, speed, limit, unit, speed / limit, results)

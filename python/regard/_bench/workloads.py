@@ -1,0 +1,87 @@
+"""The shapes that are timed, and their inputs."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regard import _arrays
+from regard._kinds import DTYPE_NUMBERS
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    batch: int
+    heads: int
+    kv_heads: int
+    query_len: int
+    key_len: int
+    head_dim: int
+    causal: bool = False
+    window: int | None = None
+    """Each query sees this many keys, ending with its own."""
+    padded: bool = False
+    """Key lengths rise evenly to `key_len` over the batch, and are given as a dense mask."""
+    group: Literal["prefill", "masked", "decoding", "custom"] = "prefill"
+
+    @property
+    def key_lengths(self) -> NDArray[np.int64]:
+        if not self.padded:
+            return np.full(self.batch, self.key_len)
+        return np.arange(1, self.batch + 1) * self.key_len // self.batch
+
+    def key_range(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The first key that each query sees and the one after its last, both (batch, query_len)."""
+        after = np.arange(self.query_len) + self.key_len - self.query_len + 1
+        begin = np.maximum(after - self.window, 0) if self.window else np.zeros_like(after)
+        end = np.maximum(after, 0) if self.causal else np.full_like(after, self.key_len)
+        end = np.minimum(end, self.key_lengths[:, None])
+        return np.minimum(begin, end), end
+
+    def dense_mask(self) -> NDArray[np.bool_]:
+        """(batch or 1, 1, query_len, key_len)"""
+        rows = slice(None) if self.padded else slice(1)
+        begin, end = (bound[rows, None, :, None] for bound in self.key_range())
+        keys = np.arange(self.key_len)
+        return (keys >= begin) & (keys < end)
+
+    @property
+    def flop(self) -> float:
+        """Counts visible pairs only."""
+        begin, end = self.key_range()
+        return 4.0 * self.heads * self.head_dim * float((end - begin).sum())
+
+    @property
+    def memory_bound(self) -> bool:
+        return self.query_len <= 8
+
+    def inputs(self, dtype: str) -> list[NDArray[Any]]:
+        """q, k and v: the same on every run."""
+        generator = np.random.default_rng(0)
+        keys = (self.batch, self.kv_heads, self.key_len, self.head_dim)
+        return [
+            generator.standard_normal(shape, np.float32).astype(
+                _arrays.DTYPES[DTYPE_NUMBERS[dtype]]
+            )
+            for shape in ((self.batch, self.heads, self.query_len, self.head_dim), keys, keys)
+        ]
+
+
+WORKLOADS = (
+    Workload("short", 32, 12, 12, 64, 64, 32),
+    Workload("vit", 8, 12, 12, 197, 197, 64),
+    Workload("bert", 8, 12, 12, 512, 512, 64),
+    Workload("whisper", 1, 12, 12, 1500, 1500, 64),
+    Workload("gpt2", 4, 12, 12, 1024, 1024, 64, causal=True),
+    Workload("llama", 1, 32, 8, 2048, 2048, 128, causal=True),
+    Workload("long", 1, 4, 1, 8192, 8192, 128, causal=True),
+    Workload("padded", 8, 12, 12, 512, 512, 64, padded=True, group="masked"),
+    Workload("window", 1, 4, 1, 8192, 8192, 128, causal=True, window=512, group="masked"),
+    Workload("decode", 1, 32, 8, 1, 32768, 128, group="decoding"),
+    Workload("decode-mqa", 1, 8, 1, 1, 32768, 128, group="decoding"),
+    Workload("decode-batch", 16, 32, 8, 1, 2048, 128, group="decoding"),
+    Workload("decode-small", 1, 12, 12, 1, 256, 64, group="decoding"),
+    Workload("speculate", 1, 32, 8, 5, 8192, 128, causal=True, group="decoding"),
+)

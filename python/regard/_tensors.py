@@ -1,0 +1,75 @@
+"""Torch tensors as a `Kind`. Imported only once the caller has imported torch."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from regard import _arrays, _core
+from regard._kinds import DTYPE_NUMBERS, refuse_dtype, refuse_rank
+
+if TYPE_CHECKING:
+    from regard._core import Description
+
+DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _core.dtype_names]
+NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+
+
+def adopt(function: str, name: str, value: Any) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return value
+    array = _arrays.adopt(function, name, value)
+    dtype = DTYPE_NUMBERS.get(array.dtype.name)
+    if dtype is None:
+        refuse_dtype(function, name, array.dtype)
+    # A copy, because torch takes neither read-only memory nor negative strides; nor ml_dtypes.
+    copy = array.astype(_arrays.DTYPES[dtype], order="C")
+    return torch.from_numpy(copy.view(f"i{copy.itemsize}")).view(DTYPES[dtype])
+
+
+def describe(function: str, name: str, array: torch.Tensor) -> Description:
+    if not array.is_cpu:
+        raise ValueError(f"{function}: {name} is on the device {array.device}, expected the CPU")
+    if array.layout is not torch.strided or array.is_nested:
+        raise TypeError(f"{function}: {name} is sparse or nested, expected a plain tensor")
+    dtype = NUMBERS.get(array.dtype)
+    if dtype is None:
+        refuse_dtype(function, name, array.dtype)
+    if array.is_neg():
+        array = array.resolve_neg()
+    strides = array.stride()
+    if len(strides) > _core.max_rank:
+        refuse_rank(function, name, len(strides))
+    return array.data_ptr(), dtype, array.shape, strides, array
+
+
+def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
+    return torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
+
+
+def executor() -> _core.Executor:
+    return _executor(torch.get_num_threads())
+
+
+@functools.cache
+def _executor(threads: int) -> _core.Executor:
+    # Looked up at run time, through the libraries that torch has loaded, so the wheel needs no torch.
+    try:
+        function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    except AttributeError:
+        raise RuntimeError(
+            f"torch is version {torch.__version__}, expected 2.10 or later"
+        ) from None
+    return _core.TorchExecutor(ctypes.cast(function, ctypes.c_void_p).value or 0, threads)
+
+
+def refuse_gradients(function: str, tensors: dict[str, torch.Tensor]) -> None:
+    for name, tensor in tensors.items():
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise NotImplementedError(
+                f"{function}: {name} requires a gradient, expected inference under torch.no_grad()"
+            )

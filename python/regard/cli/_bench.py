@@ -1,0 +1,185 @@
+"""`regard bench`: its arguments, and its table."""
+
+import dataclasses
+import enum
+import importlib.util
+import json
+import statistics
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+
+import regard
+from regard._bench.measure import PeerResult, Result, measure
+from regard._bench.workloads import WORKLOADS, Workload
+
+_PEERS = ("pytorch", "flex")
+
+
+class DType(enum.StrEnum):
+    FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+    FLOAT64 = "float64"
+
+
+def _named_workloads(names: list[str]) -> list[Workload]:
+    chosen = []
+    for name in names:
+        matches = [work for work in WORKLOADS if name in (work.name, work.group)]
+        if not matches:
+            known = dict.fromkeys(
+                [*(work.name for work in WORKLOADS), *(work.group for work in WORKLOADS)]
+            )
+            raise ValueError(f"the workload is {name!r}, expected one of {', '.join(known)}")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
+
+
+def _custom_workload(shape: str, causal: bool, window: int | None) -> Workload:
+    fields = shape.split(",")
+    if len(fields) != 6 or not all(
+        field.strip().isdecimal() and int(field) > 0 for field in fields
+    ):
+        raise ValueError(f"--shape is {shape!r}, expected six positive integers: B,H,Hkv,Lq,Lk,D")
+    batch, heads, kv_heads, query_len, key_len, head_dim = map(int, fields)
+    causal = causal or window is not None
+    return Workload(
+        "custom",
+        batch,
+        heads,
+        kv_heads,
+        query_len,
+        key_len,
+        head_dim,
+        causal,
+        window,
+        group="custom",
+    )
+
+
+def _chosen_peers(text: str | None) -> list[str]:
+    installed = importlib.util.find_spec("torch") is not None
+    if text is None:
+        return list(_PEERS) if installed else []
+    peers = [] if text == "none" else list(dict.fromkeys(text.split(",")))
+    if any(peer not in _PEERS for peer in peers):
+        raise ValueError(f"--peers is {text!r}, expected none or some of {','.join(_PEERS)}")
+    if peers and not installed:
+        raise ValueError(f"--peers is {text!r}, but torch is not installed")
+    return peers
+
+
+def _prefill_means(results: list[Result], peers: list[str]) -> dict[str, float]:
+    """The geometric mean of each peer's ratios, if it ran every prefill row."""
+    rows = [result for result in results if result.workload.group == "prefill"]
+    wanted = sum(work.group == "prefill" for work in WORKLOADS)
+    ratios = {peer: [ratio for row in rows if (ratio := row.peers[peer].ratio)] for peer in peers}
+    return {
+        peer: statistics.geometric_mean(each)
+        for peer, each in ratios.items()
+        if len(each) == wanted
+    }
+
+
+def _ratio_cell(peer: PeerResult) -> str:
+    return "not run" if peer.ratio is None else f"{peer.ratio:.2f}× ±{peer.spread:.0%}"
+
+
+def _print_table(header: dict[str, Any], results: list[Result], means: dict[str, float]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print("{cpu}, {isa}, {threads} threads, {dtype}".format_map(header))
+    table = Table("workload", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in ("ms", "speed", "of limit", *(f"vs {peer}" for peer in results[0].peers)):
+        table.add_column(title, justify="right")
+    for result in results:
+        table.add_row(
+            result.workload.name,
+            f"{result.seconds * 1e3:.4g} ±{result.spread:.0%}",
+            f"{result.speed:.1f} {result.unit}",
+            f"{result.share_of_limit:.0%}",
+            *map(_ratio_cell, result.peers.values()),
+        )
+    console.print(table)
+    console.print(
+        "Best times. ± is how far the median lies above the best; above 1× Regard is faster."
+    )
+    for peer, mean in means.items():
+        console.print(f"Prefill against {peer}: {mean:.2f}× as a geometric mean.")
+    for result in results:
+        for name, peer_result in result.peers.items():
+            if peer_result.error:
+                console.print(f"{name} on {result.workload.name}: {peer_result.error}")
+
+
+def bench(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[WORKLOAD]...",
+            help="Workloads, or the groups prefill, masked and decoding. Default: all.",
+        ),
+    ] = None,
+    shape: Annotated[
+        str | None, typer.Option(metavar="B,H,Hkv,Lq,Lk,D", help="Time your own shape.")
+    ] = None,
+    causal: Annotated[bool, typer.Option("--causal", help="Make your shape causal.")] = False,
+    window: Annotated[
+        int | None, typer.Option(min=1, help="Make your shape causal over this many keys.")
+    ] = None,
+    dtype: Annotated[DType, typer.Option(help="The type of q, k and v.")] = DType.FLOAT32,
+    peers: Annotated[
+        str | None,
+        typer.Option(help=f"none, or some of {','.join(_PEERS)}. Default: all that are installed."),
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="Threads for every contestant.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="Time to spend on each workload.")] = 4.0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Time Regard against the hardware's limits and each installed peer."""
+    if shape is None and (causal or window):
+        raise ValueError("--causal and --window describe your own shape, so they need --shape")
+    workloads = _named_workloads(names or [])
+    if shape is not None:
+        workloads.append(_custom_workload(shape, causal, window))
+    chosen = _chosen_peers(peers)
+    if threads is not None:
+        regard.set_num_threads(threads)
+    cpu = regard.cpu_info()
+    header = {
+        "version": regard.__version__,
+        "cpu": cpu.name,
+        "isa": cpu.isa,
+        "threads": cpu.threads,
+        "dtype": dtype.value,
+    }
+    if chosen:
+        import torch
+
+        torch.set_num_threads(cpu.threads)
+        header["torch"] = torch.__version__
+
+    # Redrawn only between workloads: a drawing thread would disturb the timing.
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    stderr = Console(stderr=True)
+    results = []
+    with Progress(
+        *columns, console=stderr, auto_refresh=False, transient=True, disable=not stderr.is_terminal
+    ) as progress:
+        task = progress.add_task("", total=len(workloads or WORKLOADS))
+        for done, work in enumerate(workloads or WORKLOADS):
+            progress.update(task, description=work.name, completed=done, refresh=True)
+            results.append(measure(work, dtype.value, chosen, seconds))
+
+    means = _prefill_means(results, chosen)
+    if as_json:
+        rows = [dataclasses.asdict(result) for result in results]
+        print(json.dumps({**header, "results": rows, "prefill_geometric_mean": means}, indent=2))
+    else:
+        _print_table(header, results, means)

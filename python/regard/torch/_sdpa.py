@@ -1,0 +1,142 @@
+"""PyTorch's `scaled_dot_product_attention`, translated to Regard's options."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from regard import _core
+from regard._request import call_counts, make_request, run
+
+_FUNCTION = "scaled_dot_product_attention"
+_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_pytorch_attention = torch._C._nn.scaled_dot_product_attention
+
+
+class ArgumentError(RuntimeError, ValueError):
+    """PyTorch raises RuntimeError for bad arguments, and Regard ValueError. This is both."""
+
+
+def reason_to_hand_on(tensors: tuple[Tensor | None, ...], dropout: float) -> str | None:
+    """Why Regard's kernel cannot take a call on these tensors, if it cannot."""
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if not tensor.is_cpu:
+            return f"device {tensor.device.type}"
+        if tensor.is_nested or tensor.layout is not torch.strided:
+            return "nested or sparse tensor"
+        if tensor.requires_grad and torch.is_grad_enabled():
+            return "gradient"
+    return "dropout" if dropout else None
+
+
+def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Casts as autocast does for PyTorch's own attention: every floating type but float64."""
+    if not torch.is_autocast_enabled("cpu"):
+        return tensors
+    dtype = torch.get_autocast_dtype("cpu")
+    return tuple(x.to(dtype) if x.dtype in _TYPES[:3] else x for x in tensors)
+
+
+def _heads(tensor: Tensor) -> int:
+    return tensor.shape[-3] if tensor.dim() >= 3 else 1
+
+
+def _with_heads(tensor: Tensor, heads: int) -> Tensor:
+    if _heads(tensor) == heads:
+        return tensor
+    if _heads(tensor) == 1:
+        return tensor.expand(*tensor.shape[:-3], heads, *tensor.shape[-2:])
+    return tensor.repeat_interleave(heads // _heads(tensor), dim=-3)
+
+
+def _match_heads(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Tensor, ...]:
+    """PyTorch broadcasts the head axis like any other, and lets K and V differ in it."""
+    counts = _heads(q), _heads(k), _heads(v)
+    if counts[0] == counts[1] == counts[2]:
+        return q, k, v
+    heads = counts[0] if enable_gqa else next(count for count in counts if count != 1)
+    if enable_gqa and any(count == 0 or heads % count for count in counts[1:]):
+        raise ValueError(
+            f"{_FUNCTION}: key and value have {counts[1]} and {counts[2]} heads, "
+            f"expected divisors of the query's {heads}"
+        )
+    if not enable_gqa and any(count not in (1, heads) for count in counts):
+        raise ValueError(
+            f"{_FUNCTION}: query, key and value have {counts} heads, "
+            "expected counts that broadcast, or enable_gqa=True"
+        )
+    kv_heads = counts[1] if counts[1] == counts[2] else math.lcm(counts[1], counts[2])
+    return _with_heads(q, heads), _with_heads(k, kv_heads), _with_heads(v, kv_heads)
+
+
+def _check(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool) -> None:
+    """Refuses what PyTorch refuses and Regard would take."""
+    if not q.dtype == k.dtype == v.dtype:
+        raise TypeError(
+            f"{_FUNCTION}: query, key and value have types {q.dtype}, {k.dtype} and {v.dtype}, "
+            "expected one type"
+        )
+    if mask is None:
+        return
+    if is_causal:
+        raise ValueError(f"{_FUNCTION}: attn_mask is given with is_causal=True, expected only one")
+    if mask.dtype not in (torch.bool, torch.float32, q.dtype):
+        raise TypeError(
+            f"{_FUNCTION}: attn_mask has type {mask.dtype}, expected bool, float32 or {q.dtype}"
+        )
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.scaled_dot_product_attention` on Regard's kernel.
+
+    A call that the kernel cannot take, such as one on a GPU, is handed on to PyTorch.
+    `regard.torch.call_counts()` says how many were, and why.
+    """
+    tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
+    if not all(isinstance(tensor, Tensor) for tensor in tensors):
+        raise TypeError(
+            f"{_FUNCTION}: the arguments are {[type(x).__name__ for x in tensors]}, expected tensors"
+        )
+    reason = reason_to_hand_on(tensors, dropout_p)
+    if reason is None and not all(
+        2 <= x.dim() <= _core.max_rank and 1 <= x.shape[-1] <= _core.max_head_dim
+        for x in tensors[:3]
+    ):
+        reason = "rank or head size out of range"
+    if reason is not None:
+        call_counts[f"pytorch: {reason}"] += 1
+        return _pytorch_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+
+    q, k, v, *masks = autocast(*tensors)
+    mask = masks[0] if masks else None
+    try:
+        _check(q, k, v, mask, is_causal)
+        q, k, v = _match_heads(q, k, v, enable_gqa)
+        request = make_request(
+            _FUNCTION,
+            {"q": q, "k": k, "v": v},
+            scale=scale,
+            causal=is_causal,
+            query_offset=0,
+            **{"mask" if mask is not None and mask.dtype is torch.bool else "bias": mask},
+        )
+        # As PyTorch does: callers transpose the result back, and may then `view` it.
+        request.heads_inner = q.dim() >= 3 and 0 < q.stride(-3) < q.stride(-2)
+        out: Tensor = run(request)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(*error.args) from None
+    return out

@@ -1,0 +1,261 @@
+#include "attention/call.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+namespace regard {
+namespace {
+
+int64_t heads_of(const ConstView& view) {
+  return view.rank() >= 3 ? view.shape()[-3] : 1;
+}
+
+}  // namespace
+
+Call::Call(const Checker& check, const ConstView& q, const ConstView& k, const ConstView& v,
+           const Offsets* offsets, const AttentionOptions& options)
+    : check_(check) {
+  check_types(q, k, v);
+  if (offsets == nullptr) {
+    set_dense(q, k, v);
+  } else {
+    set_packed(q, k, v, *offsets);
+  }
+  set_scoring(options);
+  set_positions(options);
+  set_masks(options);
+}
+
+void Call::check_types(const ConstView& q, const ConstView& k, const ConstView& v) const {
+  check_.well_formed("q", q);
+  check_.well_formed("k", k);
+  check_.well_formed("v", v);
+  check_.floating("q", q);
+  if (k.dtype() != q.dtype() && (q.dtype() != DType::float32 || size_of(k.dtype()) != 2)) {
+    check_.refuse<WrongType>("k has type ", k.dtype(), ", expected ", q.dtype(), " like q",
+                             q.dtype() == DType::float32 ? ", or a 16-bit type" : "");
+  }
+  if (v.dtype() != k.dtype()) {
+    check_.refuse<WrongType>("v has type ", v.dtype(), ", expected ", k.dtype(), " like k");
+  }
+}
+
+/// The views are (..., heads, length, size), and `batch` is set.
+void Call::set_sizes(const ConstView& q, const ConstView& k, const ConstView& v) {
+  Problem& p = problem_;
+  p.heads = heads_of(q);
+  p.kv_heads = heads_of(k);
+  p.query_len = q.shape()[-2];
+  p.key_len = k.shape()[-2];
+  check_.in_range("the head size of q", q.shape()[-1], 1, max_head_dim);
+  check_.in_range("the head size of v", v.shape()[-1], 1, max_head_dim);
+  check_.in_range("the length of q", p.query_len, 0, max_length);
+  check_.in_range("the length of k", p.key_len, 0, max_length);
+  check_.in_range("the head count of q", p.heads, 0, max_length);
+  p.head_dim = static_cast<int>(q.shape()[-1]);
+  p.value_dim = static_cast<int>(v.shape()[-1]);
+  if (k.shape()[-1] != p.head_dim) {
+    check_.refuse("k has head size ", k.shape()[-1], ", expected ", p.head_dim, " like q");
+  }
+  if (v.shape()[-2] != p.key_len) {
+    check_.refuse("v has length ", v.shape()[-2], ", expected ", p.key_len, " like k");
+  }
+  if (heads_of(v) != p.kv_heads) {
+    check_.refuse("v has ", heads_of(v), " heads, expected ", p.kv_heads, " like k");
+  }
+  if (p.kv_heads == 0 ? p.heads != 0 : p.heads % p.kv_heads != 0) {
+    check_.refuse("k has ", p.kv_heads, " heads, expected a divisor of the ", p.heads,
+                  " heads of q");
+  }
+  p.q = Input(q, p.batch, Axes::head_row_column);
+  p.k = Input(k, p.batch, Axes::head_row_column);
+  p.v = Input(v, p.batch, Axes::head_row_column);
+}
+
+void Call::set_dense(const ConstView& q, const ConstView& k, const ConstView& v) {
+  Dims& batch = problem_.batch;
+  const auto join = [&](Name name, const ConstView& view) {
+    if (view.rank() < 2) {
+      check_.refuse(name, " has shape ", view.shape(),
+                    ", expected (..., heads, length, head size) or (length, head size)");
+    }
+    const Dims own = drop_last(view.shape(), 3);
+    Dims joined = own.size() > batch.size() ? own : batch;
+    for (int axis = -std::min(own.size(), batch.size()); axis < 0; ++axis) {
+      if (own[axis] != batch[axis] && own[axis] != 1 && batch[axis] != 1) {
+        check_.refuse(name, " has shape ", view.shape(),
+                      ", expected leading axes that broadcast with ", batch);
+      }
+      joined[axis] = own[axis] == 1 ? batch[axis] : own[axis];
+    }
+    batch = joined;
+  };
+  join("q", q);
+  join("k", k);
+  join("v", v);
+  set_sizes(q, k, v);
+  const bool matrices = q.rank() == 2 && k.rank() == 2 && v.rank() == 2;
+  out_shape_ = concat(matrices ? Dims{} : concat(batch, {problem_.heads}),
+                      {problem_.query_len, problem_.value_dim});
+  check_.well_formed("the output", ConstView(this, q.dtype(), out_shape_));
+}
+
+void Call::set_packed(const ConstView& q, const ConstView& k, const ConstView& v,
+                      const Offsets& packed) {
+  const auto heads_first = [&](Name name, const ConstView& view) {
+    if (view.rank() != 3) {
+      check_.refuse(name, " has shape ", view.shape(), ", expected (tokens, heads, head size)");
+    }
+    return view.transposed(0, 1);
+  };
+  if (packed.queries.rank() != 1 || packed.queries.shape()[0] < 1) {
+    check_.refuse("q_offsets has shape ", packed.queries.shape(), ", expected (sequences + 1,)");
+  }
+  check_.shape("k_offsets", packed.keys, packed.queries.shape());
+  problem_.batch = {packed.queries.shape()[0] - 1};
+  const ConstView queries = heads_first("q", q);
+  const ConstView keys = heads_first("k", k);
+  set_sizes(queries, keys, heads_first("v", v));
+  problem_.q_offsets = offsets("q_offsets", packed.queries, problem_.query_len);
+  problem_.k_offsets = offsets("k_offsets", packed.keys, problem_.key_len);
+  out_shape_ = {problem_.query_len, problem_.heads, problem_.value_dim};
+}
+
+Input Call::offsets(Name name, const ConstView& view, int64_t tokens) const {
+  check_.well_formed(name, view);
+  check_.integer(name, view);
+  const Input input(view, problem_.batch, Axes::none);
+  int64_t previous = 0;
+  for (int64_t index = 0; index <= problem_.sequences(); ++index) {
+    const int64_t offset = input.integer(index, problem_.batch);
+    if (index == 0 && offset != 0) check_.refuse(name, "[0] is ", offset, ", expected 0");
+    if (offset < previous || offset > tokens) {
+      check_.refuse(name, "[", index, "] is ", offset, ", expected ", previous,
+                    " (the offset before it) to ", tokens, " (the number of tokens)");
+    }
+    previous = offset;
+  }
+  return input;
+}
+
+void Call::set_scoring(const AttentionOptions& options) {
+  // Both are used in float32, the softcap as its reciprocal too.
+  problem_.scale = options.scale.value_or(1 / std::sqrt(problem_.head_dim));
+  if (!(std::abs(problem_.scale) <= 1e38)) {
+    check_.refuse("scale is ", problem_.scale, ", expected a number from -1e38 to 1e38");
+  }
+  problem_.softcap = options.softcap;
+  if (options.softcap && !(*options.softcap >= 1e-30 && *options.softcap <= 1e30)) {
+    check_.refuse("softcap is ", *options.softcap,
+                  ", expected a number from 1e-30 to 1e30; leave it out for no cap");
+  }
+  problem_.alibi_slopes = per_head("alibi_slopes", options.alibi_slopes);
+  problem_.sinks = per_head("sinks", options.sinks);
+}
+
+void Call::set_positions(const AttentionOptions& options) {
+  const auto side = [&](Name name, const std::optional<int64_t>& width) {
+    if (width && *width < 0) {
+      check_.refuse("the ", name, " side of window is ", *width,
+                    ", expected 0 or more, or none for an open side");
+    }
+    return std::min(width.value_or(open_side), open_side);
+  };
+  problem_.left = side("left", options.window.left);
+  problem_.right = side("right", options.window.right);
+  if (options.causal) problem_.right = 0;
+
+  const bool uses_positions =
+      options.causal || options.window.left || options.window.right || options.alibi_slopes;
+  if (const auto* offset = std::get_if<int64_t>(&options.query_offset)) {
+    check_.in_range("query_offset", *offset, -max_length, max_length);
+    problem_.query_offset = *offset;
+  } else if (const auto* view = std::get_if<ConstView>(&options.query_offset)) {
+    problem_.query_offsets = per_sequence("query_offset", *view, -max_length, max_length);
+  } else if (options.key_lengths && uses_positions && !problem_.packed() &&
+             problem_.query_len != problem_.key_len) {
+    check_.refuse("query_offset is missing, expected one because key_lengths with ",
+                  problem_.query_len, " queries and ", problem_.key_len,
+                  " keys leaves the queries' positions ambiguous: give "
+                  "query_offset = key_lengths - ",
+                  problem_.query_len,
+                  " if they are each sequence's last tokens, or 0 if they are its first");
+  }
+}
+
+void Call::set_masks(const AttentionOptions& options) {
+  if (problem_.packed() && (options.mask || options.bias || options.key_lengths)) {
+    const Name name = options.mask ? "mask" : "bias";
+    check_.refuse(options.key_lengths ? "key_lengths" : name,
+                  " was given, expected none: packed batches take no mask, bias or key_lengths");
+  }
+  if (options.key_lengths) {
+    problem_.key_lengths = per_sequence("key_lengths", *options.key_lengths, 0, problem_.key_len);
+  }
+  if (options.mask) {
+    problem_.mask = per_score("mask", *options.mask);
+    if (options.mask->dtype() != DType::boolean) {
+      check_.refuse<WrongType>("mask has type ", options.mask->dtype(),
+                               ", expected bool; give an additive mask as bias");
+    }
+  }
+  if (options.bias) {
+    problem_.bias = per_score("bias", *options.bias);
+    check_.floating("bias", *options.bias);
+  }
+}
+
+Input Call::per_sequence(Name name, const ConstView& view, int64_t low, int64_t high) const {
+  const Dims& batch = problem_.batch;
+  check_.well_formed(name, view);
+  check_.integer(name, view);
+  // With two batch axes, one axis of integers could mean either.
+  if (view.rank() != batch.size() && element_count(view.shape()) != 1) {
+    check_.refuse(name, " has shape ", view.shape(), ", expected ", batch,
+                  ", the axes before the heads");
+  }
+  check_.broadcasts(name, view, batch, "the axes before the heads");
+  const Input input(view, batch, Axes::none);
+  for (int64_t index = 0; index < problem_.sequences(); ++index) {
+    const int64_t value = input.integer(index, batch);
+    if (value < low || value > high) {
+      check_.refuse(name, "[", index, "] is ", value, ", expected ", low, " to ", high);
+    }
+  }
+  return input;
+}
+
+Input Call::per_head(Name name, const std::optional<ConstView>& view) const {
+  if (!view) return {};
+  check_.well_formed(name, *view);
+  check_.floating(name, *view);
+  check_.broadcasts(name, *view, concat(problem_.batch, {problem_.heads}), "(..., H)");
+  return {*view, problem_.batch, Axes::head};
+}
+
+Input Call::per_score(Name name, const ConstView& view) const {
+  const Problem& p = problem_;
+  check_.well_formed(name, view);
+  check_.broadcasts(name, view, concat(p.batch, {p.heads, p.query_len, p.key_len}),
+                    "(..., H, Lq, Lk)");
+  return {view, p.batch, Axes::head_row_column};
+}
+
+Output Call::output(Name name, const View& view, DType dtype, const Dims& shape, Axes axes) const {
+  check_.output(name, view, dtype, shape);
+  return {problem_.packed() ? view.transposed(0, 1) : view, problem_.batch, axes};
+}
+
+void Call::set_outputs(const View& out, const std::optional<View>& lse,
+                       const std::optional<View>& state) {
+  const DType dtype = problem_.q.first().dtype;
+  const Dims rows = drop_last(out_shape_, 1);
+  problem_.out = output("out", out, dtype, out_shape_, Axes::head_row_column);
+  if (lse) problem_.lse = output("lse", *lse, sum_type(dtype), rows, Axes::head_row);
+  if (state)
+    problem_.state =
+        output("state", *state, sum_type(dtype), concat(rows, {2}), Axes::head_row_column);
+}
+
+}  // namespace regard

@@ -1,0 +1,52 @@
+// Which keys a strip sees.
+#pragma once
+
+#include "attention/dense_summary.h"
+#include "attention/plan.h"
+#include "attention/problem.h"
+
+namespace regard {
+
+struct KeyRange {
+  int64_t begin;
+  int64_t end;
+};
+
+/// A tile is empty if `keys` is, full if neither flag is set, and otherwise partial.
+struct TileClass {
+  cpu::KeySpan keys;    // The others are hidden from the whole strip, and never scored.
+  bool masked = false;  // Positions or the mask may hide some of `keys` from some rows.
+  bool biased = false;  // The bias is not all zero.
+};
+
+/// Tiles start at multiples of `tile_keys` whatever the strip, and a hidden key adds an exact 0 to
+/// every sum. So a row's bits do not depend on how its tiles are classified or trimmed.
+class Classifier {
+ public:
+  /// With an empty arena this only measures.
+  Classifier(const Problem& problem, int strip_rows, Arena& arena);
+
+  /// The keys that positions and lengths allow to any of these queries. It may be empty.
+  KeyRange reach(const Sequence& sequence, int64_t first_query, int64_t last_query) const;
+  KeyRange reach(const Block& block) const {
+    return reach(block.sequence, block.strips[0].first_query,
+                 block.strips[block.count - 1].last_query);
+  }
+
+  /// Classifies one tile for each strip of the block, and returns the keys that any of them needs.
+  cpu::KeySpan classify(const Block& block, int64_t first_key, TileClass* tiles) const;
+
+  /// For each row of the strip, the keys of a tile that positions, lengths and the mask allow.
+  void visible_keys(const Sequence& sequence, const Strip& strip, int64_t first_key,
+                    KeyBits* rows) const;
+
+ private:
+  TileClass classify(const Sequence& sequence, const Strip& strip, int64_t first_key) const;
+
+  int64_t left_;
+  int64_t right_;
+  DenseSummary mask_;
+  DenseSummary bias_;
+};
+
+}  // namespace regard

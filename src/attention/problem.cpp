@@ -1,0 +1,29 @@
+#include "attention/problem.h"
+
+namespace regard {
+
+Sequence::Sequence(const Problem& problem, int64_t index)
+    : index(index), query_len(problem.query_len), key_len(problem.key_len) {
+  const Dims& batch = problem.batch;
+  if (problem.packed()) {
+    first_query = problem.q_offsets.integer(index, batch);
+    first_key = problem.k_offsets.integer(index, batch);
+    query_len = problem.q_offsets.integer(index + 1, batch) - first_query;
+    key_len = problem.k_offsets.integer(index + 1, batch) - first_key;
+  }
+  key_limit = problem.key_lengths ? problem.key_lengths.integer(index, batch) : key_len;
+  query_offset = problem.query_offsets ? problem.query_offsets.integer(index, batch)
+                                       : problem.query_offset.value_or(key_len - query_len);
+  q = problem.q.slice(index, batch, first_query);
+  k = problem.k.slice(index, batch, first_key);
+  v = problem.v.slice(index, batch, first_key);
+  mask = problem.mask.slice(index, batch);
+  bias = problem.bias.slice(index, batch);
+  alibi_slopes = problem.alibi_slopes.slice(index, batch);
+  sinks = problem.sinks.slice(index, batch);
+  out = problem.out.slice(index, batch, first_query);
+  lse = problem.lse.slice(index, batch, first_query);
+  state = problem.state.slice(index, batch, first_query);
+}
+
+}  // namespace regard

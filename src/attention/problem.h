@@ -1,0 +1,99 @@
+// A call whose arguments have been checked, in one form for dense and packed batches.
+#pragma once
+
+#include <optional>
+
+#include "attention/operand.h"
+
+namespace regard {
+
+constexpr int64_t max_head_dim = 4096;
+constexpr int64_t max_length = (int64_t{1} << 31) - 1;
+
+/// A window side wider than any distance between a position and a key.
+constexpr int64_t open_side = int64_t{1} << 34;
+
+struct Problem {
+  Dims batch;  // For a packed batch, (B,).
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t query_len = 0;  // Both lengths are the totals in a packed batch.
+  int64_t key_len = 0;
+  int head_dim = 0;
+  int value_dim = 0;
+
+  Input q, k, v;
+  Input q_offsets, k_offsets;  // Packed batches only.
+  Output out, lse, state;
+
+  double scale = 1;
+  std::optional<double> softcap;
+  int64_t left = open_side;  // The window, with `causal` folded in.
+  int64_t right = open_side;
+  std::optional<int64_t> query_offset;
+  Input query_offsets, key_lengths;
+  Input mask, bias, alibi_slopes, sinks;
+
+  int64_t sequences() const { return element_count(batch); }
+  bool packed() const { return bool{q_offsets}; }
+  /// Query heads for each KV head.
+  int64_t group() const { return heads / kv_heads; }
+};
+
+/// One sequence of a problem.
+struct Sequence {
+  Sequence(const Problem& problem, int64_t index);
+
+  int64_t index;
+  int64_t first_query = 0;  // Where a packed sequence starts.
+  int64_t first_key = 0;
+  int64_t query_len;
+  int64_t key_len;
+  int64_t key_limit;  // Keys from here on are hidden.
+  int64_t query_offset;
+
+  InputSlice q, k, v, mask, bias, alibi_slopes, sinks;
+  OutputSlice out, lse, state;
+};
+
+/// Up to `strip_rows` consecutive rows of one KV head. Its rows are all its query heads at query 0,
+/// then all at query 1, and so on: the heads share each key that is loaded, and a strip spans few
+/// positions, which wastes little on a causal diagonal.
+struct Strip {
+  int64_t kv_head;
+  int64_t group;
+  int64_t index;  // Among the strips of this KV head.
+  int64_t first_query;
+  int64_t last_query;
+  int64_t first_member;  // Which head of the group the first row is.
+  int rows;
+  int vectors;
+
+  /// Calls `visit(lane, head, query)` for each row.
+  template <class Visit>
+  void for_each_row(const Visit& visit) const {
+    int64_t query = first_query;
+    int64_t member = first_member;
+    for (int lane = 0; lane < rows; ++lane) {
+      visit(lane, kv_head * group + member, query);
+      if (++member == group) {
+        member = 0;
+        ++query;
+      }
+    }
+  }
+
+  /// Where the rows lie in `slice`: `width` columns from `first_column` on.
+  template <class Byte>
+  cpu::RowList<Byte> rows_in(const Slice<Byte>& slice, int width, int64_t first_column = 0) const {
+    cpu::RowList<Byte> list;
+    list.count = rows;
+    list.format = slice.format(width);
+    for_each_row([&](int lane, int64_t head, int64_t query) {
+      list.rows[lane] = slice.at(head, query, first_column);
+    });
+    return list;
+  }
+};
+
+}  // namespace regard

@@ -1,0 +1,99 @@
+#include "base/errors.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/elements.h"
+#include "base/shapes.h"
+
+namespace regard {
+
+std::ostream& operator<<(std::ostream& stream, const Dims& dims) {
+  stream << '(';
+  for (int axis = 0; axis < dims.size(); ++axis) stream << (axis > 0 ? ", " : "") << dims[axis];
+  return stream << (dims.size() == 1 ? ",)" : ")");
+}
+
+std::ostream& operator<<(std::ostream& stream, DType dtype) {
+  return stream << dtype_table[static_cast<int>(dtype)].name;
+}
+
+void Checker::well_formed(Name name, const ConstView& view) const {
+  if (static_cast<std::size_t>(view.dtype()) >= std::size(dtype_table)) {
+    refuse<WrongType>(name, " has type number ", static_cast<int>(view.dtype()),
+                      ", expected a DType");
+  }
+  if (view.strides().size() != view.rank()) {
+    refuse(name, " has strides ", view.strides(), ", expected one for each axis of ", view.shape());
+  }
+  double elements = 1;
+  double span = 0;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const auto size = static_cast<double>(view.shape()[axis]);
+    if (size < 0) refuse(name, " has shape ", view.shape(), ", expected no negative size");
+    elements *= size;
+    if (size > 1) span += size * std::abs(static_cast<double>(view.strides()[axis]));
+  }
+  if (elements > 0x1p62 || span > 0x1p59) {
+    refuse(name, " has shape ", view.shape(), " and strides ", view.strides(),
+           ", expected an array that fits in the address space");
+  }
+  if (elements > 0 && view.data() == nullptr) {
+    refuse(name, " has a null pointer, expected memory for shape ", view.shape());
+  }
+}
+
+void Checker::floating(Name name, const ConstView& view) const {
+  if (!is_floating(view.dtype())) {
+    refuse<WrongType>(name, " has type ", view.dtype(),
+                      ", expected float32, bfloat16, float16 or float64");
+  }
+}
+
+void Checker::integer(Name name, const ConstView& view) const {
+  if (view.dtype() != DType::int32 && view.dtype() != DType::int64) {
+    refuse<WrongType>(name, " has type ", view.dtype(), ", expected int32 or int64");
+  }
+}
+
+void Checker::type(Name name, const ConstView& view, DType expected) const {
+  if (view.dtype() != expected) {
+    refuse<WrongType>(name, " has type ", view.dtype(), ", expected ", expected);
+  }
+}
+
+void Checker::shape(Name name, const ConstView& view, const Dims& expected) const {
+  if (view.shape() != expected) refuse(name, " has shape ", view.shape(), ", expected ", expected);
+}
+
+void Checker::broadcasts(Name name, const ConstView& view, const Dims& target, Name meaning) const {
+  for (int axis = -1; axis >= -view.rank(); --axis) {
+    const int64_t size = view.shape()[axis];
+    if (size != 1 && (-axis > target.size() || size != target[axis])) {
+      refuse(name, " has shape ", view.shape(), ", expected one that broadcasts to ", meaning,
+             " = ", target);
+    }
+  }
+}
+
+void Checker::in_range(Name name, int64_t value, int64_t low, int64_t high) const {
+  if (value < low || value > high) refuse(name, " is ", value, ", expected ", low, " to ", high);
+}
+
+void Checker::input(Name name, const ConstView& view, DType dtype, const Dims& expected) const {
+  well_formed(name, view);
+  type(name, view, dtype);
+  shape(name, view, expected);
+}
+
+void Checker::output(Name name, const View& view, DType dtype, const Dims& expected) const {
+  input(name, view, dtype, expected);
+  if (element_count(expected) == 0) return;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape()[axis] > 1 && view.strides()[axis] == 0) {
+      refuse(name, " has strides ", view.strides(), ", expected an output with no stride of 0");
+    }
+  }
+}
+
+}  // namespace regard

@@ -1,0 +1,71 @@
+// Running numbered tasks on an executor.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "base/float_mode.h"
+#include "regard/executor.h"
+
+namespace regard {
+
+inline Executor& executor_or_default(Executor* executor) {
+  return executor != nullptr ? *executor : default_executor();
+}
+
+/// How many workers a job of about `operations` multiply-adds deserves. Each should get some ten
+/// microseconds of work, or handing it over costs more than it saves.
+inline int workers_for(const Executor& executor, double operations) {
+  constexpr double operations_per_worker = 4e5;
+  const double available = std::max(executor.worker_count(), 1);
+  return static_cast<int>(std::clamp(operations / operations_per_worker, 1.0, available));
+}
+
+/// Hands out the numbers [0, tasks) in order, so that a task may wait for an earlier one.
+class TaskQueue {
+ public:
+  TaskQueue(std::int64_t tasks, int workers) : tasks_(tasks), workers_(workers) {}
+
+  std::optional<std::int64_t> claim() {
+    const std::int64_t task = next_++;
+    return task < tasks_ ? std::optional(task) : std::nullopt;
+  }
+
+  /// Whether a worker can claim a task early without leaving another idle at the end.
+  bool has_plenty() const { return tasks_ - next_ > 3 * std::int64_t{workers_ - 1}; }
+
+ private:
+  std::int64_t tasks_;
+  int workers_;
+  std::atomic<std::int64_t> next_ = 0;
+};
+
+/// Calls `function(queue, worker)` on up to `workers` workers that share a queue of `tasks` tasks,
+/// in the kernels' floating-point mode. `function` must not throw.
+template <class Function>
+void run_workers(Executor& executor, int workers, std::int64_t tasks, const Function& function) {
+  workers = static_cast<int>(std::clamp<std::int64_t>(tasks, 1, workers));
+  struct Shared {
+    const Function& function;
+    TaskQueue queue;
+  } shared{.function = function, .queue = TaskQueue(tasks, workers)};
+
+  const Executor::Job job = [](void* context, int worker) noexcept {
+    auto& state = *static_cast<Shared*>(context);
+    const KernelFloatMode mode;
+    state.function(state.queue, worker);
+  };
+  (workers > 1 ? executor : serial_executor()).run(workers, job, &shared);
+}
+
+/// Calls `function(task, worker)` for each task.
+template <class Function>
+void run_tasks(Executor& executor, int workers, std::int64_t tasks, const Function& function) {
+  run_workers(executor, workers, tasks, [&](TaskQueue& queue, int worker) {
+    while (const std::optional<std::int64_t> task = queue.claim()) function(*task, worker);
+  });
+}
+
+}  // namespace regard

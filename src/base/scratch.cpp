@@ -1,0 +1,38 @@
+#include "base/scratch.h"
+
+#include <new>
+#include <utility>
+
+namespace regard {
+namespace {
+
+// A call that needs more than this runs so long that allocating again costs it nothing.
+constexpr int64_t largest_kept = int64_t{64} << 20;
+
+constexpr std::align_val_t alignment{scratch_alignment};
+
+}  // namespace
+
+void Scratch::Free::operator()(std::byte* memory) const {
+  ::operator delete(memory, alignment);
+}
+
+Scratch::Buffer& Scratch::kept() {
+  thread_local Buffer buffer;
+  return buffer;
+}
+
+// The buffer is taken, not shared: a work-stealing executor may start a second call on this thread
+// while the first waits.
+Scratch::Scratch(int64_t bytes) : buffer_(std::exchange(kept(), {})) {
+  if (buffer_.bytes >= bytes) return;
+  buffer_.memory.reset();
+  buffer_.memory.reset(static_cast<std::byte*>(::operator new(bytes, alignment)));
+  buffer_.bytes = bytes;
+}
+
+Scratch::~Scratch() {
+  if (buffer_.bytes <= largest_kept && buffer_.bytes > kept().bytes) kept() = std::move(buffer_);
+}
+
+}  // namespace regard

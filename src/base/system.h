@@ -1,0 +1,42 @@
+// What the operating system and the processor say about themselves.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace regard {
+
+struct CpuFeatures {
+  bool avx2 = false;    // with FMA and F16C
+  bool avx512 = false;  // F, BW, DQ and VL
+  bool avx512_bf16 = false;
+};
+
+/// Those that both the processor and the operating system support.
+CpuFeatures cpu_features();
+
+std::string cpu_name();
+
+/// The CPUs that this process may use: its affinity mask, cut to its cgroup's quota.
+int usable_cpus();
+
+/// The tightest CPU quota, rounded up, of this process's cgroup and those above it. `root` stands
+/// before /proc and /sys.
+std::optional<int> cgroup_cpu_quota(const std::string& root = "");
+
+/// An environment variable, or "" if it is unset.
+std::string environment(const char* name);
+
+/// Has `handler` run in the child after every `fork`.
+void after_fork(void (*handler)());
+
+/// Tells the processor that this thread is in a spin loop.
+inline void spin_pause() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace regard

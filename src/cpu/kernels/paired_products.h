@@ -1,0 +1,115 @@
+// The forward pass's products on a bfloat16 dot instruction. It sums over pairs, so two steps of
+// the sum share each 32-bit element: neighbouring channels for the scores, neighbouring keys for
+// the output. The product itself is the one in product.h.
+#pragma once
+
+#include "cpu/kernels/limits.h"
+#include "cpu/kernels/product.h"
+#include "cpu/kernels/rows.h"
+#include "cpu/kernels/scores.h"
+
+namespace regard::cpu {
+
+template <class Isa>
+struct Paired {
+  struct Step {
+    static constexpr int products = 2;
+    REGARD_INLINE static Vec<Isa> start(Vec<Isa> a, Vec<Isa> b) { return apply(a, b, Vec<Isa>{}); }
+    REGARD_INLINE static Vec<Isa> apply(Vec<Isa> a, Vec<Isa> b, Vec<Isa> c) {
+      return Isa::dot_pairs(a, b, c);
+    }
+  };
+
+  static int pair_count(int count) { return (count + 1) / 2; }
+
+  /// The vector of a row's pairs from number `pair` on, with zeros past the row's end.
+  REGARD_INLINE static Vec<Isa> load_pairs(const std::byte* row, int pair,
+                                           const RowFormat& format) {
+    constexpr std::ptrdiff_t size = sizeof(BFloat16);
+    const int first = 2 * pair;
+    const int count = std::min(2 * Isa::lanes, format.width - first);
+    if (format.column_stride == size && count == 2 * Isa::lanes)
+      return load<Isa>(row + first * size);
+    return gather_pairs(row + first * format.column_stride, format.column_stride, count);
+  }
+
+  [[gnu::noinline]] static Vec<Isa> gather_pairs(const std::byte* first, int64_t stride,
+                                                 int count) {
+    BFloat16 near[2 * Isa::lanes]{};
+    for (int i = 0; i < count; ++i) near[i] = read<BFloat16>(first + i * stride);
+    return load<Isa>(near);
+  }
+
+  /// Scaling would round the queries to bfloat16 again, so `score` applies the scale.
+  static void pack_queries(const RowList<const std::byte>& queries, float /*scale*/,
+                           float* packed) {
+    const auto pairs = [&](const std::byte* row, int pair) {
+      return load_pairs(row, pair, queries.format);
+    };
+    transpose_in<Isa>(queries, 0, pair_count(queries.format.width), pairs, packed);
+  }
+
+  static void pack_keys(const RowRun& keys, KeySpan span, float* packed) {
+    const int pairs = pair_count(keys.format.width);
+    const std::ptrdiff_t pitch = packed_pitch(pairs);
+    for (int key = span.begin; key < span.end; ++key) {
+      for (int pair = 0; pair < pairs; pair += Isa::lanes) {
+        store<Isa>(load_pairs(keys.row(key), pair, keys.format), packed + key * pitch + pair);
+      }
+    }
+  }
+
+  static bool pack_values(const RowRun& values, KeySpan span, float* packed) {
+    const RowAccess<Isa, BFloat16> access(values.format);
+    const std::ptrdiff_t pitch = packed_pitch(values.format.width);
+    FiniteFilter<Isa> filter;
+    for (int pair = span.begin / 2; pair < pair_count(span.end); ++pair) {
+      for (int column = 0; column < values.format.width; column += Isa::lanes) {
+        const auto widened = [&](int key) {
+          const bool inside = key >= span.begin && key < span.end;
+          return inside ? bits_of<Isa>(filter(access.load(values.row(key), column))) : Bits<Isa>{};
+        };
+        store<Isa>(from_bits<Isa>(widened(2 * pair) >> 16 | widened(2 * pair + 1)),
+                   packed + pair * pitch + column);
+      }
+    }
+    return filter.met_others();
+  }
+
+  static void score(const float* queries, const float* keys, int head_dim, float scale,
+                    const Tile<float>& scores, FetchQueue& fetch) {
+    const int pairs = pair_count(head_dim);
+    multiply_keys<Isa, Step>(queries, keys, pairs, packed_pitch(pairs), scores, fetch);
+    transform<Isa>(scores,
+                   [=](Vec<Isa> product, int /*key*/, int /*lane*/) { return product * scale; });
+  }
+
+  static void accumulate(const Tile<float>& weights, const float* values, int value_dim,
+                         const float* rescale, float* out, FetchQueue& fetch) {
+    const KeySpan keys = weights.keys;
+    const Tile<float> paired{.data = weights.data,
+                             .keys = {.begin = keys.begin / 2, .end = pair_count(keys.end)},
+                             .vectors = weights.vectors};
+    // In place: pair n overwrites key n, which has been read by then.
+    transform<Isa>(paired, [=](Vec<Isa> /*unused*/, int pair, int lane) {
+      const auto weight = [&](int key) {
+        const bool inside = key >= keys.begin && key < keys.end;
+        return inside ? load<Isa>(paired.data + key * strip_rows<Isa> + lane) : Vec<Isa>{};
+      };
+      return Isa::round_to_pairs(weight(2 * pair), weight(2 * pair + 1));
+    });
+    multiply_values<Isa, Step>(paired, values, value_dim, rescale, out, fetch);
+  }
+};
+
+template <class Isa>
+consteval Products<float> make_paired_products() {
+  return {.pack_queries = Paired<Isa>::pack_queries,
+          .pack_keys = Paired<Isa>::pack_keys,
+          .pack_values = Paired<Isa>::pack_values,
+          .score = Paired<Isa>::score,
+          .accumulate = Paired<Isa>::accumulate,
+          .exercise = exercise<Isa, typename Paired<Isa>::Step>};
+}
+
+}  // namespace regard::cpu

@@ -1,0 +1,159 @@
+// The one matrix product: elements of A are broadcast from where they lie, rows of B are vectors,
+// and a block of C stays in registers.
+#pragma once
+
+#include "cpu/kernels/vectors.h"
+
+namespace regard::cpu {
+
+/// C[row][lane] = keep[lane] · C[row][lane] + Σ_step A(row, step) · B[step][lane].
+/// With a null `keep`, C is only written. There is at least one step. B and C are laid out as
+/// strips.
+template <class Isa>
+struct Product {
+  const Real<Isa>* a;
+  std::ptrdiff_t a_pitch;
+  const Real<Isa>* b;
+  Real<Isa>* c;
+  const Real<Isa>* keep;
+  int rows;
+  int steps;
+  int vectors;
+  FetchQueue& fetch;
+  int fetch_rows;  // How many of its rows to fetch meanwhile.
+};
+
+/// A(row, step) is a[row · pitch + step] by rows, and a[step · pitch + row] by steps.
+enum class Layout : std::uint8_t { by_rows, by_steps };
+
+template <class Isa>
+struct FusedMultiplyAdd {
+  static constexpr int products = 1;
+  REGARD_INLINE static Vec<Isa> start(Vec<Isa> a, Vec<Isa> b) { return a * b; }
+  REGARD_INLINE static Vec<Isa> apply(Vec<Isa> a, Vec<Isa> b, Vec<Isa> c) {
+    return Isa::fma(a, b, c);
+  }
+};
+
+template <class Isa, class Step, Layout Order, int Rows, int Vectors>
+REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
+  const std::ptrdiff_t row_stride = Order == Layout::by_rows ? product.a_pitch : 1;
+  const std::ptrdiff_t step_stride = Order == Layout::by_rows ? 1 : product.a_pitch;
+  const Real<Isa>* a = product.a + first_row * row_stride;
+  const Real<Isa>* b = product.b;
+
+  // The sums join C only at the end, so rounding errors grow with the number of tiles and not of
+  // keys. The first step sets them: clearing them first cost 4% on Zen 3.
+  Vec<Isa> sums[Rows][Vectors];
+  const auto step = [&]<bool First>() __attribute__((always_inline)) {
+    Vec<Isa> lanes[Vectors];
+    REGARD_UNROLL
+    for (int v = 0; v < Vectors; ++v) lanes[v] = load<Isa>(b + v * Isa::lanes);
+    REGARD_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      const Vec<Isa> element = Isa::broadcast(a[row * row_stride]);
+      REGARD_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        sums[row][v] =
+            First ? Step::start(element, lanes[v]) : Step::apply(element, lanes[v], sums[row][v]);
+      }
+    }
+    a += step_stride;
+    b += strip_rows<Isa>;
+  };
+  const Real<Isa>* const end = b + product.steps * strip_rows<Isa>;
+  step.template operator()<true>();
+  REGARD_PRAGMA(GCC unroll 2)
+  while (b != end) step.template operator()<false>();
+
+  Real<Isa>* c = product.c + first_row * strip_rows<Isa>;
+  if (product.keep != nullptr) {
+    REGARD_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const Vec<Isa> keep = load<Isa>(product.keep + v * Isa::lanes);
+      REGARD_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        sums[row][v] =
+            Isa::fma(keep, load<Isa>(c + row * strip_rows<Isa> + v * Isa::lanes), sums[row][v]);
+      }
+    }
+  }
+  REGARD_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    REGARD_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      store<Isa>(sums[row][v], c + row * strip_rows<Isa> + v * Isa::lanes);
+  }
+}
+
+template <class Isa>
+REGARD_INLINE void fetch_rows(FetchQueue& queue, int count) {
+  constexpr int line = 64;
+  for (const int end = std::min(queue.fetched + count, queue.count); queue.fetched < end;
+       ++queue.fetched) {
+    const FetchQueue::Row& row = queue.rows[queue.fetched];
+    for (int64_t offset = 0; offset < row.bytes; offset += line)
+      __builtin_prefetch(row.data + offset, 0, 2);
+    __builtin_prefetch(row.data + row.bytes - 1, 0, 2);
+  }
+}
+
+/// The order of each sum is the same whatever block its element falls in.
+template <class Isa, class Step, Layout Order>
+void multiply(const Product<Isa>& arguments) {
+  with_constant<Isa::strip_vectors>(arguments.vectors, [&]<int Vectors>() {
+    constexpr int block_rows = std::min(Isa::accumulators / Vectors, 8);
+    const Product<Isa> product = arguments;  // A copy that the stores to C cannot alias.
+    const int per_block =
+        static_cast<int>(ceil_div(product.fetch_rows, std::max(product.rows / block_rows, 1)));
+    int row = 0;
+    for (; row + block_rows <= product.rows; row += block_rows) {
+      fetch_rows<Isa>(product.fetch, per_block);
+      multiply_block<Isa, Step, Order, block_rows, Vectors>(product, row);
+    }
+    with_constant<block_rows - 1>(product.rows - row, [&]<int Rows>() {
+      multiply_block<Isa, Step, Order, Rows, Vectors>(arguments, row);
+    });
+  });
+}
+
+/// scores = keys·queries over `steps` packed elements. A long sum is cut into parts, which bounds
+/// its rounding error and keeps the part of the queries in use within L1.
+template <class Isa, class Step>
+void multiply_keys(const Real<Isa>* queries, const Real<Isa>* keys, int steps, std::ptrdiff_t pitch,
+                   const Tile<Real<Isa>>& scores, FetchQueue& fetch) {
+  constexpr int part = 128;
+  Real<Isa> ones[strip_rows<Isa>];
+  std::fill_n(ones, strip_rows<Isa>, 1);
+  for (int first = 0; first < steps; first += part) {
+    multiply<Isa, Step, Layout::by_rows>({.a = keys + scores.keys.begin * pitch + first,
+                                          .a_pitch = pitch,
+                                          .b = queries + first * strip_rows<Isa>,
+                                          .c = scores.data + scores.keys.begin * strip_rows<Isa>,
+                                          .keep = first == 0 ? nullptr : ones,
+                                          .rows = scores.keys.size(),
+                                          .steps = std::min(part, steps - first),
+                                          .vectors = scores.vectors,
+                                          .fetch = fetch,
+                                          .fetch_rows = (fetch.count - fetch.fetched) / 2});
+  }
+}
+
+/// out = out · rescale + values·weights, over the packed rows `weights.keys`.
+template <class Isa, class Step>
+void multiply_values(const Tile<Real<Isa>>& weights, const Real<Isa>* values, int value_dim,
+                     const Real<Isa>* rescale, Real<Isa>* out, FetchQueue& fetch) {
+  const std::ptrdiff_t pitch = packed_pitch(value_dim);
+  multiply<Isa, Step, Layout::by_steps>({.a = values + weights.keys.begin * pitch,
+                                         .a_pitch = pitch,
+                                         .b = weights.data + weights.keys.begin * strip_rows<Isa>,
+                                         .c = out,
+                                         .keep = rescale,
+                                         .rows = value_dim,
+                                         .steps = weights.keys.size(),
+                                         .vectors = weights.vectors,
+                                         .fetch = fetch,
+                                         .fetch_rows = fetch.count - fetch.fetched});
+}
+
+}  // namespace regard::cpu

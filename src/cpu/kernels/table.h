@@ -1,0 +1,44 @@
+// Gathers one ISA's kernels into the table that the algorithms call.
+#pragma once
+
+#include "cpu/kernels/limits.h"
+#include "cpu/kernels/product.h"
+#include "cpu/kernels/rows.h"
+#include "cpu/kernels/scores.h"
+
+namespace regard::cpu {
+
+/// The scale is in the packed queries already.
+template <class Isa>
+void score(const Real<Isa>* queries, const Real<Isa>* keys, int head_dim, Real<Isa> /*scale*/,
+           const Tile<Real<Isa>>& scores, FetchQueue& fetch) {
+  multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, head_dim, packed_pitch(head_dim), scores,
+                                            fetch);
+}
+
+/// `Isa` is a struct from simd/ with two sizes added: `strip_vectors`, the vectors in a strip, and
+/// `accumulators`, the registers that a product may fill with sums.
+template <class Isa>
+consteval Kernels<Real<Isa>> make_kernels() {
+  static_assert(Isa::lanes <= max_lanes && strip_rows<Isa> <= max_strip_rows);
+  return {.lanes = Isa::lanes,
+          .strip_rows = strip_rows<Isa>,
+          .products = {.pack_queries = load_strip<Isa>,
+                       .pack_keys = pack_keys<Isa>,
+                       .pack_values = pack_values<Isa>,
+                       .score = score<Isa>,
+                       .accumulate = multiply_values<Isa, FusedMultiplyAdd<Isa>>,
+                       .exercise = exercise<Isa, FusedMultiplyAdd<Isa>>},
+          .load_strip = load_strip<Isa>,
+          .store_strip = store_strip<Isa>,
+          .add_row = add_row<Isa>,
+          .store_row = store_row<Isa>,
+          .softcap = softcap<Isa>,
+          .add_bias = add_bias<Isa>,
+          .add_alibi = add_alibi<Isa>,
+          .hide = hide<Isa>,
+          .absorb = absorb<Isa>,
+          .read_through = read_through<Isa>};
+}
+
+}  // namespace regard::cpu

@@ -1,0 +1,146 @@
+// What every kernel builds on an ISA's few operations: loads and stores of any floating type at any
+// stride, and the shape of a strip.
+#pragma once
+
+#include "cpu/targets/prelude.h"
+
+namespace regard::cpu {
+
+template <class Isa>
+using Real = typename Isa::Real;
+template <class Isa>
+using Vec = typename Isa::Vec;
+template <class Isa>
+using Bits = typename Isa::Bits;
+
+template <class Isa>
+constexpr std::ptrdiff_t strip_rows = std::ptrdiff_t{Isa::strip_vectors} * Isa::lanes;
+
+template <class Isa>
+REGARD_INLINE Bits<Isa> bits_of(Vec<Isa> vector) {
+  return reinterpret_cast<Bits<Isa>>(vector);
+}
+
+template <class Isa>
+REGARD_INLINE Vec<Isa> from_bits(Bits<Isa> bits) {
+  return reinterpret_cast<Vec<Isa>>(bits);
+}
+
+template <class Isa>
+REGARD_INLINE Vec<Isa> load(const void* address) {
+  Vec<Isa> vector;
+  std::memcpy(&vector, address, sizeof vector);
+  return vector;
+}
+
+template <class Isa>
+REGARD_INLINE void store(Vec<Isa> vector, void* address) {
+  std::memcpy(address, &vector, sizeof vector);
+}
+
+/// Reads and writes the vector of `Element`s that starts at one column of a row.
+template <class Isa, class Element>
+class RowAccess {
+ public:
+  explicit RowAccess(const RowFormat& format)
+      : stride_(format.column_stride),
+        width_(format.width),
+        whole_(stride_ == size ? width_ - width_ % Isa::lanes : 0) {}
+
+  /// The columns before this one are whole, contiguous vectors.
+  int whole() const { return whole_; }
+
+  REGARD_INLINE static Vec<Isa> load_whole(const std::byte* row, int column) {
+    const std::byte* address = row + column * size;
+    if constexpr (std::is_same_v<Element, Real<Isa>>) {
+      return cpu::load<Isa>(address);
+    } else if constexpr (size == 2) {
+      return Isa::load(Element{}, address);
+    } else {
+      Vec<Isa> vector{};
+      for (int lane = 0; lane < Isa::lanes; ++lane) {
+        vector[lane] = convert<Real<Isa>>(read<Element>(address + lane * size));
+      }
+      return vector;
+    }
+  }
+
+  REGARD_INLINE static void store_whole(Vec<Isa> vector, std::byte* row, int column) {
+    std::byte* address = row + column * size;
+    if constexpr (std::is_same_v<Element, Real<Isa>>) {
+      cpu::store<Isa>(vector, address);
+    } else if constexpr (size == 2) {
+      Isa::store(Element{}, vector, address);
+    } else {
+      for (int lane = 0; lane < Isa::lanes; ++lane) {
+        write(address + lane * size, convert<Element>(Real<Isa>{vector[lane]}));
+      }
+    }
+  }
+
+  /// Lanes past the end of the row are 0.
+  REGARD_INLINE Vec<Isa> load(const std::byte* row, int column) const {
+    return column < whole_ ? load_whole(row, column) : gather(row, column);
+  }
+
+  /// Lanes past the end of the row are dropped.
+  REGARD_INLINE void store(Vec<Isa> vector, std::byte* row, int column) const {
+    if (column < whole_) {
+      store_whole(vector, row, column);
+    } else {
+      scatter(vector, row, column);
+    }
+  }
+
+ private:
+  static constexpr std::ptrdiff_t size = sizeof(Element);
+
+  [[gnu::noinline]] Vec<Isa> gather(const std::byte* row, int column) const {
+    std::byte near[Isa::lanes * size]{};
+    for (int lane = 0; lane < std::min(Isa::lanes, width_ - column); ++lane) {
+      std::memcpy(near + lane * size, row + (column + lane) * stride_, size);
+    }
+    return load_whole(near, 0);
+  }
+
+  [[gnu::noinline]] void scatter(Vec<Isa> vector, std::byte* row, int column) const {
+    std::byte near[Isa::lanes * size];
+    store_whole(vector, near, 0);
+    for (int lane = 0; lane < std::min(Isa::lanes, width_ - column); ++lane) {
+      std::memcpy(row + (column + lane) * stride_, near + lane * size, size);
+    }
+  }
+
+  int64_t stride_;
+  int width_;
+  int whole_;
+};
+
+/// Calls `function` with the RowAccess for `format`.
+template <class Isa, class Function>
+REGARD_INLINE void with_access(const RowFormat& format, const Function& function) {
+  switch (format.dtype) {
+    case DType::bfloat16:
+      return function(RowAccess<Isa, BFloat16>(format));
+    case DType::float16:
+      return function(RowAccess<Isa, Float16>(format));
+    case DType::float64:
+      return function(RowAccess<Isa, double>(format));
+    default:
+      return function(RowAccess<Isa, float>(format));
+  }
+}
+
+/// Calls `function.operator()<count>()`, for a `count` from 1 to `Most` known only at run time.
+template <int Most, class Function>
+REGARD_INLINE void with_constant(int count, const Function& function) {
+  if constexpr (Most > 0) {
+    if (count == Most) {
+      function.template operator()<Most>();
+    } else {
+      with_constant<Most - 1>(count, function);
+    }
+  }
+}
+
+}  // namespace regard::cpu

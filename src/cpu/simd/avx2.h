@@ -1,0 +1,66 @@
+// AVX2 with FMA and F16C. portable.h says what each operation means.
+#pragma once
+
+#include "cpu/targets/prelude.h"
+
+namespace regard::cpu::simd {
+
+struct Avx2 {
+  using Real = float;
+  using Word = std::uint32_t;
+  using Vec [[gnu::vector_size(32)]] = Real;
+  using Bits [[gnu::vector_size(32)]] = Word;
+  static constexpr int lanes = 8;
+
+  static Vec broadcast(float value) { return _mm256_set1_ps(value); }
+  static Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+  static Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+
+  static Vec load(BFloat16 /*type*/, const std::byte* address) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_half(address)), 16));
+  }
+  static Vec load(Float16 /*type*/, const std::byte* address) {
+    return _mm256_cvtph_ps(load_half(address));
+  }
+
+  static void store(BFloat16 /*type*/, Vec vector, std::byte* address) {
+    const auto bits = reinterpret_cast<Bits>(vector);
+    const Bits rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    const auto words = reinterpret_cast<__m256i>(vector == vector ? rounded : Bits{} + 0x7fc0);
+    store_half(_mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)),
+               address);
+  }
+  static void store(Float16 /*type*/, Vec vector, std::byte* address) {
+    store_half(_mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT), address);
+  }
+
+  REGARD_INLINE static void transpose(Vec (&rows)[lanes]) {
+    Vec quads[lanes];  // 4 × 4 transposes within each 128-bit half
+    REGARD_UNROLL
+    for (int i = 0; i < lanes; i += 4) {
+      const Vec low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+      const Vec high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+      const Vec low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
+      const Vec high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+      quads[i] = _mm256_shuffle_ps(low01, low23, 0x44);
+      quads[i + 1] = _mm256_shuffle_ps(low01, low23, 0xee);
+      quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
+      quads[i + 3] = _mm256_shuffle_ps(high01, high23, 0xee);
+    }
+    REGARD_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+      rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+  }
+
+ private:
+  static __m128i load_half(const std::byte* address) {
+    return _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(address));
+  }
+  static void store_half(__m128i half, std::byte* address) {
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(address), half);
+  }
+};
+
+}  // namespace regard::cpu::simd

@@ -1,0 +1,76 @@
+// AVX-512 F, BW, DQ and VL. portable.h says what each operation means.
+#pragma once
+
+#include "cpu/targets/prelude.h"
+
+namespace regard::cpu::simd {
+
+/// Two targets compile this with different features. `Owner` keeps their copies apart.
+template <class Owner>
+struct Avx512 {
+  using Real = float;
+  using Word = std::uint32_t;
+  using Vec [[gnu::vector_size(64)]] = float;
+  using Bits [[gnu::vector_size(64)]] = std::uint32_t;
+  static constexpr int lanes = 16;
+
+  static Vec broadcast(float value) { return _mm512_set1_ps(value); }
+  static Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+  static Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+
+  static Vec load(BFloat16 /*type*/, const std::byte* address) {
+    return reinterpret_cast<Vec>(reinterpret_cast<Bits>(_mm512_cvtepu16_epi32(load_half(address)))
+                                 << 16);
+  }
+  static Vec load(Float16 /*type*/, const std::byte* address) {
+    return _mm512_cvtph_ps(load_half(address));
+  }
+
+  static void store(BFloat16 /*type*/, Vec vector, std::byte* address) {
+    const auto bits = reinterpret_cast<Bits>(vector);
+    const Bits rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    const auto words = reinterpret_cast<__m512i>(vector == vector ? rounded : Bits{} + 0x7fc0);
+    store_half(_mm512_cvtepi32_epi16(words), address);
+  }
+  static void store(Float16 /*type*/, Vec vector, std::byte* address) {
+    store_half(_mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT), address);
+  }
+
+  REGARD_INLINE static void transpose(Vec (&rows)[lanes]) {
+    Vec quads[lanes];  // 4 × 4 transposes within each 128-bit quarter
+    REGARD_UNROLL
+    for (int i = 0; i < lanes; i += 4) {
+      const Vec low01 = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
+      const Vec high01 = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
+      const Vec low23 = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
+      const Vec high23 = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
+      quads[i] = _mm512_shuffle_ps(low01, low23, 0x44);
+      quads[i + 1] = _mm512_shuffle_ps(low01, low23, 0xee);
+      quads[i + 2] = _mm512_shuffle_ps(high01, high23, 0x44);
+      quads[i + 3] = _mm512_shuffle_ps(high01, high23, 0xee);
+    }
+    REGARD_UNROLL
+    for (int i = 0; i < 4; ++i) {  // and then of the quarters themselves
+      const Vec even01 = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0x88);
+      const Vec odd01 = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0xdd);
+      const Vec even23 = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0x88);
+      const Vec odd23 = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0xdd);
+      rows[i] = _mm512_shuffle_f32x4(even01, even23, 0x88);
+      rows[i + 4] = _mm512_shuffle_f32x4(odd01, odd23, 0x88);
+      rows[i + 8] = _mm512_shuffle_f32x4(even01, even23, 0xdd);
+      rows[i + 12] = _mm512_shuffle_f32x4(odd01, odd23, 0xdd);
+    }
+  }
+
+ private:
+  static __m256i load_half(const std::byte* address) {
+    __m256i half;
+    std::memcpy(&half, address, sizeof half);
+    return half;
+  }
+  static void store_half(__m256i half, std::byte* address) {
+    std::memcpy(address, &half, sizeof half);
+  }
+};
+
+}  // namespace regard::cpu::simd

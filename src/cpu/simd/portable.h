@@ -1,0 +1,57 @@
+// The vector layer in plain C++, and the description of what each ISA's struct provides.
+//
+// `Vec` and `Bits` are the compiler's vector types, so arithmetic, comparisons, `?:` and shifts
+// need no wrappers. Here they are 16 bytes, which the compiler maps to whatever the baseline CPU
+// has.
+#pragma once
+
+#include "cpu/targets/prelude.h"
+
+namespace regard::cpu::simd {
+
+template <class Number>
+struct Portable {
+  using Real = Number;
+  using Word = std::conditional_t<sizeof(Real) == 4, std::uint32_t, std::uint64_t>;
+  using Vec [[gnu::vector_size(16)]] = Real;
+  using Bits [[gnu::vector_size(16)]] = Word;
+  static constexpr int lanes = 16 / sizeof(Real);
+
+  static Vec broadcast(Real value) { return value - Vec{}; }
+
+  /// a · b + c, fused where the hardware does that.
+  static Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+
+  /// NaN if `b` is. Either result is allowed if only `a` is NaN.
+  static Vec max(Vec a, Vec b) { return a > b ? a : b; }
+
+  /// Widens `lanes` 16-bit elements.
+  template <class Element>
+  static Vec load(Element /*type*/, const std::byte* address) {
+    Vec vector{};
+    for (int lane = 0; lane < lanes; ++lane) {
+      vector[lane] = convert<Real>(read<Element>(address + lane * sizeof(Element)));
+    }
+    return vector;
+  }
+
+  /// Rounds to `lanes` 16-bit elements, ties to even.
+  template <class Element>
+  static void store(Element /*type*/, Vec vector, std::byte* address) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      write(address + lane * sizeof(Element), convert<Element>(Real{vector[lane]}));
+    }
+  }
+
+  static void transpose(Vec (&rows)[lanes]) {
+    for (int row = 0; row < lanes; ++row) {
+      for (int column = 0; column < row; ++column) {
+        const Real value = rows[row][column];
+        rows[row][column] = rows[column][row];
+        rows[column][row] = value;
+      }
+    }
+  }
+};
+
+}  // namespace regard::cpu::simd

@@ -1,0 +1,25 @@
+#include "cpu/targets/prelude.h"
+
+REGARD_BEGIN_TARGET("avx2,fma,f16c")
+#include "cpu/kernels/table.h"
+#include "cpu/simd/avx2.h"
+REGARD_END_TARGET
+
+namespace regard::cpu {
+namespace {
+
+// 4 × 3 accumulators, 3 loaded vectors and a broadcast fill the 16 registers. It needs fewer loads
+// than 6 × 2, and 4 divides tiles and the usual head sizes.
+struct Tuned : simd::Avx2 {
+  static constexpr int strip_vectors = 3;
+  static constexpr int accumulators = 12;
+};
+
+constexpr Kernels<float> kernels = make_kernels<Tuned>();
+
+}  // namespace
+
+constinit const Target avx2_target{
+    .name = "avx2", .kernels = &kernels, .bfloat16_products = nullptr};
+
+}  // namespace regard::cpu

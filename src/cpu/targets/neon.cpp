@@ -1,0 +1,22 @@
+#include "cpu/targets/prelude.h"
+
+#include "cpu/kernels/table.h"
+#include "cpu/simd/neon.h"
+
+namespace regard::cpu {
+namespace {
+
+// 6 × 4 accumulators, 4 loaded vectors and a broadcast take 29 of the 32 registers.
+struct Tuned : simd::Neon {
+  static constexpr int strip_vectors = 4;
+  static constexpr int accumulators = 24;
+};
+
+constexpr Kernels<float> kernels = make_kernels<Tuned>();
+
+}  // namespace
+
+constinit const Target neon_target{
+    .name = "neon", .kernels = &kernels, .bfloat16_products = nullptr};
+
+}  // namespace regard::cpu

@@ -1,0 +1,97 @@
+option(REGARD_TEST_MODELS "Also test the AVX-512 targets over software models of their intrinsics" ON)
+
+if(BUILD_SHARED_LIBS)
+  message(FATAL_ERROR "The tests call internal functions, so they need BUILD_SHARED_LIBS=OFF")
+endif()
+
+if(CMAKE_CROSSCOMPILING)
+  set(REGARD_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, for cross builds")
+  set(INSTALL_GTEST OFF)
+  set(BUILD_GMOCK OFF)
+  add_subdirectory(${REGARD_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  target_compile_options(gtest PRIVATE -O0)
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+add_executable(regard_tests
+  attention/accuracy_test.cpp
+  attention/classifier_test.cpp
+  attention/determinism_test.cpp
+  attention/edge_cases_test.cpp
+  attention/errors_test.cpp
+  attention/merge_test.cpp
+  attention/varlen_test.cpp
+  base/executor_test.cpp
+  base/memory_test.cpp
+  base/system_test.cpp
+  cpu/kernels_test.cpp
+  support/case.cpp
+  support/reference.cpp
+  support/targets.cpp
+  support/tensor.cpp)
+regard_configure(regard_tests)
+target_include_directories(regard_tests PRIVATE .)
+target_link_libraries(regard_tests PRIVATE regard GTest::gtest_main)
+# The tests themselves would take longer to optimise than to run; the reference is the exception.
+target_compile_options(regard_tests PRIVATE -O0)
+set_source_files_properties(support/reference.cpp support/tensor.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+set(x86 OFF)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(x86 ON)
+endif()
+
+if(x86 AND REGARD_TEST_MODELS)
+  # The real targets' source again, under other names.
+  add_library(modelled_targets OBJECT ../src/cpu/targets/avx512.cpp ../src/cpu/targets/avx512_bf16.cpp)
+  regard_configure(modelled_targets)
+  target_include_directories(modelled_targets PRIVATE .)
+  target_link_libraries(modelled_targets PRIVATE regard)
+  target_compile_options(modelled_targets PRIVATE -O1)
+  target_compile_definitions(modelled_targets PRIVATE
+    REGARD_SOFTWARE_ISA="support/avx512_model.h"
+    avx512_target=modelled_avx512_target
+    avx512_kernels=modelled_avx512_kernels
+    avx512_bf16_target=modelled_avx512_bf16_target)
+  set_target_properties(modelled_targets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_link_libraries(regard_tests PRIVATE modelled_targets)
+  target_compile_definitions(regard_tests PRIVATE REGARD_TEST_MODELS)
+endif()
+
+# Runs the tests in two halves, so that `ctest -j` has something to share out.
+function(add_run name)
+  foreach(shard 0 1)
+    add_test(NAME ${name}_${shard} COMMAND ${ARGN} --gtest_brief=1)
+    set_tests_properties(${name}_${shard} PROPERTIES
+      TIMEOUT 900 ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
+endfunction()
+
+# Under qemu and the sanitizers the tests take fewer and smaller cases. qemu's threads do not survive `fork`.
+set(light ${CMAKE_COMMAND} -E env REGARD_TEST_EFFORT=light)
+set(without_fork --gtest_filter=-*Fork*)
+if(CMAKE_CROSSCOMPILING)
+  add_run(emulated ${light} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:regard_tests> ${without_fork})
+elseif(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+  # ThreadSanitizer cannot follow threads that start after a `fork`, nor every randomised address space.
+  add_run(native ${light} setarch -R $<TARGET_FILE:regard_tests> ${without_fork})
+elseif(CMAKE_CXX_FLAGS MATCHES "sanitize")
+  add_run(native ${light} $<TARGET_FILE:regard_tests>)
+else()
+  add_run(native regard_tests)
+  if(x86)
+    # A wide instruction that leaked into shared code would be illegal on these.
+    find_program(QEMU_X86 qemu-x86_64 REQUIRED)
+    foreach(cpu_and_path Nehalem:scalar Haswell:avx2)
+      string(REPLACE ":" ";" pair ${cpu_and_path})
+      list(GET pair 0 cpu)
+      list(GET pair 1 path)
+      add_run(${cpu} ${light} REGARD_TEST_WIDEST=${path}
+        ${QEMU_X86} -cpu ${cpu} $<TARGET_FILE:regard_tests> ${without_fork})
+    endforeach()
+  endif()
+  add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
+    -D build=${PROJECT_BINARY_DIR} -D examples=${PROJECT_SOURCE_DIR}/examples
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake)
+endif()

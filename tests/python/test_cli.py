@@ -1,0 +1,100 @@
+import json
+import re
+
+import pytest
+import torch
+
+import regard
+from helpers import python
+from regard._bench import peers
+from regard._bench.measure import measure
+from regard._bench.workloads import WORKLOADS, Workload
+
+
+def command(*arguments, **environment):
+    result = python("-m", "regard", *arguments, **environment)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_info():
+    cpu = regard.cpu_info()
+    assert f"Path     {cpu.isa} " in command("info")
+    described = json.loads(command("info", "--json", REGARD_NUM_THREADS="3"))
+    assert (described["name"], described["threads"]) == (cpu.name, 3)
+
+
+def test_demo_runs_on_the_widest_path():
+    text = command("demo")
+    assert "openai-community/gpt2 on 1,024 tokens" in text
+    assert re.search(rf"Path +{regard.cpu_info().available[0]} ", text)
+    assert re.search(r"Kernel calls +12,", text)
+    assert float(re.search(r"by at most (\S+),", text)[1]) < 5e-3
+    assert re.search(r"Whole model +stock [\d,.]+ ms, Regard [\d,.]+ ms", text)
+
+
+def test_bench_compares_a_custom_shape_with_every_peer():
+    report = json.loads(
+        command(
+            "bench", "--shape", "1,4,2,130,150,32", "--window", "20", "--seconds", "0", "--json"
+        )
+    )
+    (row,) = report["results"]
+    assert row["speed"] == pytest.approx(4 * 4 * 130 * 20 * 32 / row["seconds"] / 1e9)
+    assert row["share_of_limit"] == pytest.approx(row["speed"] / row["limit"])
+    assert set(row["peers"]) == {"pytorch", "flex"}
+    for peer in row["peers"].values():
+        assert peer["error"] is None
+        assert peer["ratio"] == pytest.approx(peer["seconds"] / row["seconds"])
+
+
+def test_bench_prints_a_table_without_peers():
+    text = command(
+        "bench", "short", "decode-small", "--peers", "none", "--dtype", "bfloat16", "--seconds", "0"
+    )
+    assert re.search(r"short .* GFLOP/s +\d+%", text)
+    assert re.search(r"decode-small .* GB/s +\d+%", text)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "environment", "message"),
+    [
+        (["info"], {"REGARD_ISA": "fast"}, 'REGARD_ISA is "fast", expected'),
+        (["bench", "[red]"], {}, "the workload is '[red]', expected one of short, vit"),
+        (["bench", "--shape", "1,2,3"], {}, "expected six positive integers"),
+        (
+            ["bench", "--shape", "1,3,2,4,4,4", "--peers", "none"],
+            {},
+            "k has 2 heads, expected a divisor",
+        ),
+        (["bench", "--peers", "numpy"], {}, "--peers is 'numpy', expected"),
+        (["bench", "--causal"], {}, "need --shape"),
+    ],
+)
+def test_errors_are_one_line(arguments, environment, message):
+    result = python("-m", "regard", *arguments, **environment)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_work_counts_visible_pairs():
+    flop = {work.name: work.flop for work in WORKLOADS}
+    assert flop["gpt2"] == 4 * 4 * 12 * (1024 * 1025 // 2) * 64
+    assert flop["padded"] == 4 * 12 * 512 * sum(range(64, 513, 64)) * 64
+    assert flop["speculate"] == 4 * 32 * sum(range(8188, 8193)) * 128
+
+
+def test_a_peer_that_fails_or_disagrees_is_listed_and_not_timed(monkeypatch):
+    monkeypatch.setitem(peers.PEERS, "wrong", lambda work, q, k, v: lambda: torch.zeros_like(q))
+    monkeypatch.setitem(peers.PEERS, "broken", lambda work, q, k, v: 1 / 0)
+    result = measure(
+        Workload("tiny", 2, 1, 1, 16, 16, 8, padded=True),
+        "float32",
+        ["pytorch", "wrong", "broken"],
+        0,
+    )
+    assert result.peers["pytorch"].ratio > 0
+    assert result.peers["wrong"].error.startswith("outputs differ")
+    assert result.peers["broken"].error.startswith("cannot run: ZeroDivisionError")
+    assert result.peers["wrong"].ratio is None

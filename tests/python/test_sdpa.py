@@ -1,0 +1,104 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as stock
+
+import regard.torch
+from helpers import normal
+from regard.torch import scaled_dot_product_attention as ours
+
+
+@st.composite
+def arguments(draw):
+    def some_broadcast(shape):
+        return [draw(st.sampled_from([size, size, 1])) for size in shape]
+
+    batch = draw(st.lists(st.integers(1, 3), max_size=2))
+    gqa = draw(st.booleans())
+    heads = (
+        [6, *(draw(st.sampled_from([1, 2, 3, 6])) for _ in "kv")]
+        if gqa
+        else some_broadcast([2] * 3)
+    )
+    query_len, key_len = draw(st.integers(1, 70)), draw(st.integers(1, 70))
+    head_dim, value_dim = draw(st.integers(1, 20)), draw(st.integers(1, 20))
+    leading = [[*some_broadcast(batch), count] for count in heads]
+    if not gqa:
+        leading = [shape[draw(st.sampled_from([0, 0, 1, 3])) :] for shape in leading]
+    sizes = [(query_len, head_dim), (key_len, head_dim), (key_len, value_dim)]
+    tensors = [
+        normal(*lead, *size, dtype=torch.float64, seed=seed)
+        for seed, (lead, size) in enumerate(zip(leading, sizes, strict=True))
+    ]
+    options = {"enable_gqa": gqa, "scale": draw(st.sampled_from([None, 0.3]))}
+    masking = draw(st.sampled_from(["none", "causal", "bool", "float"]))
+    if masking in ("bool", "float"):
+        scores = [
+            *(leading[0] if gqa else torch.broadcast_shapes(*leading[:2])),
+            query_len,
+            key_len,
+        ]
+        mask = normal(
+            *some_broadcast(scores[draw(st.integers(0, len(scores) - 2)) :]), dtype=torch.float64
+        )
+        options["attn_mask"] = (
+            mask > -0.5 if masking == "bool" else mask.masked_fill(mask > 1, -torch.inf)
+        )
+    return tensors, options | {"is_causal": masking == "causal"}
+
+
+@settings(max_examples=300)
+@given(arguments())
+def test_agrees_with_pytorch(call):
+    tensors, options = call
+    before = regard.torch.call_counts()["regard"]
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = stock(*tensors, **options)
+    torch.testing.assert_close(ours(*tensors, **options), expected, rtol=0, atol=1e-12)
+    assert regard.torch.call_counts()["regard"] == before + 1
+
+
+def test_the_output_is_laid_out_as_pytorch_lays_it_out():
+    x = normal(2, 9, 4, 8)
+    for query in (x, x.transpose(1, 2)):
+        assert ours(query, query, query).stride() == stock(query, query, query).stride()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast(dtype):
+    q, k, v = normal(3, 2, 2, 9, 8)
+    with torch.autocast("cpu", dtype=dtype):
+        torch.testing.assert_close(
+            ours(q, k.to(dtype), v), stock(q, k.to(dtype), v), rtol=0, atol=0.02
+        )
+        assert ours(q.double(), k.double(), v.double()).dtype == torch.float64
+
+
+def test_another_device_goes_to_pytorch_and_is_counted(calls):
+    x = torch.empty(2, 2, 9, 8, device="meta")
+    assert ours(x, x, x).device.type == "meta"
+    assert calls() == {"pytorch: device meta": 1}
+
+
+X = torch.zeros(2, 4, 3, 8)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"key": X[..., :4]},
+        {"key": X.half(), "value": X.half()},
+        {"key": X[:, :2], "value": X[:, :2]},
+        {"key": X[:, :3], "value": X[:, :3], "enable_gqa": True},
+        {"attn_mask": torch.ones(3, 3, dtype=torch.int64)},
+        {"attn_mask": torch.ones(3, 5, dtype=torch.bool)},
+        {"query": X[0, 0, 0]},
+        {"dropout_p": 1.5},
+    ],
+)
+def test_refuses_what_pytorch_refuses(changes):
+    for function in (stock, ours):
+        with pytest.raises(RuntimeError):
+            function(**{"query": X, "key": X, "value": X} | changes)

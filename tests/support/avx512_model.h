@@ -1,0 +1,94 @@
+// The AVX-512 intrinsics that the kernels use, in plain C++. SIMDe has most of them. The rest
+// follow the pseudocode in Intel's manual.
+#pragma once
+
+#define SIMDE_NO_NATIVE
+#define SIMDE_NO_INLINE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/max.h>
+#include <simde/x86/avx512/mul.h>
+#include <simde/x86/avx512/permutexvar.h>
+#include <simde/x86/avx512/set1.h>
+#include <simde/x86/avx512/shuffle.h>
+#include <simde/x86/avx512/unpackhi.h>
+#include <simde/x86/avx512/unpacklo.h>
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "base/elements.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace regard::model {
+
+template <class To, class In, class Out, std::size_t Count, class From, class Function>
+To map_lanes(From vector, const Function& function) {
+  const auto in = std::bit_cast<std::array<In, Count>>(vector);
+  std::array<Out, Count> out{};
+  for (std::size_t lane = 0; lane < Count; ++lane) out[lane] = function(in[lane]);
+  return std::bit_cast<To>(out);
+}
+
+inline float flush(float value) {
+  return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
+}
+
+}  // namespace regard::model
+
+#ifndef _mm512_shuffle_f32x4  // SIMDe 0.7 lacks only the alias.
+#define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
+#endif
+
+// SIMDe rounds the product before it adds.
+#undef _mm512_fmadd_ps
+[[gnu::noinline]] inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c) {
+  for (int lane = 0; lane < 16; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
+  return c;
+}
+
+inline __m512i _mm512_cvtepu16_epi32(__m256i a) {
+  return regard::model::map_lanes<__m512i, std::uint16_t, std::uint32_t, 16>(
+      a, [](auto x) { return x; });
+}
+
+inline __m256i _mm512_cvtepi32_epi16(__m512i a) {
+  return regard::model::map_lanes<__m256i, std::uint32_t, std::uint16_t, 16>(
+      a, [](auto x) { return x & 0xffff; });
+}
+
+inline __m512 _mm512_cvtph_ps(__m256i a) {
+  return regard::model::map_lanes<__m512, regard::Float16, float, 16>(
+      a, [](auto x) { return widen(x); });
+}
+
+inline __m256i _mm512_cvtps_ph(__m512 a, int /*to_nearest*/) {
+  return regard::model::map_lanes<__m256i, float, regard::Float16, 16>(a, regard::round_to_float16);
+}
+
+/// The second operand gives the low half.
+inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
+  return regard::model::map_lanes<__m512bh, float, regard::BFloat16, 32>(
+      std::array<std::array<float, 16>, 2>{std::bit_cast<std::array<float, 16>>(low),
+                                           std::bit_cast<std::array<float, 16>>(high)},
+      [](float x) { return regard::round_to_bfloat16(regard::model::flush(x)); });
+}
+
+/// The odd element's product is added first. Subnormals are zero going in and coming out.
+[[gnu::noinline]] inline __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b) {
+  using regard::model::flush;
+  const auto element = [](__m512bh pairs, int index) {
+    return flush(widen(std::bit_cast<std::array<regard::BFloat16, 32>>(pairs)[index]));
+  };
+  for (int lane = 0; lane < 16; ++lane) {
+    for (const int index : {2 * lane + 1, 2 * lane}) {
+      sum[lane] = flush(std::fma(element(a, index), element(b, index), flush(sum[lane])));
+    }
+  }
+  return sum;
+}
+
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

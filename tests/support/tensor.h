@@ -1,0 +1,85 @@
+// An array that owns exactly the memory that it spans, so that AddressSanitizer sees any overrun.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "base/shapes.h"
+#include "regard/view.h"
+
+namespace regard::test {
+
+using Values = std::vector<double>;
+
+/// The same numbers from a seed with any standard library.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : engine_(seed) {}
+
+  /// Both ends included.
+  int64_t between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(engine_() % (high - low + 1));
+  }
+  double uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
+  bool chance(double probability) { return uniform() < probability; }
+  /// Bell-shaped, with mean 0 and variance 1.
+  double normal();
+
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// Copies share their memory.
+class Tensor {
+ public:
+  /// Contiguous, and all `fill`.
+  Tensor(DType dtype, const Dims& shape, double fill = 0);
+  Tensor(DType dtype, const Dims& shape, const Values& values);
+  Tensor(DType dtype, const Dims& shape, const std::function<double()>& next);
+
+  /// The same values with their axes reordered, padded, spread or reversed, and maybe unaligned.
+  Tensor scrambled(Random& random) const;
+  /// A view with strides of 0 along the axes of size 1 that `shape` widens.
+  Tensor expanded(const Dims& shape) const;
+  /// A view of `count` entries along one axis.
+  Tensor narrowed(int axis, int64_t first, int64_t count) const;
+  Tensor transposed(int first, int second) const;
+
+  const View& view() const { return view_; }
+  operator const View&() const { return view_; }
+  operator ConstView() const { return view_; }
+  DType dtype() const { return view_.dtype(); }
+  const Dims& shape() const { return view_.shape(); }
+
+  /// Indices align with the last axes, and broadcast.
+  double at(const Dims& index) const { return get(address(index)); }
+  void set(const Dims& index, double value) const { put(address(index), value); }
+  /// In row-major order.
+  Values values() const;
+  void assign(const Values& values) const;
+
+ private:
+  std::byte* address(const Dims& index) const;
+  std::byte* address(int64_t flat) const;
+  double get(const std::byte* address) const;
+  void put(std::byte* address, double value) const;
+
+  std::shared_ptr<std::vector<std::byte>> memory_;
+  View view_;
+};
+
+/// `value` as the floating `dtype` holds it.
+double rounded(double value, DType dtype);
+
+/// Equal element for element, in the sign of zero too, with NaN equal to NaN.
+bool identical(const Values& first, const Values& second);
+
+}  // namespace regard::test
