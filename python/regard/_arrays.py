@@ -24,9 +24,10 @@ _NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
 
 def adopt(function: str, name: str, value: Any) -> NDArray[Any]:
     try:
-        return np.asanyarray(value)
+        array: NDArray[Any] = np.asanyarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{function}: {name} cannot be read as an array: {error}") from None
+    return array
 
 
 def describe(function: str, name: str, array: NDArray[Any]) -> Description:

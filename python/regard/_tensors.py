@@ -57,7 +57,7 @@ def executor() -> _core.Executor:
 
 @functools.cache
 def _executor(threads: int) -> _core.Executor:
-    # Looked up at run time, through the libraries that torch has loaded, so the wheel needs no torch.
+    # Found at run time among the libraries that torch has loaded, so the build needs no torch.
     try:
         function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
     except AttributeError:

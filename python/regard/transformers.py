@@ -46,8 +46,8 @@ def _attention(
     if reason is not None:
         if softcap is not None or sinks is not None:
             raise ValueError(
-                f"Regard's kernel cannot take this call ({reason}), and PyTorch's has no softcap or "
-                'sinks: load the model with attn_implementation="eager"'
+                f"Regard's kernel cannot take this call ({reason}), and PyTorch's has no softcap "
+                'or sinks: load the model with attn_implementation="eager"'
             )
         call_counts[f"pytorch: {reason}"] += 1
         out, _ = sdpa_attention_forward(
@@ -55,8 +55,8 @@ def _attention(
         )
         return out, None
 
-    # A mask holds the causal pattern and any window. Transformers leaves it out only where PyTorch's
-    # top-left alignment is right, or where a single query sees every key.
+    # A mask holds the causal pattern and any window. Transformers leaves it out only where
+    # PyTorch's top-left alignment is right, or where a single query sees every key.
     causal = kwargs.get("is_causal")
     if causal is None:
         causal = getattr(module, "is_causal", True)

@@ -28,7 +28,7 @@ def test_the_package_is_typed_and_imports_no_framework():
 
 
 @pytest.mark.parametrize(
-    "order", itertools.permutations(["torch", "sklearn.cluster", "regard"]), ids="-".join
+    "order", list(itertools.permutations(["torch", "sklearn.cluster", "regard"])), ids="-".join
 )
 def test_company_in_the_process(order):
     code = f"""

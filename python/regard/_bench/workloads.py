@@ -33,7 +33,7 @@ class Workload:
         return np.arange(1, self.batch + 1) * self.key_len // self.batch
 
     def key_range(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The first key that each query sees and the one after its last, both (batch, query_len)."""
+        """Each query's first key and the one after its last, both (batch, query_len)."""
         after = np.arange(self.query_len) + self.key_len - self.query_len + 1
         begin = np.maximum(after - self.window, 0) if self.window else np.zeros_like(after)
         end = np.maximum(after, 0) if self.causal else np.full_like(after, self.key_len)

@@ -78,6 +78,5 @@ def demo() -> None:
     )
     for title, timings in (("Whole model", whole), ("One attention", alone)):
         theirs, own = timings["stock"].seconds, timings["regard"].seconds
-        print(
-            f"{title:<17}stock {theirs * 1e3:,.1f} ms, Regard {own * 1e3:,.1f} ms ({theirs / own:.2f}×)"
-        )
+        times = f"stock {theirs * 1e3:,.1f} ms, Regard {own * 1e3:,.1f} ms"
+        print(f"{title:<17}{times} ({theirs / own:.2f}×)")

@@ -106,9 +106,8 @@ def scaled_dot_product_attention(
     """
     tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
-        raise TypeError(
-            f"{_FUNCTION}: the arguments are {[type(x).__name__ for x in tensors]}, expected tensors"
-        )
+        found = ", ".join(type(tensor).__name__ for tensor in tensors)
+        raise TypeError(f"{_FUNCTION}: the arguments are of types {found}, expected tensors")
     reason = reason_to_hand_on(tensors, dropout_p)
     if reason is None and not all(
         2 <= x.dim() <= _core.max_rank and 1 <= x.shape[-1] <= _core.max_head_dim
