@@ -30,7 +30,10 @@ endfunction()
 
 add_library(regard
   src/attention/attention.cpp
+  src/attention/backward.cpp
+  src/attention/broadcast_sum.cpp
   src/attention/call.cpp
+  src/attention/call_gradients.cpp
   src/attention/classifier.cpp
   src/attention/dense_summary.cpp
   src/attention/forward.cpp
@@ -47,7 +50,8 @@ add_library(regard
   src/base/view.cpp
   src/cpu/limits.cpp
   src/cpu/target.cpp
-  src/cpu/targets/scalar.cpp)
+  src/cpu/targets/scalar.cpp
+  src/layers/positions.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   target_sources(regard PRIVATE
     src/cpu/targets/avx2.cpp src/cpu/targets/avx512.cpp src/cpu/targets/avx512_bf16.cpp)

@@ -16,8 +16,10 @@ endif()
 
 add_executable(regard_tests
   attention/accuracy_test.cpp
+  attention/backward_test.cpp
   attention/classifier_test.cpp
   attention/determinism_test.cpp
+  attention/dropout_test.cpp
   attention/edge_cases_test.cpp
   attention/errors_test.cpp
   attention/merge_test.cpp
@@ -26,7 +28,10 @@ add_executable(regard_tests
   base/memory_test.cpp
   base/system_test.cpp
   cpu/kernels_test.cpp
+  layers/positions_test.cpp
+  support/bound.cpp
   support/case.cpp
+  support/random_case.cpp
   support/reference.cpp
   support/targets.cpp
   support/tensor.cpp)

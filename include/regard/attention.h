@@ -39,6 +39,10 @@ struct AttentionOptions {
   std::optional<ConstView> alibi_slopes{};
   /// Broadcast to (..., H). A logit that joins the softmax denominator only.
   std::optional<ConstView> sinks{};
+  /// The probability that a weight is cleared. The others are divided by 1 - dropout.
+  double dropout = 0;
+  /// Dropout needs one. The same seed clears the same weights, on any CPU.
+  std::optional<std::uint64_t> seed{};
 
   /// Receives each row's log-sum-exp. Its shape is out's without the last axis, and its type is
   /// float32, or float64 for float64 inputs.
@@ -62,5 +66,11 @@ REGARD_API void attention(const ConstView& q, const ConstView& k, const ConstVie
 REGARD_API void attention_varlen(const ConstView& q, const ConstView& k, const ConstView& v,
                                  const ConstView& q_offsets, const ConstView& k_offsets,
                                  const View& out, const AttentionOptions& options = {});
+
+/// Attention with the scores Σ_d w[d] · tanh(q[d] + k[d]). `w` is (D,), or broadcasts to
+/// (..., H, D). It takes no `scale`.
+REGARD_API void additive_attention(const ConstView& q, const ConstView& k, const ConstView& v,
+                                   const ConstView& w, const View& out,
+                                   const AttentionOptions& options = {});
 
 }  // namespace regard

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "regard/attention.h"
+#include "regard/backward.h"
 #include "regard/cpu.h"
 #include "regard/executor.h"
 #include "regard/merge.h"
+#include "regard/positions.h"
 #include "regard/view.h"

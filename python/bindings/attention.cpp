@@ -1,6 +1,7 @@
 #include <string>
 #include <utility>
 
+#include "attention/backward.h"
 #include "attention/call.h"
 #include "attention/forward.h"
 #include "bindings.h"
@@ -17,16 +18,35 @@ class BoundCall {
 
   nb::tuple out_shape() const { return to_tuple(call_.out_shape()); }
 
-  void run_forward(nb::handle out, nb::handle lse, nb::handle state, Executor& executor) {
-    call_.set_outputs(to_view(out), to_optional_view(lse), to_optional_view(state));
+  nb::tuple gradient_shapes() const {
+    const Call::GradientShapes shapes = call_.gradient_shapes();
+    return nb::make_tuple(to_tuple(shapes.q), to_tuple(shapes.k), to_tuple(shapes.v));
+  }
+
+  void run_forward(const nb::dict& outputs, Executor& executor) {
+    call_.set_outputs(to_view(outputs["out"]), find_view(outputs, "lse"),
+                      find_view(outputs, "state"));
     const nb::gil_scoped_release release;
     forward(call_.problem(), executor);
   }
 
- private:
-  std::optional<ConstView> array(const char* name) const {
-    return to_optional_view(arrays_.get(name, nb::none()));
+  void run_backward(const nb::dict& inputs, const nb::dict& gradients, Executor& executor) const {
+    const Differentials differentials = call_.differentials({.out = to_view(inputs["out"]),
+                                                             .state = to_view(inputs["state"]),
+                                                             .d_out = to_view(inputs["d_out"]),
+                                                             .d_lse = find_view(inputs, "d_lse")},
+                                                            {.q = find_view(gradients, "q"),
+                                                             .k = find_view(gradients, "k"),
+                                                             .v = find_view(gradients, "v"),
+                                                             .bias = find_view(gradients, "bias"),
+                                                             .sinks = find_view(gradients, "sinks"),
+                                                             .w = find_view(gradients, "w")});
+    const nb::gil_scoped_release release;
+    backward(call_.problem(), differentials, executor);
   }
+
+ private:
+  std::optional<ConstView> array(const char* name) const { return find_view(arrays_, name); }
 
   Call make_call(const nb::dict& scalars) const {
     const auto scalar = [&]<class T>(const char* name, T /*type*/) {
@@ -41,16 +61,19 @@ class BoundCall {
         .bias = array("bias"),
         .softcap = scalar("softcap", double{}),
         .alibi_slopes = array("alibi_slopes"),
-        .sinks = array("sinks")};
+        .sinks = array("sinks"),
+        .dropout = scalar("dropout", double{}).value_or(0),
+        .seed = scalar("seed", std::uint64_t{})};
     if (const auto offset = scalar("query_offset", int64_t{})) options.query_offset = *offset;
     if (const auto offsets = array("query_offset")) options.query_offset = *offsets;
 
-    std::optional<Offsets> offsets;
-    if (arrays_.contains("q_offsets")) {
-      offsets = {.queries = to_view(arrays_["q_offsets"]), .keys = to_view(arrays_["k_offsets"])};
-    }
-    return {Checker(function_),    to_view(arrays_["q"]),         to_view(arrays_["k"]),
-            to_view(arrays_["v"]), offsets ? &*offsets : nullptr, options};
+    Arguments arguments{.q = to_view(arrays_["q"]),
+                        .k = to_view(arrays_["k"]),
+                        .v = to_view(arrays_["v"]),
+                        .w = array("w")};
+    if (const auto q_offsets = array("q_offsets"))
+      arguments.offsets = {.queries = *q_offsets, .keys = to_view(arrays_["k_offsets"])};
+    return {Checker(function_), arguments, options};
   }
 
   std::string function_;
@@ -65,8 +88,9 @@ void bind_attention(nb::module_& module) {
   nb::class_<BoundCall>(module, "Call")
       .def(nb::init<std::string, nb::dict, const nb::dict&>())
       .def_prop_ro("out_shape", &BoundCall::out_shape)
-      .def("forward", &BoundCall::run_forward, nb::arg("out"), nb::arg("lse").none(),
-           nb::arg("state").none(), nb::arg("executor"));
+      .def_prop_ro("gradient_shapes", &BoundCall::gradient_shapes)
+      .def("forward", &BoundCall::run_forward)
+      .def("backward", &BoundCall::run_backward);
 }
 
 }  // namespace regard::python

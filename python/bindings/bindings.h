@@ -17,8 +17,8 @@ namespace nb = nanobind;
 
 /// From (address, dtype number, shape, strides, owner), as `regard._arrays.describe` makes it.
 View to_view(nb::handle description);
-/// The same, or nothing for None.
-std::optional<View> to_optional_view(nb::handle description);
+/// The same for an entry that may be absent.
+std::optional<View> find_view(const nb::dict& descriptions, const char* name);
 nb::tuple to_tuple(const Dims& dims);
 
 void bind_view(nb::module_& module);
@@ -26,5 +26,6 @@ void bind_executor(nb::module_& module);
 void bind_cpu(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_merge(nb::module_& module);
+void bind_positions(nb::module_& module);
 
 }  // namespace regard::python

@@ -17,4 +17,5 @@ NB_MODULE(_core, module) {
   bind_cpu(module);
   bind_attention(module);
   bind_merge(module);
+  bind_positions(module);
 }

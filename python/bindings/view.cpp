@@ -21,7 +21,8 @@ View to_view(nb::handle description) {
           to_dims(fields[2]), to_dims(fields[3])};
 }
 
-std::optional<View> to_optional_view(nb::handle description) {
+std::optional<View> find_view(const nb::dict& descriptions, const char* name) {
+  const nb::object description = descriptions.get(name, nb::none());
   return description.is_none() ? std::nullopt : std::optional(to_view(description));
 }
 

@@ -1,16 +1,31 @@
 """Exact attention for CPUs. Importing this imports neither torch nor transformers."""
 
-from regard._attention import attention, attention_varlen
+from regard._attention import additive_attention, attention, attention_varlen
+from regard._backward import (
+    Gradients,
+    additive_attention_backward,
+    attention_backward,
+    attention_varlen_backward,
+)
 from regard._core import version as __version__
 from regard._cpu import CpuInfo, cpu_info, set_num_threads
 from regard._merge import merge
+from regard._positions import alibi_slopes, rope, sinusoidal
 
 __all__ = [
     "CpuInfo",
+    "Gradients",
     "__version__",
+    "additive_attention",
+    "additive_attention_backward",
+    "alibi_slopes",
     "attention",
+    "attention_backward",
     "attention_varlen",
+    "attention_varlen_backward",
     "cpu_info",
     "merge",
+    "rope",
     "set_num_threads",
+    "sinusoidal",
 ]

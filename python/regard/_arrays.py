@@ -51,5 +51,13 @@ def empty(shape: Sequence[int], dtype: int) -> NDArray[Any]:
     return np.empty(shape, DTYPES[dtype])
 
 
+def fit(gradient: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:
+    if gradient.shape != array.shape:
+        sizes = (1,) * (gradient.ndim - array.ndim) + array.shape
+        axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+        gradient = gradient.sum(axes, np.float64).reshape(array.shape)
+    return gradient.astype(array.dtype, copy=False)
+
+
 def executor() -> _core.Executor:
     return _core.default_executor()

@@ -23,6 +23,8 @@ def attention(
     softcap: float | None = None,
     alibi_slopes: ArrayLike | None = None,
     sinks: ArrayLike | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
     return_lse: bool = False,
     return_state: bool = False,
 ) -> Array | Any:
@@ -43,6 +45,9 @@ def attention(
         softcap: Limits scores to softcap · tanh(s / softcap), before the bias.
         alibi_slopes: (H,) or (B, H). Subtracts slope · |position - key index|.
         sinks: (H,) or (B, H). A logit that joins the softmax denominator only.
+        dropout: The probability that a weight is cleared. The others are divided by 1 - dropout.
+        seed: Fixes which weights dropout clears. NumPy arrays need one; for tensors the default is
+            drawn from PyTorch's generator.
         return_lse: Also return each row's log-sum-exp, (..., H, Lq).
         return_state: Also return each row's largest score m and its sum of exp(s - m),
             (..., H, Lq, 2).
@@ -54,6 +59,7 @@ def attention(
     request = make_request(
         "attention",
         {"q": q, "k": k, "v": v},
+        {},
         scale=scale,
         causal=causal,
         window=window,
@@ -64,6 +70,8 @@ def attention(
         softcap=softcap,
         alibi_slopes=alibi_slopes,
         sinks=sinks,
+        dropout=dropout,
+        seed=seed,
     )
     return run(request, return_lse, return_state)
 
@@ -82,6 +90,8 @@ def attention_varlen(
     softcap: float | None = None,
     alibi_slopes: ArrayLike | None = None,
     sinks: ArrayLike | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
     return_lse: bool = False,
     return_state: bool = False,
 ) -> Array | Any:
@@ -96,8 +106,7 @@ def attention_varlen(
     request = make_request(
         "attention_varlen",
         {"q": q, "k": k, "v": v},
-        q_offsets=q_offsets,
-        k_offsets=k_offsets,
+        {"q_offsets": q_offsets, "k_offsets": k_offsets},
         scale=scale,
         causal=causal,
         window=window,
@@ -105,5 +114,50 @@ def attention_varlen(
         softcap=softcap,
         alibi_slopes=alibi_slopes,
         sinks=sinks,
+        dropout=dropout,
+        seed=seed,
+    )
+    return run(request, return_lse, return_state)
+
+
+def additive_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    w: ArrayLike,
+    *,
+    causal: bool = False,
+    window: tuple[int | None, int | None] | None = None,
+    query_offset: int | ArrayLike | None = None,
+    key_lengths: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    softcap: float | None = None,
+    alibi_slopes: ArrayLike | None = None,
+    sinks: ArrayLike | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
+    return_lse: bool = False,
+    return_state: bool = False,
+) -> Array | Any:
+    """Attention with the scores Σ_d w[d] · tanh(q[d] + k[d]), unscaled, in linear memory.
+
+    w is (D,), or (H, D) with a row for each head. The rest is as in `attention`.
+    """
+    request = make_request(
+        "additive_attention",
+        {"q": q, "k": k, "v": v},
+        {"w": w},
+        causal=causal,
+        window=window,
+        query_offset=query_offset,
+        key_lengths=key_lengths,
+        mask=mask,
+        bias=bias,
+        softcap=softcap,
+        alibi_slopes=alibi_slopes,
+        sinks=sinks,
+        dropout=dropout,
+        seed=seed,
     )
     return run(request, return_lse, return_state)

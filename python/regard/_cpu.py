@@ -26,4 +26,4 @@ def cpu_info() -> CpuInfo:
 
 def set_num_threads(n: int) -> None:
     """Sizes the pool for NumPy arrays. Calls on torch tensors follow `torch.set_num_threads`."""
-    _core.set_num_threads(integer("set_num_threads", "n", n, bits=32))
+    _core.set_num_threads(integer("set_num_threads", "n", n, 1, 2**31 - 1))

@@ -34,6 +34,9 @@ class Kind(Protocol):
 
     def empty(self, shape: Sequence[int], dtype: int) -> Any: ...
 
+    def fit(self, gradient: Any, array: Any) -> Any:
+        """A gradient in the shape and type of its array: summed over the axes that broadcast."""
+
     def executor(self) -> _core.Executor: ...
 
 
@@ -42,8 +45,8 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def are_tensors(function: str, arrays: dict[str, Any]) -> bool:
-    """Whether these are all torch tensors. If not, they must all be NumPy arrays."""
+def kind_of(function: str, arrays: dict[str, Any]) -> Kind:
+    """These must be all torch tensors or all NumPy arrays."""
     first = next(iter(arrays))
     tensors = is_tensor(arrays[first])
     for name, array in arrays.items():
@@ -53,7 +56,13 @@ def are_tensors(function: str, arrays: dict[str, Any]) -> bool:
                 "a NumPy array or a torch tensor" if name == first else f"{kind} like {first}"
             )
             refuse_type(function, name, array, expected)
-    return tensors
+    if tensors:
+        from regard import _tensors
+
+        return _tensors
+    from regard import _arrays
+
+    return _arrays
 
 
 def sum_dtype(dtype: int) -> int:

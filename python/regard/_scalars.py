@@ -1,7 +1,6 @@
 """Checks of the Python types of scalar arguments. The library checks their values."""
 
 import numbers
-import operator
 from typing import NoReturn
 
 import numpy as np
@@ -24,9 +23,13 @@ def number(function: str, name: str, value: object) -> float:
     return float(value)
 
 
-def integer(function: str, name: str, value: object, bits: int = 64) -> int:
-    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+def integer(
+    function: str, name: str, value: object, low: int = -(2**63), high: int = 2**63 - 1
+) -> int:
+    if isinstance(value, np.integer):
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int):
         refuse_type(function, name, value, "an integer")
-    if not -(1 << (bits - 1)) <= value < 1 << (bits - 1):
-        raise ValueError(f"{function}: {name} is {value}, expected a {bits}-bit integer")
-    return operator.index(value)
+    if not low <= value <= high:
+        raise ValueError(f"{function}: {name} is {value}, expected {low} to {high}")
+    return value

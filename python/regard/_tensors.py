@@ -7,6 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from regard import _arrays, _core
@@ -22,6 +23,8 @@ NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
 def adopt(function: str, name: str, value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value
+    if torch.compiler.is_compiling():
+        return torch.as_tensor(np.asarray(value))
     array = _arrays.adopt(function, name, value)
     dtype = DTYPE_NUMBERS.get(array.dtype.name)
     if dtype is None:
@@ -51,6 +54,10 @@ def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
     return torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
 
 
+def fit(gradient: torch.Tensor, array: torch.Tensor) -> torch.Tensor:
+    return gradient.sum_to_size(array.shape).to(array.dtype)
+
+
 def executor() -> _core.Executor:
     return _executor(torch.get_num_threads())
 
@@ -67,9 +74,12 @@ def _executor(threads: int) -> _core.Executor:
     return _core.TorchExecutor(ctypes.cast(function, ctypes.c_void_p).value or 0, threads)
 
 
-def refuse_gradients(function: str, tensors: dict[str, torch.Tensor]) -> None:
-    for name, tensor in tensors.items():
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise NotImplementedError(
-                f"{function}: {name} requires a gradient, expected inference under torch.no_grad()"
-            )
+def autocast(tensor: torch.Tensor) -> torch.Tensor:
+    """Casts as autocast does for PyTorch's own attention: every floating type but float64."""
+    if (
+        tensor.is_floating_point()
+        and tensor.dtype != torch.float64
+        and torch.is_autocast_enabled("cpu")
+    ):
+        return tensor.to(torch.get_autocast_dtype("cpu"))
+    return tensor

@@ -9,8 +9,8 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from regard._request import call_counts, make_request, run
-from regard.torch._sdpa import autocast, reason_to_hand_on
+from regard._request import make_request, run
+from regard.torch._sdpa import count_handed_on, reason_to_hand_on
 
 __all__: list[str] = []
 
@@ -42,14 +42,14 @@ def _attention(
     bias, softcap = kwargs.get("position_bias"), kwargs.get("softcap")
     sinks = kwargs.get("s_aux", kwargs.get("sinks"))
 
-    reason = reason_to_hand_on((query, key, value, attention_mask, bias, sinks), dropout)
+    reason = reason_to_hand_on((query, key, value, attention_mask, bias, sinks))
     if reason is not None:
         if softcap is not None or sinks is not None:
             raise ValueError(
                 f"Regard's kernel cannot take this call ({reason}), and PyTorch's has no softcap "
                 'or sinks: load the model with attn_implementation="eager"'
             )
-        call_counts[f"pytorch: {reason}"] += 1
+        count_handed_on(reason)
         out, _ = sdpa_attention_forward(
             module, query, key, value, attention_mask, dropout, scaling, **kwargs
         )
@@ -65,10 +65,10 @@ def _attention(
         bias = attention_mask if bias is None else bias + attention_mask
         attention_mask = None
 
-    q, k, v = autocast(query, key, value)
     request = make_request(
         "attention",
-        {"q": q, "k": k, "v": v},
+        {"q": query, "k": key, "v": value},
+        {},
         scale=scaling,
         causal=causal,
         query_offset=0,
@@ -76,6 +76,7 @@ def _attention(
         bias=bias,
         softcap=softcap,
         sinks=sinks,
+        dropout=dropout,
     )
     request.heads_inner = True
     return run(request).transpose(1, 2), None

@@ -1,25 +1,67 @@
 #include "regard/attention.h"
 
+#include "attention/backward.h"
 #include "attention/call.h"
 #include "attention/forward.h"
 #include "base/parallel.h"
+#include "regard/backward.h"
 
 namespace regard {
+namespace {
+
+void run_forward(Checker::Name function, const Arguments& arguments, const View& out,
+                 const AttentionOptions& options) {
+  Call call(Checker(function), arguments, options);
+  call.set_outputs(out, options.lse, options.state);
+  forward(call.problem(), executor_or_default(options.executor));
+}
+
+void run_backward(Checker::Name function, const Arguments& arguments, const BackwardInputs& inputs,
+                  const Gradients& gradients, const AttentionOptions& options) {
+  const Call call(Checker(function), arguments, options);
+  backward(call.problem(), call.differentials(inputs, gradients),
+           executor_or_default(options.executor));
+}
+
+}  // namespace
 
 void attention(const ConstView& q, const ConstView& k, const ConstView& v, const View& out,
                const AttentionOptions& options) {
-  Call call(Checker("attention"), q, k, v, nullptr, options);
-  call.set_outputs(out, options.lse, options.state);
-  forward(call.problem(), executor_or_default(options.executor));
+  run_forward("attention", {.q = q, .k = k, .v = v}, out, options);
 }
 
 void attention_varlen(const ConstView& q, const ConstView& k, const ConstView& v,
                       const ConstView& q_offsets, const ConstView& k_offsets, const View& out,
                       const AttentionOptions& options) {
-  const Offsets offsets{.queries = q_offsets, .keys = k_offsets};
-  Call call(Checker("attention_varlen"), q, k, v, &offsets, options);
-  call.set_outputs(out, options.lse, options.state);
-  forward(call.problem(), executor_or_default(options.executor));
+  run_forward("attention_varlen",
+              {.q = q, .k = k, .v = v, .offsets = Offsets{q_offsets, k_offsets}}, out, options);
+}
+
+void additive_attention(const ConstView& q, const ConstView& k, const ConstView& v,
+                        const ConstView& w, const View& out, const AttentionOptions& options) {
+  run_forward("additive_attention", {.q = q, .k = k, .v = v, .w = w}, out, options);
+}
+
+void attention_backward(const ConstView& q, const ConstView& k, const ConstView& v,
+                        const BackwardInputs& inputs, const Gradients& gradients,
+                        const AttentionOptions& options) {
+  run_backward("attention_backward", {.q = q, .k = k, .v = v}, inputs, gradients, options);
+}
+
+void attention_varlen_backward(const ConstView& q, const ConstView& k, const ConstView& v,
+                               const ConstView& q_offsets, const ConstView& k_offsets,
+                               const BackwardInputs& inputs, const Gradients& gradients,
+                               const AttentionOptions& options) {
+  run_backward("attention_varlen_backward",
+               {.q = q, .k = k, .v = v, .offsets = Offsets{q_offsets, k_offsets}}, inputs,
+               gradients, options);
+}
+
+void additive_attention_backward(const ConstView& q, const ConstView& k, const ConstView& v,
+                                 const ConstView& w, const BackwardInputs& inputs,
+                                 const Gradients& gradients, const AttentionOptions& options) {
+  run_backward("additive_attention_backward", {.q = q, .k = k, .v = v, .w = w}, inputs, gradients,
+               options);
 }
 
 }  // namespace regard

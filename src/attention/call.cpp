@@ -13,16 +13,18 @@ int64_t heads_of(const ConstView& view) {
 
 }  // namespace
 
-Call::Call(const Checker& check, const ConstView& q, const ConstView& k, const ConstView& v,
-           const Offsets* offsets, const AttentionOptions& options)
+Call::Call(const Checker& check, const Arguments& arguments, const AttentionOptions& options)
     : check_(check) {
+  const auto& [q, k, v, offsets, w] = arguments;
   check_types(q, k, v);
-  if (offsets == nullptr) {
-    set_dense(q, k, v);
-  } else {
+  if (offsets) {
     set_packed(q, k, v, *offsets);
+  } else {
+    set_dense(q, k, v);
   }
   set_scoring(options);
+  if (w) set_additive(*w, options);
+  set_dropout(options);
   set_positions(options);
   set_masks(options);
 }
@@ -102,23 +104,23 @@ void Call::set_dense(const ConstView& q, const ConstView& k, const ConstView& v)
 }
 
 void Call::set_packed(const ConstView& q, const ConstView& k, const ConstView& v,
-                      const Offsets& packed) {
+                      const Offsets& bounds) {
   const auto heads_first = [&](Name name, const ConstView& view) {
     if (view.rank() != 3) {
       check_.refuse(name, " has shape ", view.shape(), ", expected (tokens, heads, head size)");
     }
     return view.transposed(0, 1);
   };
-  if (packed.queries.rank() != 1 || packed.queries.shape()[0] < 1) {
-    check_.refuse("q_offsets has shape ", packed.queries.shape(), ", expected (sequences + 1,)");
+  if (bounds.queries.rank() != 1 || bounds.queries.shape()[0] < 1) {
+    check_.refuse("q_offsets has shape ", bounds.queries.shape(), ", expected (sequences + 1,)");
   }
-  check_.shape("k_offsets", packed.keys, packed.queries.shape());
-  problem_.batch = {packed.queries.shape()[0] - 1};
+  check_.shape("k_offsets", bounds.keys, bounds.queries.shape());
+  problem_.batch = {bounds.queries.shape()[0] - 1};
   const ConstView queries = heads_first("q", q);
   const ConstView keys = heads_first("k", k);
   set_sizes(queries, keys, heads_first("v", v));
-  problem_.q_offsets = offsets("q_offsets", packed.queries, problem_.query_len);
-  problem_.k_offsets = offsets("k_offsets", packed.keys, problem_.key_len);
+  problem_.q_offsets = offsets("q_offsets", bounds.queries, problem_.query_len);
+  problem_.k_offsets = offsets("k_offsets", bounds.keys, problem_.key_len);
   out_shape_ = {problem_.query_len, problem_.heads, problem_.value_dim};
 }
 
@@ -152,6 +154,32 @@ void Call::set_scoring(const AttentionOptions& options) {
   }
   problem_.alibi_slopes = per_head("alibi_slopes", options.alibi_slopes);
   problem_.sinks = per_head("sinks", options.sinks);
+  if (options.sinks) sinks_shape_ = options.sinks->shape();
+}
+
+void Call::set_additive(const ConstView& w, const AttentionOptions& options) {
+  if (options.scale) check_.refuse("scale is ", *options.scale, ", expected none: scale w instead");
+  check_.well_formed("w", w);
+  check_.floating("w", w);
+  if (w.rank() == 0 || w.shape()[-1] != problem_.head_dim) {
+    check_.refuse("w has shape ", w.shape(), ", expected (", problem_.head_dim,
+                  ",) or one such row for each head");
+  }
+  check_.broadcasts("w", w, concat(problem_.batch, {problem_.heads, problem_.head_dim}),
+                    "(..., H, D)");
+  problem_.w = Input(as_one_row(w), problem_.batch, Axes::head_row_column);
+  problem_.scale = 1;
+  w_shape_ = w.shape();
+}
+
+void Call::set_dropout(const AttentionOptions& options) {
+  const double p = options.dropout;
+  if (!(p >= 0 && p <= 1)) check_.refuse("dropout is ", p, ", expected 0 to 1");
+  if (p == 0) return;
+  if (!options.seed) check_.refuse("seed is missing, expected one because dropout is ", p);
+  problem_.dropout = {.seed = *options.seed,
+                      .threshold = static_cast<int>(std::lround(p * 65536)),
+                      .factor = p < 1 ? 1 / (1 - p) : 0};
 }
 
 void Call::set_positions(const AttentionOptions& options) {
@@ -203,6 +231,7 @@ void Call::set_masks(const AttentionOptions& options) {
   if (options.bias) {
     problem_.bias = per_score("bias", *options.bias);
     check_.floating("bias", *options.bias);
+    bias_shape_ = options.bias->shape();
   }
 }
 

@@ -1,9 +1,11 @@
 // The checks of a call's arguments. Nothing below this validates again.
 #pragma once
 
+#include "attention/differentials.h"
 #include "attention/problem.h"
 #include "base/errors.h"
 #include "regard/attention.h"
+#include "regard/backward.h"
 
 namespace regard {
 
@@ -12,16 +14,26 @@ struct Offsets {
   ConstView keys;
 };
 
+struct Arguments {
+  ConstView q, k, v;
+  std::optional<Offsets> offsets{};  // For a packed batch.
+  std::optional<ConstView> w{};      // For additive scores.
+};
+
 /// Turns arguments into a Problem, or throws. Inputs come first, so that a caller can allocate the
 /// outputs once it knows that the call is sound.
 class Call {
  public:
-  /// `offsets` is null for a dense batch.
-  Call(const Checker& check, const ConstView& q, const ConstView& k, const ConstView& v,
-       const Offsets* offsets, const AttentionOptions& options);
+  struct GradientShapes {
+    Dims q, k, v;
+  };
+
+  Call(const Checker& check, const Arguments& arguments, const AttentionOptions& options);
 
   const Dims& out_shape() const { return out_shape_; }
+  GradientShapes gradient_shapes() const;
 
+  Differentials differentials(const BackwardInputs& inputs, const Gradients& gradients) const;
   void set_outputs(const View& out, const std::optional<View>& lse,
                    const std::optional<View>& state);
 
@@ -34,20 +46,24 @@ class Call {
   void set_sizes(const ConstView& q, const ConstView& k, const ConstView& v);
   void set_dense(const ConstView& q, const ConstView& k, const ConstView& v);
   void set_packed(const ConstView& q, const ConstView& k, const ConstView& v,
-                  const Offsets& offsets);
+                  const Offsets& bounds);
   Input offsets(Name name, const ConstView& view, int64_t tokens) const;
 
   void set_scoring(const AttentionOptions& options);
+  void set_additive(const ConstView& w, const AttentionOptions& options);
+  void set_dropout(const AttentionOptions& options);
   void set_positions(const AttentionOptions& options);
   void set_masks(const AttentionOptions& options);
   Input per_sequence(Name name, const ConstView& view, int64_t low, int64_t high) const;
   Input per_head(Name name, const std::optional<ConstView>& view) const;
   Input per_score(Name name, const ConstView& view) const;
   Output output(Name name, const View& view, DType dtype, const Dims& shape, Axes axes) const;
+  Dims gradient_shape(int64_t heads, int64_t length, int64_t width) const;
 
   Checker check_;
   Problem problem_;
   Dims out_shape_;
+  std::optional<Dims> bias_shape_, sinks_shape_, w_shape_;
 };
 
 }  // namespace regard

@@ -10,6 +10,8 @@ namespace regard {
 struct KeyRange {
   int64_t begin;
   int64_t end;
+
+  int64_t first_tile() const { return begin - begin % cpu::tile_keys; }
 };
 
 /// A tile is empty if `keys` is, full if neither flag is set, and otherwise partial.

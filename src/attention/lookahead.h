@@ -11,32 +11,46 @@ namespace regard {
 
 class Lookahead {
  public:
-  /// `next` is the block that this worker does afterwards, or null.
-  Lookahead(const Problem& problem, const Classifier& classifier, const Block& block,
-            const Block* next)
-      : problem_(problem), classifier_(classifier), block_(block), next_(next) {}
+  Lookahead(const Problem& problem, const Classifier& classifier)
+      : problem_(problem), classifier_(classifier) {}
 
-  /// Picks the keys and values to fetch during the tile at `first_key`.
-  void begin_tile(int64_t first_key, const KeyRange& reach);
+  /// During this tile, the next one's keys and values are fetched. `next` is the block that this
+  /// worker does afterwards, or null.
+  void begin_tile(const Block& block, const Block* next, int64_t first_key);
+  /// And so are these rows.
+  void add(const cpu::RowRun& run, cpu::KeySpan span);
 
-  /// The rows to fetch while strip `index` works on that tile: its share of those keys and values,
-  /// and at its last tile its outputs and the queries that will take its place.
-  cpu::FetchQueue& during_strip(int index);
+  /// Fills the queue with this strip's share of the tile's rows. Returns whether the tile is the
+  /// strip's last.
+  bool begin_strip(const Block& block, int index);
+  /// Queues a strip's rows as well.
+  template <class Byte>
+  void add(const Strip& strip, const Slice<Byte>& slice, int width) {
+    const int64_t bytes = slice ? bytes_to_fetch(slice.format(width)) : 0;
+    if (bytes == 0) return;
+    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
+      queue_.rows[queue_.count + lane] = {.data = slice.at(head, query), .bytes = bytes};
+    });
+    queue_.count += strip.rows;
+  }
+
+  cpu::FetchQueue& queue() { return queue_; }
 
  private:
-  void add(const std::byte* row, const cpu::RowFormat& format);
-  template <class Byte>
-  void add(const Strip& strip, const Slice<Byte>& slice, int width);
+  struct Run {
+    const std::byte* data;
+    int64_t stride;
+    int64_t bytes;
+    int rows;
+  };
+
+  static int64_t bytes_to_fetch(const cpu::RowFormat& format);
 
   const Problem& problem_;
   const Classifier& classifier_;
-  const Block& block_;
-  const Block* next_;
-
   int64_t first_key_ = 0;
-  cpu::RowRun keys_{};
-  cpu::RowRun values_{};
-  int key_count_ = 0;
+  Run runs_[cpu::FetchQueue::most_runs]{};
+  int run_count_ = 0;
   cpu::FetchQueue queue_;
 };
 

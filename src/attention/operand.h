@@ -6,7 +6,7 @@
 
 #include "base/elements.h"
 #include "base/shapes.h"
-#include "cpu/target.h"
+#include "cpu/tiles.h"
 #include "regard/view.h"
 
 namespace regard {
@@ -26,12 +26,18 @@ struct Slice {
     return data + head * head_stride + row * row_stride + column * column_stride;
   }
 
+  /// The element of a floating array with one for each head.
+  template <class Real>
+  Real real(int64_t head) const {
+    return read_real<Real>(at(head), dtype);
+  }
+
   cpu::RowFormat format(int width) const {
     return {.dtype = dtype, .width = width, .column_stride = column_stride};
   }
 
   /// A head's rows from `first_row` on.
-  cpu::RowRun run(int64_t head, int64_t first_row, int width) const {
+  cpu::BasicRowRun<Byte> run(int64_t head, int64_t first_row, int width) const {
     return {.data = at(head, first_row), .row_stride = row_stride, .format = format(width)};
   }
 };
@@ -84,15 +90,36 @@ using Output = Operand<std::byte>;
 using InputSlice = Slice<const std::byte>;
 using OutputSlice = Slice<std::byte>;
 
-/// Sets rows [begin, end) of every head to 0.
-inline void clear_rows(const OutputSlice& slice, int64_t heads, int64_t begin, int64_t end,
-                       int width) {
-  const int64_t size = size_of(slice.dtype);
-  const int run = slice.column_stride == size ? width : 1;
+/// The format of the rows along a view's last axis.
+template <class Void>
+cpu::RowFormat row_format(const detail::BasicView<Void>& view) {
+  const int64_t width = view.shape()[-1];
+  return {.dtype = view.dtype(),
+          .width = static_cast<int>(width),
+          .column_stride = (width > 1 ? view.strides()[-1] : 1) * size_of(view.dtype())};
+}
+
+/// The address of entry number `row` in a row-major walk over `rows`, the view's first axes.
+template <class Void>
+auto* row_address(const detail::BasicView<Void>& view, const Dims& rows, int64_t row) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return static_cast<Byte*>(view.data()) +
+         offset_of(row, rows, view.strides()) * size_of(view.dtype());
+}
+
+/// (..., D) as (..., 1, D).
+template <class Void>
+detail::BasicView<Void> as_one_row(const detail::BasicView<Void>& view) {
+  return {view.data(), view.dtype(), concat(drop_last(view.shape(), 1), {1, view.shape()[-1]}),
+          concat(drop_last(view.strides(), 1), {0, view.strides()[-1]})};
+}
+
+inline void clear_rows(const cpu::MutableRowRun& rows, int64_t begin, int64_t end) {
+  const int64_t size = size_of(rows.format.dtype);
+  const int64_t run = rows.format.column_stride == size ? rows.format.width : 1;
   for (int64_t row = begin; row < end; ++row) {
-    for (int64_t head = 0; head < heads; ++head) {
-      for (int column = 0; column < width; column += run)
-        std::memset(slice.at(head, row, column), 0, run * size);
+    for (int64_t column = 0; column < rows.format.width; column += run) {
+      std::memset(rows.row(row) + column * rows.format.column_stride, 0, run * size);
     }
   }
 }

@@ -21,9 +21,10 @@ Plan::Plan(const Problem& problem, int lanes, int strip_rows, int64_t row_bytes,
       head_strips * problem.kv_heads * (problem.packed() ? 1 : problem.sequences());
   int64_t most = block_bytes / (row_bytes * strip_rows);
   if (workers > 1) most = std::min(most, all_strips / (workers * tasks_per_worker));
-  most = std::clamp<int64_t>(most, 1, max_block_strips);
+  const int64_t longest = ceil_div(problem.longest_query_len() * problem.group(), strip_rows);
   block_strips_ =
-      static_cast<int>(ceil_div(head_strips, ceil_div(head_strips, most)));  // even sizes
+      static_cast<int>(std::max<int64_t>(std::min({most, longest, int64_t{max_block_strips}}), 1));
+  splits_heads_ = longest > block_strips_;
 }
 
 int64_t Plan::blocks_before(int64_t sequence) const {
@@ -46,11 +47,20 @@ Block Plan::block(int64_t task) const {
   const int64_t blocks = blocks_before(index + 1) - blocks_before(index);
   const int64_t local = task - blocks_before(index) * kv_heads;
 
-  Block block(problem_, index);
+  Block block(problem_, task, index);
   const int64_t group = problem_.group();
   const int64_t rows = block.sequence.query_len * group;
-  int64_t strip = (blocks - 1 - local % blocks) * block_strips_;
-  for (; block.count < block_strips_ && strip * strip_rows_ < rows; ++strip) {
+  const int64_t strips = ceil_div(rows, strip_rows_);
+  block.siblings = ceil_div(strips, block_strips_);
+  block.rank = local % blocks;
+  if (block.rank >= block.siblings) return block;
+
+  // A head's blocks are of even size, and depend on no other sequence.
+  const auto boundary = [&](int64_t number) {
+    return number * (strips / block.siblings) + std::min(number, strips % block.siblings);
+  };
+  const int64_t number = block.siblings - 1 - block.rank;
+  for (int64_t strip = boundary(number); strip < boundary(number + 1); ++strip) {
     const int64_t first_row = strip * strip_rows_;
     const int64_t count = std::min<int64_t>(strip_rows_, rows - first_row);
     block.strips[block.count++] = {.kv_head = local / blocks,
@@ -73,7 +83,8 @@ double forward_operations(const Problem& problem) {
       std::min(problem.key_len, problem.left + problem.right + 1) + cpu::max_lanes);
   const auto heads =
       static_cast<double>(problem.kv_heads * (problem.packed() ? 1 : problem.sequences()));
-  return heads * rows * keys * (problem.head_dim + problem.value_dim);
+  const int per_channel = problem.w ? 16 : 1;  // A tanh, or a product.
+  return heads * rows * keys * (per_channel * problem.head_dim + problem.value_dim);
 }
 
 }  // namespace regard

@@ -12,12 +12,16 @@ constexpr int max_block_strips = 16;
 
 /// A task: consecutive strips of one KV head, which share each tile of keys that is packed.
 struct Block {
-  Block(const Problem& problem, int64_t sequence_index) : sequence(problem, sequence_index) {}
+  Block(const Problem& problem, int64_t task, int64_t sequence_index)
+      : sequence(problem, sequence_index), task(task) {}
 
   int64_t kv_head() const { return strips[0].kv_head; }
 
   Sequence sequence;
-  int count = 0;  // May be 0 in a packed batch.
+  int64_t task;
+  int64_t siblings = 0;  // The blocks of this KV head, which are consecutive tasks.
+  int64_t rank = 0;      // How many of them come before this one.
+  int count = 0;         // May be 0 in a packed batch.
   Strip strips[max_block_strips];
 };
 
@@ -28,16 +32,19 @@ class Plan {
   Plan(const Problem& problem, int lanes, int strip_rows, int64_t row_bytes, int workers);
 
   int block_strips() const { return block_strips_; }
+  /// Whether any KV head has more than one block.
+  bool splits_heads() const { return splits_heads_; }
   int64_t tasks() const { return blocks_before(problem_.sequences()) * problem_.kv_heads; }
 
   /// Neighbouring tasks read the same keys. Later queries come first, since under a causal mask
   /// they are the heaviest and the last tasks should be light.
   Block block(int64_t task) const;
 
-  /// Calls `visit(block, next)` for each task that this worker claims. While plenty remain it
-  /// claims one ahead, so that its memory can be fetched early; otherwise `next` is null.
+  /// Calls `visit(block, next)` for each task that this worker claims. Where tasks are
+  /// `independent` and plenty remain, it claims one ahead, so that its memory can be fetched early.
+  /// Otherwise `next` is null.
   template <class Visit>
-  void for_each_block(TaskQueue& queue, const Visit& visit) const {
+  void for_each_block(TaskQueue& queue, bool independent, const Visit& visit) const {
     std::optional<Block> slots[2];
     const auto claim = [&](std::optional<Block>& slot) {
       while (const std::optional<int64_t> task = queue.claim()) {
@@ -48,7 +55,7 @@ class Plan {
     };
     bool ahead = false;
     for (int turn = 0; ahead || claim(slots[turn]); turn = 1 - turn) {
-      ahead = queue.has_plenty() && claim(slots[1 - turn]);
+      ahead = independent && queue.has_plenty() && claim(slots[1 - turn]);
       visit(*slots[turn], ahead ? &*slots[1 - turn] : nullptr);
     }
   }
@@ -61,6 +68,7 @@ class Plan {
   int lanes_;
   int strip_rows_;
   int block_strips_;
+  bool splits_heads_;
 };
 
 /// An upper estimate of the multiply-adds in the forward pass.

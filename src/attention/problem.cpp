@@ -2,6 +2,15 @@
 
 namespace regard {
 
+int64_t Problem::longest(const Input& offsets, int64_t dense) const {
+  if (!packed()) return dense;
+  int64_t most = 0;
+  for (int64_t index = 0; index < sequences(); ++index) {
+    most = std::max(most, offsets.integer(index + 1, batch) - offsets.integer(index, batch));
+  }
+  return most;
+}
+
 Sequence::Sequence(const Problem& problem, int64_t index)
     : index(index), query_len(problem.query_len), key_len(problem.key_len) {
   const Dims& batch = problem.batch;
@@ -17,6 +26,7 @@ Sequence::Sequence(const Problem& problem, int64_t index)
   q = problem.q.slice(index, batch, first_query);
   k = problem.k.slice(index, batch, first_key);
   v = problem.v.slice(index, batch, first_key);
+  w = problem.w.slice(index, batch);
   mask = problem.mask.slice(index, batch);
   bias = problem.bias.slice(index, batch);
   alibi_slopes = problem.alibi_slopes.slice(index, batch);

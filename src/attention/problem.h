@@ -13,6 +13,12 @@ constexpr int64_t max_length = (int64_t{1} << 31) - 1;
 /// A window side wider than any distance between a position and a key.
 constexpr int64_t open_side = int64_t{1} << 34;
 
+struct Dropout {
+  std::uint64_t seed;
+  int threshold;  // A weight is cleared if its 16-bit draw is below this.
+  double factor;  // What the others are multiplied by.
+};
+
 struct Problem {
   Dims batch;  // For a packed batch, (B,).
   int64_t heads = 0;
@@ -23,6 +29,7 @@ struct Problem {
   int value_dim = 0;
 
   Input q, k, v;
+  Input w;                     // Additive scores only. One row for each head.
   Input q_offsets, k_offsets;  // Packed batches only.
   Output out, lse, state;
 
@@ -33,11 +40,17 @@ struct Problem {
   std::optional<int64_t> query_offset;
   Input query_offsets, key_lengths;
   Input mask, bias, alibi_slopes, sinks;
+  std::optional<Dropout> dropout;
 
   int64_t sequences() const { return element_count(batch); }
   bool packed() const { return bool{q_offsets}; }
   /// Query heads for each KV head.
   int64_t group() const { return heads / kv_heads; }
+  int64_t longest_query_len() const { return longest(q_offsets, query_len); }
+  int64_t longest_key_len() const { return longest(k_offsets, key_len); }
+
+ private:
+  int64_t longest(const Input& offsets, int64_t dense) const;
 };
 
 /// One sequence of a problem.
@@ -52,7 +65,7 @@ struct Sequence {
   int64_t key_limit;  // Keys from here on are hidden.
   int64_t query_offset;
 
-  InputSlice q, k, v, mask, bias, alibi_slopes, sinks;
+  InputSlice q, k, v, w, mask, bias, alibi_slopes, sinks;
   OutputSlice out, lse, state;
 };
 

@@ -89,7 +89,8 @@ inline Float16 round_to_float16(float value) {
 /// finite as a float32, because -inf in a bias means something that a huge number does not.
 template <class To, class From>
 To convert(From value) {
-  if constexpr (std::is_same_v<To, From>) {
+  if constexpr (std::is_same_v<To, From> ||
+                (std::is_same_v<To, double> && std::is_same_v<From, float>)) {
     return value;
   } else if constexpr (!std::is_floating_point_v<From>) {
     return convert<To>(widen(value));
@@ -97,11 +98,9 @@ To convert(From value) {
     return round_to_bfloat16(convert<float>(value));
   } else if constexpr (std::is_same_v<To, Float16>) {
     return round_to_float16(convert<float>(value));
-  } else if constexpr (std::is_same_v<To, float>) {
+  } else {
     constexpr double largest = std::numeric_limits<float>::max();
     return static_cast<float>(std::isinf(value) ? value : std::clamp(value, -largest, largest));
-  } else {
-    return value;
   }
 }
 

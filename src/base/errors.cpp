@@ -86,7 +86,7 @@ void Checker::input(Name name, const ConstView& view, DType dtype, const Dims& e
   shape(name, view, expected);
 }
 
-void Checker::output(Name name, const View& view, DType dtype, const Dims& expected) const {
+void Checker::output(Name name, const ConstView& view, DType dtype, const Dims& expected) const {
   input(name, view, dtype, expected);
   if (element_count(expected) == 0) return;
   for (int axis = 0; axis < view.rank(); ++axis) {

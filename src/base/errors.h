@@ -48,7 +48,7 @@ class Checker {
   /// A well-formed view of exactly this type and shape.
   void input(Name name, const ConstView& view, DType dtype, const Dims& expected) const;
   /// An `input` in which no axis repeats one element.
-  void output(Name name, const View& view, DType dtype, const Dims& expected) const;
+  void output(Name name, const ConstView& view, DType dtype, const Dims& expected) const;
 
  private:
   Name function_;

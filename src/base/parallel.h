@@ -23,6 +23,11 @@ inline int workers_for(const Executor& executor, double operations) {
   return static_cast<int>(std::clamp(operations / operations_per_worker, 1.0, available));
 }
 
+/// The same for a job that streams this many elements, each as costly as some 16 multiply-adds.
+inline int workers_for_elements(const Executor& executor, std::int64_t elements) {
+  return workers_for(executor, 16 * static_cast<double>(elements));
+}
+
 /// Hands out the numbers [0, tasks) in order, so that a task may wait for an earlier one.
 class TaskQueue {
  public:

@@ -13,25 +13,25 @@ constexpr std::align_val_t alignment{scratch_alignment};
 
 }  // namespace
 
-void Scratch::Free::operator()(std::byte* memory) const {
+void ScratchBuffer::Free::operator()(std::byte* memory) const {
   ::operator delete(memory, alignment);
 }
 
-Scratch::Buffer& Scratch::kept() {
+ScratchBuffer::Buffer& ScratchBuffer::kept() {
   thread_local Buffer buffer;
   return buffer;
 }
 
 // The buffer is taken, not shared: a work-stealing executor may start a second call on this thread
 // while the first waits.
-Scratch::Scratch(int64_t bytes) : buffer_(std::exchange(kept(), {})) {
+ScratchBuffer::ScratchBuffer(int64_t bytes) : buffer_(std::exchange(kept(), {})) {
   if (buffer_.bytes >= bytes) return;
   buffer_.memory.reset();
   buffer_.memory.reset(static_cast<std::byte*>(::operator new(bytes, alignment)));
   buffer_.bytes = bytes;
 }
 
-Scratch::~Scratch() {
+ScratchBuffer::~ScratchBuffer() {
   if (buffer_.bytes <= largest_kept && buffer_.bytes > kept().bytes) kept() = std::move(buffer_);
 }
 

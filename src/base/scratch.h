@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
 #include "base/shapes.h"
 
@@ -13,13 +14,13 @@ namespace regard {
 constexpr int64_t scratch_alignment = 128;
 
 /// Borrows the thread's buffer for the length of a call. Its contents are arbitrary.
-class Scratch {
+class ScratchBuffer {
  public:
   /// Throws std::bad_alloc if the buffer has to grow and cannot.
-  explicit Scratch(int64_t bytes);
-  ~Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
+  explicit ScratchBuffer(int64_t bytes);
+  ~ScratchBuffer();
+  ScratchBuffer(const ScratchBuffer&) = delete;
+  ScratchBuffer& operator=(const ScratchBuffer&) = delete;
 
   std::byte* data() const { return buffer_.memory.get(); }
 
@@ -50,17 +51,51 @@ class Arena {
     return array;
   }
 
-  /// The bytes that `build(arena)` takes.
-  template <class Build>
-  static int64_t measure(const Build& build) {
-    Arena arena(nullptr);
-    build(arena);
-    return arena.used_;
-  }
+  int64_t used() const { return used_; }
 
  private:
   std::byte* memory_;
   int64_t used_ = 0;
+};
+
+/// A call's working memory: `make_shared(arena)` builds what all workers have in common, and
+/// `make_worker(shared, arena)` one worker's own. Both are first called to measure.
+template <class MakeShared, class MakeWorker>
+class Scratch {
+ public:
+  Scratch(const MakeShared& make_shared, int workers, const MakeWorker& make_worker)
+      : make_worker_(make_worker),
+        sizes_(measure(make_shared, make_worker)),
+        buffer_(sizes_.shared + workers * sizes_.worker),
+        arena_(buffer_.data()),
+        shared_(make_shared(arena_)) {}
+
+  const auto& shared() const { return shared_; }
+
+  auto worker(int number) const {
+    Arena arena(buffer_.data() + sizes_.shared + number * sizes_.worker);
+    return make_worker_(shared_, arena);
+  }
+
+ private:
+  struct Sizes {
+    int64_t shared;
+    int64_t worker;
+  };
+
+  static Sizes measure(const MakeShared& make_shared, const MakeWorker& make_worker) {
+    Arena common(nullptr);
+    Arena own(nullptr);
+    const auto shared = make_shared(common);
+    make_worker(shared, own);
+    return {.shared = common.used(), .worker = own.used()};
+  }
+
+  MakeWorker make_worker_;
+  Sizes sizes_;
+  ScratchBuffer buffer_;
+  Arena arena_;
+  std::invoke_result_t<MakeShared, Arena&> shared_;
 };
 
 }  // namespace regard

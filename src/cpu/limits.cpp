@@ -10,8 +10,9 @@ namespace regard::cpu {
 double exercise(DType dtype, int64_t rounds, Executor& executor) {
   // Many small tasks, so that a worker that wakes late does not lower the figure.
   constexpr int64_t task_rounds = 10000;
-  const auto loop = dtype == DType::float64 ? kernels_for<double>(dtype, dtype).products.exercise
-                                            : kernels_for<float>(dtype, dtype).products.exercise;
+  const auto loop = dtype == DType::float64
+                        ? active_kernels<double>().products.exercise
+                        : active_kernels<float>(dtype == DType::bfloat16).products.exercise;
   const int workers = executor.worker_count();
   std::atomic<double> operations = 0;
   run_tasks(executor, workers, workers * ceil_div(rounds, task_rounds),

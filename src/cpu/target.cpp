@@ -53,18 +53,17 @@ void use_target(const Target& target) {
 }
 
 template <>
-Kernels<float> kernels_for(DType query_type, DType key_type) {
+Kernels<float> active_kernels(bool all_bfloat16) {
   const Target& target = active_target();
   Kernels<float> kernels = *target.kernels;
-  if (query_type == DType::bfloat16 && key_type == DType::bfloat16 &&
-      target.bfloat16_products != nullptr) {
+  if (all_bfloat16 && target.bfloat16_products != nullptr) {
     kernels.products = *target.bfloat16_products;
   }
   return kernels;
 }
 
 template <>
-Kernels<double> kernels_for(DType /*query_type*/, DType /*key_type*/) {
+Kernels<double> active_kernels(bool /*all_bfloat16*/) {
   active_target();  // A wrong REGARD_ISA is an error for every type.
   return float64_kernels;
 }

@@ -8,88 +8,16 @@
 #include <span>
 #include <string_view>
 
-#include "base/shapes.h"
-#include "regard/view.h"
+#include "cpu/tiles.h"
 
 namespace regard::cpu {
 
-/// Keys in a tile. One 64-bit word then says which of them a query sees, and a strip's scores take
-/// at most half of a 32 KB L1 cache.
-constexpr int tile_keys = 64;
-constexpr int max_lanes = 16;
-constexpr int max_strip_rows = 64;
-
-/// The distance between packed rows: whole vectors, and an odd number of cache lines, so that a
-/// walk down a column spreads over all of the cache's sets.
-constexpr int packed_pitch(int width) {
-  return static_cast<int>(ceil_div(width, max_lanes) | 1) * max_lanes;
-}
-
-/// Keys [begin, end) of a tile.
-struct KeySpan {
-  int begin = 0;
-  int end = 0;
-
-  int size() const { return end - begin; }
-  bool empty() const { return end <= begin; }
-};
-
-/// How the elements of a row lie in the caller's memory. Strides are in bytes.
-struct RowFormat {
-  DType dtype;
-  int width;
-  int64_t column_stride;
-};
-
-/// Equally spaced rows of the caller's: the keys or values of a tile.
-struct RowRun {
-  const std::byte* data;
-  int64_t row_stride;
-  RowFormat format;
-
-  const std::byte* row(int64_t index) const { return data + index * row_stride; }
-};
-
-/// Rows of the caller's at any addresses: one for each lane of a strip.
-template <class Byte>
-struct RowList {
-  Byte* rows[max_strip_rows];
-  int count;
-  RowFormat format;
-};
-
-/// A strip is up to `strip_rows` queries, one in each vector lane. All that belongs to it is stored
-/// as [index][strip_rows], of which the first `vectors` vectors are in use. A tile is the scores or
-/// weights of one strip: [key of the tile][strip_rows].
-template <class Real>
-struct Tile {
-  Real* data;
-  KeySpan keys;
-  int vectors;
-};
-
-/// The online softmax of a strip: one value for each lane.
-template <class Real>
-struct Softmax {
-  Real* max;      // The largest score so far; -inf before any.
-  Real* sum;      // The sum of exp(score - max).
-  Real* rescale;  // What the last tile multiplied the earlier sums by.
-};
-
-/// Rows that the products fetch into the L2 cache, a few between one register block and the next.
-struct FetchQueue {
-  struct Row {
-    const std::byte* data;
-    int64_t bytes;
-  };
-  Row rows[2 * tile_keys + 2 * max_strip_rows];
-  int count = 0;
-  int fetched = 0;
-};
-
-/// The two products of the forward pass, and the packing that each wants of its operands.
+/// The matrix products, and the packing that each wants of its operands.
 template <class Real>
 struct Products {
+  /// How many terms of a sum one packed Real holds: 1, or 2 for pairs of bfloat16.
+  int steps_per_element;
+
   void (*pack_queries)(const RowList<const std::byte>& queries, Real scale, Real* packed);
   /// Both write [tile_keys][packed_pitch(width)].
   void (*pack_keys)(const RowRun& keys, KeySpan span, Real* packed);
@@ -102,6 +30,12 @@ struct Products {
   /// `weights`.
   void (*accumulate)(const Tile<Real>& weights, const Real* values, int value_dim,
                      const Real* rescale, Real* out, FetchQueue& fetch);
+
+  /// The `rows` of a QuerySum, for one strip. `finite_only` packs NaN and Inf as 0.
+  void (*pack_query_rows)(const RowList<const std::byte>& rows, bool finite_only, Real* packed);
+  /// Copies a tile into its strip's columns of a QuerySum's `wide`.
+  void (*spread)(const Tile<Real>& tile, Real* wide, int wide_pitch);
+  void (*sum_over_queries)(const QuerySum<Real>& sum, FetchQueue& fetch);
 
   /// Runs the products' instruction on registers alone, and returns the operations done.
   double (*exercise)(int64_t rounds);
@@ -119,7 +53,9 @@ struct Kernels {
   void (*store_strip)(const Real* strip, const Real* factors, const RowList<std::byte>& rows);
   /// sum[column] += row[column] · weight, where `sum` has room for whole vectors.
   void (*add_row)(const std::byte* row, const RowFormat& format, Real weight, Real* sum);
-  void (*store_row)(const Real* values, const RowFormat& format, std::byte* row);
+  /// Sets rows[key] to packed[key] · factor, or adds that to it.
+  void (*store_rows)(const Real* packed, KeySpan span, Real factor, bool add,
+                     const MutableRowRun& rows);
 
   void (*softcap)(const Tile<Real>& scores, Real cap);
   /// `bias` is laid out as the tile is. Where it is -inf the score becomes -inf, even from NaN.
@@ -130,6 +66,24 @@ struct Kernels {
   void (*hide)(const Tile<Real>& scores, const std::uint64_t* visible);
   /// Turns scores into weights relative to the new maximum, and updates `softmax`.
   void (*absorb)(const Tile<Real>& scores, const Softmax<Real>& softmax);
+
+  /// Fills `draws` with a 16-bit random number for each of its keys and lanes.
+  void (*draw)(const DropoutCounters& counters, const Tile<Real>& draws);
+  /// Clears the elements whose draw is below `threshold`, and multiplies the others by `factor`.
+  void (*drop)(const Tile<Real>& tile, const Real* draws, int threshold, Real factor);
+
+  /// dots[lane] = Σ_column first[column][lane] · second[column][lane]
+  void (*dot_strips)(const Real* first, const Real* second, int width, int vectors, Real* dots);
+  /// Turns scores into weights, and the weights' gradients into the scores'. Both become 0 where
+  /// the score is -inf, whatever they held.
+  void (*differentiate)(const Tile<Real>& scores, Real* d_weights, const RowTerms<Real>& rows);
+  /// From the gradients of capped scores to those of the scores before the cap.
+  void (*softcap_gradient)(const Tile<Real>& d_scores, const Real* capped, Real cap);
+
+  void (*additive_score)(const AdditiveInputs<Real>& inputs, const Tile<Real>& scores);
+  /// Adds to `sums`.
+  void (*additive_gradients)(const AdditiveInputs<Real>& inputs, const Tile<Real>& d_scores,
+                             const AdditiveInputs<Real, Real>& sums);
 
   /// Reads `count` values, a multiple of 256, as fast as memory gives them. Returns their sum.
   Real (*read_through)(const Real* values, int64_t count);
@@ -161,8 +115,8 @@ const Target& active_target();
 /// Replaces the active target, so that one test program can cover them all.
 void use_target(const Target& target);
 
-/// The active kernels, with the products that suit these types of queries and keys.
+/// The active kernels. `all_bfloat16` allows products that take nothing else.
 template <class Real>
-Kernels<Real> kernels_for(DType query_type, DType key_type);
+Kernels<Real> active_kernels(bool all_bfloat16 = false);
 
 }  // namespace regard::cpu

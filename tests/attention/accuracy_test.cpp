@@ -1,4 +1,4 @@
-#include "support/reference.h"
+#include "support/bound.h"
 #include "support/targets.h"
 
 namespace regard::test {
@@ -72,6 +72,18 @@ TEST_P(Accuracy, MoreHeadsInAGroupThanRowsInAStrip) {
   Case call = normal_inputs(random, {.heads = 71, .query_len = 3, .key_len = 70});
   call.causal = true;
   call.mask = Tensor(DType::boolean, {71, 1, 70}, [&] { return random.chance(0.7); });
+  EXPECT_TRUE(matches_reference(call, call.run()));
+}
+
+TEST_P(Accuracy, KeysOverSeveralChunks) {
+  Random random(7);
+  Case call = normal_inputs(random, {.query_len = 5, .key_len = 6200});
+  call.sinks = Tensor(DType::float32, {1}, 5);
+  // Row i sees no key of chunk i.
+  call.mask = Tensor(DType::boolean, {5, 6200}, [flat = -1]() mutable {
+    ++flat;
+    return flat % 6200 / 2048 != flat / 6200;
+  });
   EXPECT_TRUE(matches_reference(call, call.run()));
 }
 

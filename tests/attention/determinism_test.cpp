@@ -13,10 +13,6 @@ class Backwards final : public Executor {
   }
 };
 
-bool same_bits(const Result& first, const Result& second) {
-  return identical(first.out, second.out) && identical(first.lse, second.lse);
-}
-
 ON_EVERY_TARGET(SameBits);
 
 TEST_P(SameBits, OnOneTwoAndSevenThreads) {
@@ -25,9 +21,14 @@ TEST_P(SameBits, OnOneTwoAndSevenThreads) {
   Backwards backwards;
   for (int seed = 0; seed < cases(60); ++seed) {
     Random random(seed);
-    Case call = random_case(random, light() ? 140 : 500);
-    if (seed == 0)
-      call = normal_inputs(random, {.heads = 4, .query_len = 130, .key_len = 130, .head_dim = 24});
+    Case call = random_training_case(random, light() ? 140 : 500);
+    if (seed < 3) {  // One long sequence, with one KV head.
+      call = normal_inputs(random, {.heads = 32, .query_len = 230, .key_len = 70, .head_dim = 2},
+                           floating_types[seed]);
+      call.add_normal_gradients(random);
+      call.bias = Tensor(DType::float32, seed == 1 ? Dims{1} : Dims{230, 70},
+                         [&] { return random.normal(); });
+    }
     const Result expected = call.run(&serial_executor());
     for (Executor* executor :
          std::initializer_list<Executor*>{&two, &seven, &backwards, &default_executor()}) {
@@ -40,21 +41,22 @@ TEST_P(SameBits, OnOneTwoAndSevenThreads) {
 TEST_P(SameBits, AloneOrInABatch) {
   for (int seed = 0; seed < cases(100); ++seed) {
     Random random(seed);
-    const Case call = random_case(random, light() ? 140 : 300);
+    Case call = random_training_case(random, light() ? 140 : 300);
+    call.dropout = 0;  // Its draws depend on the sequence's index.
     Result joined;
-    for (int64_t sequence = 0; sequence < call.sizes().batch; ++sequence) {
-      const Result one = call.only(sequence).run();
-      joined.out.insert(joined.out.end(), one.out.begin(), one.out.end());
-      joined.lse.insert(joined.lse.end(), one.lse.begin(), one.lse.end());
-    }
-    EXPECT_TRUE(same_bits(call.run(), joined)) << call << ", seed " << seed;
+    for (int64_t sequence = 0; sequence < call.sizes().batch; ++sequence)
+      joined.append(call.only(sequence).run());
+    Result whole = call.run();
+    for (const auto field : {&Result::d_bias, &Result::d_sinks, &Result::d_w})
+      whole.*field = joined.*field;  // Sums over the batch.
+    EXPECT_TRUE(same_bits(whole, joined)) << call << ", seed " << seed;
   }
 }
 
 TEST_P(SameBits, InAnyMemoryLayout) {
   for (int seed = 0; seed < cases(100); ++seed) {
     Random random(seed);
-    Case call = random_case(random, 140);
+    Case call = random_training_case(random, 140);
     const Result expected = call.run(nullptr, &random);
     const auto make_contiguous = [](Tensor& tensor) {
       tensor = Tensor(tensor.dtype(), tensor.shape(), tensor.values());

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/elements.h"
+#include "support/bound.h"
 #include "support/reference.h"
 #include "support/targets.h"
 

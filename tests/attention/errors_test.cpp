@@ -121,6 +121,16 @@ TEST_F(Refusal, OfOptions) {
             "attention: sinks has shape (2,), expected one that broadcasts to (..., H) = (2, 4)");
 }
 
+TEST_F(Refusal, OfDropoutAndAdditiveWeights) {
+  EXPECT_EQ(dense({.dropout = 1.5, .seed = 0}), "attention: dropout is 1.5, expected 0 to 1");
+  EXPECT_EQ(dense({.dropout = 0.5}),
+            "attention: seed is missing, expected one because dropout is 0.5");
+  EXPECT_EQ(refusal([&] { additive_attention(q, k, v, floats({7}), out); }),
+            "additive_attention: w has shape (7,), expected (8,) or one such row for each head");
+  EXPECT_EQ(refusal([&] { additive_attention(q, k, v, floats({8}), out, {.scale = 1}); }),
+            "additive_attention: scale is 1, expected none: scale w instead");
+}
+
 TEST_F(Refusal, OfKeyLengthsThatLeavePositionsAmbiguous) {
   const Tensor lengths(DType::int32, {2}, {4, 5});
   const Tensor slopes = floats({4});

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "base/elements.h"
-#include "support/reference.h"
+#include "support/bound.h"
 #include "support/targets.h"
 
 namespace regard::test {

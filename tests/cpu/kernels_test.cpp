@@ -44,10 +44,11 @@ class Kernel : public OnEveryTarget {
   template <class Element>
   static std::vector<Element> narrowed(const std::vector<float>& values, DType dtype) {
     std::vector<Element> elements(values.size());
-    kernels().store_row(
-        values.data(),
-        {.dtype = dtype, .width = static_cast<int>(values.size()), .column_stride = 2},
-        reinterpret_cast<std::byte*>(elements.data()));
+    kernels().store_rows(
+        values.data(), {.begin = 0, .end = 1}, 1, false,
+        {.data = reinterpret_cast<std::byte*>(elements.data()),
+         .row_stride = 0,
+         .format = {.dtype = dtype, .width = static_cast<int>(values.size()), .column_stride = 2}});
     return elements;
   }
 
@@ -68,7 +69,8 @@ class Kernel : public OnEveryTarget {
           inf,   nan};
       values.resize(cpu::max_lanes);
       const auto elements = narrowed<Element>(values, dtype);
-      const int expected[] = {bits, bits | 0x8000, bits, bits + bits % 2, bits + 1, infinity_bits};
+      const int expected[] = {
+          bits, bits == 0 ? 0 : bits | 0x8000, bits, bits + bits % 2, bits + 1, infinity_bits};
       for (int index = 0; index < 6; ++index)
         ASSERT_EQ(elements[index].bits, expected[index]) << index;
 

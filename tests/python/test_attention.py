@@ -221,7 +221,7 @@ def test_errors_name_the_argument(arguments, error, message):
 def test_errors_of_the_other_functions():
     with pytest.raises(TypeError, match="mask"):
         regard.attention_varlen(X[0], X[0], X[0], [0, 1], [0, 1], mask=True)
-    with pytest.raises(TypeError, match="attention_varlen: k_offsets has type object"):
+    with pytest.raises(TypeError, match="attention_varlen: k_offsets is None, expected an array"):
         regard.attention_varlen(X[0], X[0], X[0], [0, 1], None)
     with pytest.raises(ValueError, match="merge: outputs has 0 parts"):
         regard.merge([], [])

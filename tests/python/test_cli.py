@@ -78,9 +78,19 @@ def test_errors_are_one_line(arguments, environment, message):
     assert len(result.stderr.splitlines()) == 1
 
 
+@pytest.mark.parametrize("changes", [{"backward": True, "dropout": 0.1}, {"group": "additive"}])
+@pytest.mark.parametrize("chosen", [[], ["pytorch"]])
+def test_training_and_additive_workloads(changes, chosen):
+    result = measure(Workload("tiny", 2, 1, 1, 16, 16, 8, **changes), "float32", chosen, 0)
+    assert result.speed * result.seconds == pytest.approx(result.workload.flop / 1e9)
+    assert list(result.peers) == chosen + ["no dropout"] * ("dropout" in changes)
+    assert all(peer.error is None for peer in result.peers.values())
+
+
 def test_work_counts_visible_pairs():
     flop = {work.name: work.flop for work in WORKLOADS}
     assert flop["gpt2"] == 4 * 4 * 12 * (1024 * 1025 // 2) * 64
+    assert flop["train-gpt2"] == 3.5 * flop["gpt2"]
     assert flop["padded"] == 4 * 12 * 512 * sum(range(64, 513, 64)) * 64
     assert flop["speculate"] == 4 * 32 * sum(range(8188, 8193)) * 128
 

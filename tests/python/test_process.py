@@ -110,6 +110,23 @@ def test_131072_causal_tokens_need_under_32_megabytes():
     assert least == pytest.approx(1) == most
 
 
+def test_training_on_65536_causal_tokens_needs_under_64_megabytes():
+    """In bfloat16, which needs the most: its sums for dK and dV are kept apart, in float32."""
+    code = f"""
+        import ml_dtypes, numpy, regard
+        {PEAK_MEMORY}
+        x = numpy.full((65536, 64), 1.0, ml_dtypes.bfloat16)
+        options = {{"causal": True, "dropout": 0.1, "seed": 0}}
+        before = peak_megabytes()
+        out, state = regard.attention(x, x, x, return_state=True, **options)
+        gradients = regard.attention_backward(x, x, x, out, state, x, **options)
+        print(peak_megabytes() - before - 4 * x.nbytes / 2**20, gradients.v.astype("f").mean())
+    """
+    extra, mean = map(float, script(code).split())
+    assert extra < 64
+    assert mean == pytest.approx(1, abs=0.01)
+
+
 @pytest.mark.parametrize("isa", regard.cpu_info().available)
 def test_regard_isa_forces_a_path(isa):
     assert script("import regard; print(regard.cpu_info().isa)", REGARD_ISA=isa) == isa

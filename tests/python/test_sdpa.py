@@ -54,9 +54,19 @@ def arguments(draw):
 def test_agrees_with_pytorch(call):
     tensors, options = call
     before = regard.torch.call_counts()["regard"]
+    trained = [
+        x.requires_grad_()
+        for x in (*tensors, options.get("attn_mask"))
+        if x is not None and x.is_floating_point()
+    ]
+
+    def with_gradients(function):
+        out = function(*tensors, **options)
+        return out, *torch.autograd.grad(out, trained, normal(*out.shape, dtype=out.dtype))
+
     with sdpa_kernel(SDPBackend.MATH):
-        expected = stock(*tensors, **options)
-    torch.testing.assert_close(ours(*tensors, **options), expected, rtol=0, atol=1e-12)
+        expected = with_gradients(stock)
+    torch.testing.assert_close(with_gradients(ours), expected, rtol=0, atol=1e-12)
     assert regard.torch.call_counts()["regard"] == before + 1
 
 

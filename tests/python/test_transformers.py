@@ -127,3 +127,35 @@ def test_asking_for_weights_says_what_to_use():
     model = tiny("grouped heads", "regard")
     with pytest.raises(ValueError, match='attn_implementation="eager"'):
         model(**tiny_inputs(model, False), output_attentions=True)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_model_features_train_as_eager_attention_does(name, calls):
+    def gradients(model):
+        out = model.train()(**tiny_inputs(model, True))[0][:, :13]
+        (out * torch.linspace(-1, 1, 32)).sum().backward()
+        return {key: value.grad for key, value in model.named_parameters()}
+
+    torch.testing.assert_close(
+        gradients(tiny(name, "regard")), gradients(tiny(name, "eager")), rtol=1e-3, atol=1e-3
+    )
+    assert set(calls()) == {"regard"}
+
+
+def test_fine_tuning_follows_the_stock_loss_curve(calls):
+    name = "distilbert/distilgpt2"
+    tokens = AutoTokenizer.from_pretrained(name)(demo_text(), return_tensors="pt").input_ids[0]
+
+    def losses(model):
+        optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
+        for step in range(20):  # Dropout is off, as the model is in evaluation mode.
+            batch = tokens[step * 40 : step * 40 + 80][None]
+            loss = model(batch, labels=batch).loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            yield loss.item()
+
+    stock, ours = both(AutoModelForCausalLM, name)
+    assert list(losses(ours)) == pytest.approx(list(losses(stock)), abs=1e-3)
+    assert calls() == {"regard": 20 * 6}

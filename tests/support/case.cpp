@@ -5,73 +5,13 @@
 
 #include "base/elements.h"
 #include "base/errors.h"
+#include "regard/backward.h"
 
 namespace regard::test {
 namespace {
 
 std::optional<ConstView> view_of(const std::optional<Tensor>& tensor) {
   return tensor ? std::optional<ConstView>(tensor->view()) : std::nullopt;
-}
-
-/// (B, H, Lq, Lk) with some axes of size 1. `next(query, key)` gives the elements.
-Tensor random_per_score(Random& random, const Sizes& sizes, DType dtype,
-                        const std::function<double(int64_t, int64_t)>& next) {
-  const Dims full{sizes.batch, sizes.heads, sizes.query_len, sizes.key_len};
-  Dims shape = full;
-  for (int axis = 0; axis < 4; ++axis)
-    shape[axis] = random.chance(axis == 3 ? 0.05 : 0.4) ? 1 : shape[axis];
-  int64_t flat = -1;
-  const Tensor tensor = Tensor(dtype, shape, [&] {
-                          ++flat;
-                          return next(flat / shape[3] % shape[2], flat % shape[3]);
-                        }).scrambled(random);
-  return random.chance(0.3) ? tensor.expanded(full) : tensor;
-}
-
-/// Noise, a band or blocks, so that tiles come out partial, empty and full.
-std::function<bool(int64_t, int64_t)> random_pattern(Random& random) {
-  const int64_t width = random.between(1, 150);
-  const double density = random.pick({0.02, 0.5, 0.98});
-  switch (random.between(0, 2)) {
-    case 0:
-      return [&random, density](int64_t, int64_t) { return random.chance(density); };
-    case 1:
-      return [width](int64_t query, int64_t key) { return std::abs(query - key) < width; };
-    default:
-      return [width](int64_t query, int64_t key) { return (query / width + key / width) % 2 == 0; };
-  }
-}
-
-void add_random_masks(Random& random, Case& call) {
-  const Sizes sizes = call.sizes();
-  if (random.chance(0.25)) {
-    call.key_lengths = Tensor(random.pick({DType::int32, DType::int64}), {sizes.batch}, [&] {
-      return static_cast<double>(random.between(0, sizes.key_len));
-    });
-  }
-  if (random.chance(0.3))
-    call.mask = random_per_score(random, sizes, DType::boolean, random_pattern(random));
-  if (random.chance(0.3)) {
-    const auto visible = random.chance(0.5) ? random_pattern(random) : nullptr;
-    const double size = random.chance(0.3) ? 0 : 1;
-    call.bias = random_per_score(
-        random, sizes, floating_types[random.between(0, 3)], [&](int64_t query, int64_t key) {
-          const bool kept = !visible || visible(query, key);
-          return kept ? size * rounded(random.normal(), DType::float32) : -infinity<double>;
-        });
-  }
-}
-
-void add_random_positions(Random& random, Case& call) {
-  const Sizes sizes = call.sizes();
-  call.causal = random.chance(0.4);
-  if (random.chance(0.25)) call.window.left = random.between(0, 100);
-  if (random.chance(0.15)) call.window.right = random.between(0, 100);
-  if (call.key_lengths || random.chance(0.25)) {
-    call.query_offset = Tensor(DType::int64, random.chance(0.5) ? Dims{sizes.batch} : Dims{}, [&] {
-      return static_cast<double>(random.between(-20, sizes.key_len));
-    });
-  }
 }
 
 }  // namespace
@@ -95,7 +35,9 @@ AttentionOptions Case::options() const {
                            .bias = view_of(bias),
                            .softcap = softcap,
                            .alibi_slopes = view_of(alibi_slopes),
-                           .sinks = view_of(sinks)};
+                           .sinks = view_of(sinks),
+                           .dropout = dropout,
+                           .seed = seed};
   if (query_offset && query_offset->shape().size() == 0) {
     options.query_offset = static_cast<int64_t>(query_offset->at({}));
   } else if (query_offset) {
@@ -104,20 +46,61 @@ AttentionOptions Case::options() const {
   return options;
 }
 
+void Case::add_normal_gradients(Random& random) {
+  const Sizes n = sizes();
+  d_out = Tensor(q.dtype(), {n.batch, n.heads, n.query_len, n.value_dim},
+                 [&] { return random.normal(); });
+}
+
+DType Case::type_of(Result::Field field) const {
+  if (field == &Result::out || field == &Result::d_q) return q.dtype();
+  return field == &Result::d_k || field == &Result::d_v ? k.dtype() : sum_type(q.dtype());
+}
+
 Result Case::run(Executor* executor, Random* layout) const {
   const Sizes n = sizes();
-  // 77 shows any element that is not written.
-  Tensor out(q.dtype(), {n.batch, n.heads, n.query_len, n.value_dim}, 77);
-  Tensor lse(sum_type(q.dtype()), {n.batch, n.heads, n.query_len}, 77);
-  if (layout != nullptr) {
-    out = out.scrambled(*layout);
-    lse = lse.scrambled(*layout);
-  }
+  std::vector<std::pair<Result::Field, Tensor>> outputs;
+  const auto output = [&](Result::Field field, const Dims& shape) {
+    const Tensor tensor(type_of(field), shape, 77);  // 77 shows any element that is not written.
+    return outputs.emplace_back(field, layout != nullptr ? tensor.scrambled(*layout) : tensor)
+        .second.view();
+  };
+  const View out = output(&Result::out, {n.batch, n.heads, n.query_len, n.value_dim});
+  const Tensor state(sum_type(q.dtype()), {n.batch, n.heads, n.query_len, 2});
   AttentionOptions all = options();
-  all.lse = lse.view();
+  all.lse = output(&Result::lse, {n.batch, n.heads, n.query_len});
+  all.state = state.view();
   all.executor = executor;
-  attention(q, k, v, out, all);
-  return {.out = out.values(), .lse = lse.values()};
+  w ? additive_attention(q, k, v, *w, out, all) : attention(q, k, v, out, all);
+
+  if (d_out) {
+    Gradients gradients{.q = output(&Result::d_q, {n.batch, n.heads, n.query_len, n.head_dim}),
+                        .k = output(&Result::d_k, {n.batch, n.kv_heads, n.key_len, n.head_dim}),
+                        .v = output(&Result::d_v, {n.batch, n.kv_heads, n.key_len, n.value_dim})};
+    if (bias) gradients.bias = output(&Result::d_bias, bias->shape());
+    if (sinks) gradients.sinks = output(&Result::d_sinks, sinks->shape());
+    if (w) gradients.w = output(&Result::d_w, w->shape());
+    const BackwardInputs inputs{
+        .out = out, .state = state, .d_out = *d_out, .d_lse = view_of(d_lse)};
+    w ? additive_attention_backward(q, k, v, *w, inputs, gradients, all)
+      : attention_backward(q, k, v, inputs, gradients, all);
+  }
+  Result result;
+  for (const auto& [field, tensor] : outputs) result.*field = tensor.values();
+  return result;
+}
+
+void Result::append(const Result& more) {
+  for (const auto& [name, field] : fields)
+    (this->*field).insert((this->*field).end(), (more.*field).begin(), (more.*field).end());
+}
+
+testing::AssertionResult same_bits(const Result& first, const Result& second) {
+  for (const auto& [name, field] : Result::fields) {
+    if (!identical(first.*field, second.*field))
+      return testing::AssertionFailure() << name << " differs";
+  }
+  return testing::AssertionSuccess();
 }
 
 Case Case::only(int64_t sequence) const {
@@ -132,7 +115,9 @@ Case Case::only(int64_t sequence) const {
                                      {&one.mask, 4},
                                      {&one.bias, 4},
                                      {&one.alibi_slopes, 2},
-                                     {&one.sinks, 2}}) {
+                                     {&one.sinks, 2},
+                                     {&one.d_out, 4},
+                                     {&one.d_lse, 3}}) {
     if (*option) cut(**option, rank);
   }
   return one;
@@ -154,6 +139,9 @@ std::ostream& operator<<(std::ostream& stream, const Case& call) {
   array("bias", call.bias);
   array("alibi_slopes", call.alibi_slopes);
   array("sinks", call.sinks);
+  array("w", call.w);
+  array("d_lse", call.d_lse);
+  if (call.dropout > 0) stream << "dropout " << call.dropout << ' ';
   scalar("scale", call.scale);
   scalar("left", call.window.left);
   scalar("right", call.window.right);
@@ -174,45 +162,6 @@ Case uniform_inputs(const Sizes& n, DType dtype) {
           .k = Tensor(dtype, {n.batch, n.kv_heads, n.key_len, n.head_dim}),
           .v = Tensor(dtype, {n.batch, n.kv_heads, n.key_len, n.value_dim},
                       [&] { return static_cast<double>(flat++ / n.value_dim % n.key_len + 1); })};
-}
-
-Case random_case(Random& random, int64_t longest) {
-  Sizes sizes{.batch = random.between(1, 3), .kv_heads = random.between(1, 2)};
-  sizes.heads = sizes.kv_heads * random.pick({1, 1, 2, 3, 5});
-  sizes.query_len =
-      random.between(1, random.chance(0.25) ? 6 : std::max<int64_t>(longest / sizes.heads, 8));
-  sizes.key_len = random.chance(0.3) ? sizes.query_len : random.between(1, longest);
-  sizes.head_dim = random.chance(0.5) ? random.pick({16, 32, 64}) : random.between(1, 70);
-  sizes.value_dim = random.chance(0.6) ? sizes.head_dim : random.between(1, 70);
-
-  const DType dtype = random.pick(
-      {DType::float32, DType::float32, DType::bfloat16, DType::float16, DType::float64});
-  Case call = normal_inputs(random, sizes, dtype);
-  if (dtype == DType::float32 && random.chance(0.2)) {
-    const DType narrow = random.pick({DType::bfloat16, DType::float16});
-    for (Tensor* tensor : {&call.k, &call.v})
-      *tensor = Tensor(narrow, tensor->shape(), tensor->values());
-  }
-  if (random.chance(0.1)) {
-    for (Tensor* tensor : {&call.k, &call.v}) *tensor = tensor->narrowed(0, 0, 1);
-  } else if (random.chance(0.1)) {
-    call.q = call.q.narrowed(0, 0, 1);
-  }
-  for (Tensor* tensor : {&call.q, &call.k, &call.v}) {
-    if (random.chance(0.5)) *tensor = tensor->scrambled(random);
-  }
-
-  if (random.chance(0.25)) call.scale = random.pick({0.0, -0.3, 0.05, 0.5});
-  if (random.chance(0.2)) call.softcap = random.pick({0.5, 5.0, 50.0});
-  const auto per_head = [&](const std::function<double()>& next) {
-    return Tensor(DType::float32,
-                  random.chance(0.5) ? Dims{sizes.heads} : Dims{sizes.batch, sizes.heads}, next);
-  };
-  if (random.chance(0.2)) call.alibi_slopes = per_head([&] { return random.uniform() / 4; });
-  if (random.chance(0.2)) call.sinks = per_head([&] { return 2 * random.normal(); });
-  add_random_masks(random, call);
-  add_random_positions(random, call);
-  return call;
 }
 
 void Threads::run(int workers, Job job, void* context) {

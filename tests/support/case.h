@@ -23,8 +23,18 @@ struct Sizes {
 
 /// Row-major, and widened to float64.
 struct Result {
-  Values out, lse;
+  Values out{}, lse{}, d_q{}, d_k{}, d_v{}, d_bias{}, d_sinks{}, d_w{};
+
+  using Field = Values Result::*;
+  static constexpr std::pair<const char*, Field> fields[] = {
+      {"out", &Result::out},         {"lse", &Result::lse}, {"d_q", &Result::d_q},
+      {"d_k", &Result::d_k},         {"d_v", &Result::d_v}, {"d_bias", &Result::d_bias},
+      {"d_sinks", &Result::d_sinks}, {"d_w", &Result::d_w}};
+
+  void append(const Result& more);
 };
+
+testing::AssertionResult same_bits(const Result& first, const Result& second);
 
 /// q, k and v are (B, heads, length, size).
 struct Case {
@@ -35,7 +45,13 @@ struct Case {
   std::optional<Tensor> query_offset{}, key_lengths{}, mask{}, bias{};
   std::optional<double> softcap{};
   std::optional<Tensor> alibi_slopes{}, sinks{};
+  double dropout = 0;
+  std::uint64_t seed = 0;
+  std::optional<Tensor> w{};               // Makes the scores additive.
+  std::optional<Tensor> d_out{}, d_lse{};  // With `d_out`, the backward pass runs too.
 
+  void add_normal_gradients(Random& random);
+  DType type_of(Result::Field field) const;
   Sizes sizes() const;
   AttentionOptions options() const;
   /// With `layout`, the outputs are scrambled by it.
@@ -46,13 +62,16 @@ struct Case {
 
 std::ostream& operator<<(std::ostream& stream, const Case& call);
 
-Case normal_inputs(Random& random, const Sizes& sizes, DType dtype = DType::float32);
+Case normal_inputs(Random& random, const Sizes& n, DType dtype = DType::float32);
 
 /// q = k = 0 and v[j] = j + 1, so that an output is the mean of j + 1 over the visible keys.
-Case uniform_inputs(const Sizes& sizes, DType dtype = DType::float32);
+Case uniform_inputs(const Sizes& n, DType dtype = DType::float32);
 
 /// Random sizes up to `longest`, types, layouts and options.
 Case random_case(Random& random, int64_t longest);
+
+/// The same with gradients, and at times dropout or additive scores.
+Case random_training_case(Random& random, int64_t longest);
 
 constexpr DType floating_types[] = {DType::float32, DType::bfloat16, DType::float16,
                                     DType::float64};

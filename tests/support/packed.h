@@ -12,10 +12,6 @@ inline Values tokens_first(const Values& values, int64_t heads, int64_t length, 
   return Tensor(DType::float64, {heads, length, width}, values).transposed(0, 1).values();
 }
 
-inline void append(Values& all, const Values& more) {
-  all.insert(all.end(), more.begin(), more.end());
-}
-
 struct Packed {
   Sizes sizes;
   DType dtype;
@@ -42,6 +38,7 @@ struct Packed {
       shared.q = inputs.q;
       shared.k = inputs.k;
       shared.v = inputs.v;
+      shared.add_normal_gradients(random);
       sequences.push_back(shared);
     }
   }
@@ -53,10 +50,15 @@ struct Packed {
     return {DType::int32, {std::ssize(sums)}, sums};
   }
 
-  Tensor joined(Tensor Case::* input) const {
+  /// `input` picks one of a Case's tensors.
+  template <class Pick>
+  Tensor joined(const Pick& input) const {
     Values all;
-    for (const Case& one : sequences) append(all, (one.*input).transposed(1, 2).values());
-    const Dims& shape = (sequences[0].*input).shape();
+    for (const Case& one : sequences) {
+      for (const double value : std::invoke(input, one).transposed(1, 2).values())
+        all.push_back(value);
+    }
+    const Dims shape = std::invoke(input, sequences[0]).shape();
     return {dtype, {std::ssize(all) / shape[1] / shape[3], shape[1], shape[3]}, all};
   }
 };

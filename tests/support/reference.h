@@ -1,20 +1,17 @@
-// The oracle, and the error bound that results are held to.
+// The oracle: attention and its gradients by their definitions.
 #pragma once
+
+#include <array>
+#include <cstdint>
 
 #include "support/case.h"
 
 namespace regard::test {
 
-/// Attention by its definition, with every intermediate held in `precision`. Sums of 16-bit
-/// products are in float32, as a matrix product's are.
+/// Every intermediate is held in `precision`. Sums of 16-bit products are in float32, as a matrix
+/// product's are. Gradients come too if the call has a `d_out`.
 Result reference(const Case& call, DType precision = DType::float64);
 
-/// The error against `exact` is at most twice that of `plain`, plus 4 ulp of the largest result.
-/// For float64 it is under 1e-12.
-testing::AssertionResult within_bound(const Values& actual, const Values& exact,
-                                      const Values& plain, DType dtype);
-
-/// The output and the log-sum-exp are both within the bound.
-testing::AssertionResult matches_reference(const Case& call, const Result& actual);
+std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::uint64_t key);
 
 }  // namespace regard::test

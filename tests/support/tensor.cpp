@@ -95,12 +95,16 @@ void Tensor::assign(const Values& values) const {
   for (int64_t flat = 0; flat < element_count(shape()); ++flat) put(address(flat), values.at(flat));
 }
 
-std::byte* Tensor::address(const Dims& index) const {
-  int64_t offset = 0;
+int64_t Tensor::offset(const Dims& index, const Dims& strides) const {
+  int64_t sum = 0;
   for (int axis = -std::min(index.size(), view_.rank()); axis < 0; ++axis) {
-    if (shape()[axis] > 1) offset += index[axis] * view_.strides()[axis];
+    if (shape()[axis] > 1) sum += index[axis] * strides[axis];
   }
-  return static_cast<std::byte*>(view_.data()) + offset * size_of(dtype());
+  return sum;
+}
+
+std::byte* Tensor::address(const Dims& index) const {
+  return static_cast<std::byte*>(view_.data()) + offset(index, view_.strides()) * size_of(dtype());
 }
 
 std::byte* Tensor::address(int64_t flat) const {

@@ -47,8 +47,8 @@ class Tensor {
 
   /// The same values with their axes reordered, padded, spread or reversed, and maybe unaligned.
   Tensor scrambled(Random& random) const;
-  /// A view with strides of 0 along the axes of size 1 that `shape` widens.
-  Tensor expanded(const Dims& shape) const;
+  /// A view with strides of 0 along the axes of size 1 that `wide` widens.
+  Tensor expanded(const Dims& wide) const;
   /// A view of `count` entries along one axis.
   Tensor narrowed(int axis, int64_t first, int64_t count) const;
   Tensor transposed(int first, int second) const;
@@ -62,11 +62,16 @@ class Tensor {
   /// Indices align with the last axes, and broadcast.
   double at(const Dims& index) const { return get(address(index)); }
   void set(const Dims& index, double value) const { put(address(index), value); }
+  /// Where that element is among `values()`.
+  int64_t flat_index(const Dims& index) const {
+    return offset(index, detail::row_major_strides(shape()));
+  }
   /// In row-major order.
   Values values() const;
   void assign(const Values& values) const;
 
  private:
+  int64_t offset(const Dims& index, const Dims& strides) const;
   std::byte* address(const Dims& index) const;
   std::byte* address(int64_t flat) const;
   double get(const std::byte* address) const;

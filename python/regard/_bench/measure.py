@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from regard._kinds import DTYPE_NUMBERS, Kind, is_tensor
 
 # The largest difference from a peer, as a fraction of the largest output.
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+WITHOUT_DROPOUT = "no dropout"
+"""Regard itself as a peer, on the workloads with dropout."""
 _PEAK_ROUNDS = 5_000_000  # About 10 ms.
 
 
@@ -47,22 +49,63 @@ def _as_float64(array: Any) -> NDArray[np.float64]:
     return np.asarray(array.double() if is_tensor(array) else array, np.float64)
 
 
+def _own_step(work: Workload, kind: Kind, inputs: list[Any]) -> Callable[[], Sequence[Any]]:
+    """A call that gives the output, and for training the gradients of q, k and v."""
+    q, k, v, d_out = inputs
+    if work.additive_weights is not None:
+        w = kind.adopt("bench", "w", work.additive_weights)
+        return lambda: [regard.additive_attention(q, k, v, w)]
+    options: dict[str, Any] = {
+        "causal": work.causal,
+        "window": (work.window - 1, 0) if work.window else None,
+        "mask": kind.adopt("bench", "mask", work.dense_mask()) if work.padded else None,
+        "dropout": work.dropout,
+    }
+    if is_tensor(q) or not work.backward:
+        return _step(work, functools.partial(regard.attention, q, k, v, **options), inputs)
+
+    def without_autograd() -> Sequence[Any]:
+        out, state = regard.attention(q, k, v, seed=0, return_state=True, **options)
+        gradients = regard.attention_backward(q, k, v, out, state, d_out, seed=0, **options)
+        return out, gradients.q, gradients.k, gradients.v
+
+    return without_autograd
+
+
+def _step(
+    work: Workload, forward: Callable[[], Any], inputs: list[Any]
+) -> Callable[[], Sequence[Any]]:
+    if not work.backward:
+        return lambda: [forward()]
+    import torch
+
+    def with_autograd() -> Sequence[Any]:
+        out = forward()
+        return out.detach(), *torch.autograd.grad(out, inputs[:3], inputs[3])
+
+    return with_autograd
+
+
 def _prepare_peer(
-    name: str, work: Workload, inputs: list[Any], ours: Any, dtype: str
+    name: str, work: Workload, inputs: list[Any], ours: Sequence[Any], dtype: str
 ) -> Callable[[], Any] | str:
     """The peer's call once it has agreed with `ours`, or else why it cannot be timed."""
     from regard._bench.peers import PEERS
 
+    def step(work: Workload) -> Callable[[], Sequence[Any]]:
+        return _step(work, PEERS[name](work, *inputs[:3]), inputs)
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            call = PEERS[name](work, *inputs)
-            theirs = _as_float64(call())
+            call = step(work)
+            results = (step(replace(work, dropout=0.0)) if work.dropout else call)()
     except Exception as error:  # A peer may fail in any way, and the others are still wanted.
         return f"cannot run: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    difference = np.abs(theirs - _as_float64(ours)).max()
-    if not difference <= _TOLERANCES[dtype] * np.abs(theirs).max():
-        return f"outputs differ by {difference:.3g}"
+    for theirs, own in zip(map(_as_float64, results), map(_as_float64, ours), strict=True):
+        difference = np.abs(theirs - own).max()
+        if not difference <= _TOLERANCES[dtype] * np.abs(theirs).max():
+            return f"outputs differ by {difference:.3g}"
     return call
 
 
@@ -95,18 +138,19 @@ def measure(work: Workload, dtype: str, peers: Sequence[str], seconds: float) ->
 
         kind = _tensors
     inputs = [kind.adopt("bench", "input", array) for array in work.inputs(dtype)]
-    call = functools.partial(
-        regard.attention,
-        *inputs,
-        causal=work.causal,
-        window=(work.window - 1, 0) if work.window else None,
-        mask=kind.adopt("bench", "mask", work.dense_mask()) if work.padded else None,
-    )
-    ours = call()
+    if peers and work.backward:
+        for tensor in inputs[:3]:
+            tensor.requires_grad_()
+    call = _own_step(work, kind, inputs)
+    ours = _own_step(replace(work, dropout=0.0), kind, inputs)()  # No two libraries drop alike.
     prepared = {name: _prepare_peer(name, work, inputs, ours, dtype) for name in peers}
     at_limit, amount, unit = _limit(work, kind, dtype)
 
     ready = {name: peer for name, peer in prepared.items() if not isinstance(peer, str)}
+    if work.dropout:
+        prepared[WITHOUT_DROPOUT] = ready[WITHOUT_DROPOUT] = _own_step(
+            replace(work, dropout=0.0), kind, inputs
+        )
     timings = race({"regard": call, "limit": at_limit, **ready}, seconds)
     own = timings["regard"]
     speed, limit = amount / own.seconds / 1e9, at_limit() / timings["limit"].seconds / 1e9

@@ -14,6 +14,9 @@ Peer = Callable[[Workload, Tensor, Tensor, Tensor], Callable[[], Any]]
 
 
 def pytorch(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Any]:
+    if work.additive_weights is not None:
+        w = torch.from_numpy(work.additive_weights).to(q.dtype)
+        return lambda: (torch.tanh(q[..., None, :] + k[..., None, :, :]) @ w).softmax(-1) @ v
     # PyTorch's `is_causal` is aligned to the top left, which is right only for a square.
     dense = work.padded or work.window or (work.causal and work.query_len != work.key_len)
     return functools.partial(
@@ -22,12 +25,15 @@ def pytorch(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Any
         k,
         v,
         attn_mask=torch.from_numpy(work.dense_mask()) if dense else None,
+        dropout_p=work.dropout,
         is_causal=work.causal and not dense,
         enable_gqa=work.heads != work.kv_heads,
     )
 
 
 def flex(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Any]:
+    if work.backward or work.additive_weights is not None:
+        raise NotImplementedError("FlexAttention has no additive scores, and no backward on a CPU")
     lengths = torch.from_numpy(work.key_lengths)
     offset, window, padded = work.key_len - work.query_len, work.window, work.padded
 

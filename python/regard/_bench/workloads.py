@@ -1,6 +1,6 @@
 """The shapes that are timed, and their inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +24,12 @@ class Workload:
     """Each query sees this many keys, ending with its own."""
     padded: bool = False
     """Key lengths rise evenly to `key_len` over the batch, and are given as a dense mask."""
-    group: Literal["prefill", "masked", "decoding", "custom"] = "prefill"
+    group: Literal["prefill", "masked", "decoding", "training", "dropout", "additive", "custom"] = (
+        "prefill"
+    )
+    backward: bool = False
+    """Whether the backward pass is timed with the forward."""
+    dropout: float = 0.0
 
     @property
     def key_lengths(self) -> NDArray[np.int64]:
@@ -51,25 +56,37 @@ class Workload:
     def flop(self) -> float:
         """Counts visible pairs only."""
         begin, end = self.key_range()
-        return 4.0 * self.heads * self.head_dim * float((end - begin).sum())
+        return (
+            (14.0 if self.backward else 4.0)
+            * self.heads
+            * self.head_dim
+            * float((end - begin).sum())
+        )
 
     @property
     def memory_bound(self) -> bool:
-        return self.query_len <= 8
+        return self.query_len <= 8 and not self.backward
+
+    @property
+    def additive_weights(self) -> NDArray[Any] | None:
+        if self.group != "additive":
+            return None
+        return np.random.default_rng(1).standard_normal(self.head_dim, np.float32) / 8
 
     def inputs(self, dtype: str) -> list[NDArray[Any]]:
-        """q, k and v: the same on every run."""
+        """q, k, v and the output's gradient: the same on every run."""
         generator = np.random.default_rng(0)
+        queries = (self.batch, self.heads, self.query_len, self.head_dim)
         keys = (self.batch, self.kv_heads, self.key_len, self.head_dim)
         return [
             generator.standard_normal(shape, np.float32).astype(
                 _arrays.DTYPES[DTYPE_NUMBERS[dtype]]
             )
-            for shape in ((self.batch, self.heads, self.query_len, self.head_dim), keys, keys)
+            for shape in (queries, keys, keys, queries)
         ]
 
 
-WORKLOADS = (
+_FORWARD = (
     Workload("short", 32, 12, 12, 64, 64, 32),
     Workload("vit", 8, 12, 12, 197, 197, 64),
     Workload("bert", 8, 12, 12, 512, 512, 64),
@@ -84,4 +101,19 @@ WORKLOADS = (
     Workload("decode-batch", 16, 32, 8, 1, 2048, 128, group="decoding"),
     Workload("decode-small", 1, 12, 12, 1, 256, 64, group="decoding"),
     Workload("speculate", 1, 32, 8, 5, 8192, 128, causal=True, group="decoding"),
+)
+
+_TRAINED = [work for work in _FORWARD if work.name in ("short", "bert", "gpt2", "long")]
+
+WORKLOADS = (
+    *_FORWARD,
+    *(
+        replace(work, name=f"train-{work.name}", group="training", backward=True)
+        for work in _TRAINED
+    ),
+    *(
+        replace(work, name=f"dropout-{work.name}", group="dropout", backward=True, dropout=0.1)
+        for work in _TRAINED
+    ),
+    Workload("additive", 8, 1, 1, 512, 512, 64, group="additive"),
 )

@@ -3,8 +3,10 @@
 import dataclasses
 import enum
 import importlib.util
+import itertools
 import json
 import statistics
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 
 import regard
-from regard._bench.measure import PeerResult, Result, measure
+from regard._bench.measure import WITHOUT_DROPOUT, PeerResult, Result, measure
 from regard._bench.workloads import WORKLOADS, Workload
 
 _PEERS = ("pytorch", "flex")
@@ -74,27 +76,47 @@ def _chosen_peers(text: str | None) -> list[str]:
     return peers
 
 
-def _prefill_means(results: list[Result], peers: list[str]) -> dict[str, float]:
-    """The geometric mean of each peer's ratios, if it ran every prefill row."""
-    rows = [result for result in results if result.workload.group == "prefill"]
-    wanted = sum(work.group == "prefill" for work in WORKLOADS)
-    ratios = {peer: [ratio for row in rows if (ratio := row.peers[peer].ratio)] for peer in peers}
-    return {
-        peer: statistics.geometric_mean(each)
-        for peer, each in ratios.items()
-        if len(each) == wanted
-    }
+def _geometric_means(results: list[Result], peers: list[str]) -> dict[str, dict[str, float]]:
+    """By group and peer, where the peer ran all of the group's workloads."""
+    means: dict[str, dict[str, float]] = {}
+    for group, peer in itertools.product(("prefill", "training", "dropout"), peers):
+        ratios = [
+            ratio
+            for row in results
+            if row.workload.group == group and (ratio := row.peers[peer].ratio)
+        ]
+        if len(ratios) == sum(work.group == group for work in WORKLOADS):
+            means.setdefault(group, {})[peer] = statistics.geometric_mean(ratios)
+    return means
 
 
 def _ratio_cell(peer: PeerResult) -> str:
     return "not run" if peer.ratio is None else f"{peer.ratio:.2f}× ±{peer.spread:.0%}"
 
 
-def _print_table(header: dict[str, Any], results: list[Result], means: dict[str, float]) -> None:
+def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterator[str]:
+    yield "Best times; ± is the median's distance above. Over 1× Regard is faster."
+    for group, ratios in means.items():
+        for peer, mean in ratios.items():
+            yield f"Geometric mean of {group} against {peer}: {mean:.2f}×"
+    failures: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        for name, peer_result in result.peers.items():
+            if peer_result.error:
+                failures.setdefault((name, peer_result.error), []).append(result.workload.name)
+            elif name == WITHOUT_DROPOUT and peer_result.ratio:
+                cost = 1 / peer_result.ratio
+                yield f"{result.workload.name} takes {cost:.2f}× its time without dropout"
+    for (name, error), workloads in failures.items():
+        yield f"{name} on {', '.join(workloads)}: {error}"
+
+
+def _print_table(header: dict[str, Any], results: list[Result], peers: list[str]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
+    console.width = max(console.width, 90)  # Narrower, the figures would wrap.
     console.print("{cpu}, {isa}, {threads} threads, {dtype}".format_map(header))
     table = Table("workload", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in ("ms", "speed", "of limit", *(f"vs {peer}" for peer in results[0].peers)):
+    for title in ("ms", "speed", "of limit", *(f"vs {peer}" for peer in peers)):
         table.add_column(title, justify="right")
     for result in results:
         table.add_row(
@@ -102,18 +124,11 @@ def _print_table(header: dict[str, Any], results: list[Result], means: dict[str,
             f"{result.seconds * 1e3:.4g} ±{result.spread:.0%}",
             f"{result.speed:.1f} {result.unit}",
             f"{result.share_of_limit:.0%}",
-            *map(_ratio_cell, result.peers.values()),
+            *(_ratio_cell(result.peers[peer]) for peer in peers),
         )
     console.print(table)
-    console.print(
-        "Best times. ± is how far the median lies above the best; above 1× Regard is faster."
-    )
-    for peer, mean in means.items():
-        console.print(f"Prefill against {peer}: {mean:.2f}× as a geometric mean.")
-    for result in results:
-        for name, peer_result in result.peers.items():
-            if peer_result.error:
-                console.print(f"{name} on {result.workload.name}: {peer_result.error}")
+    for note in _notes(results, _geometric_means(results, peers)):
+        console.print(note)
 
 
 def bench(
@@ -121,7 +136,7 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[WORKLOAD]...",
-            help="Workloads, or the groups prefill, masked and decoding. Default: all.",
+            help="Names, or groups: prefill, masked, decoding, training, dropout. Default: all.",
         ),
     ] = None,
     shape: Annotated[
@@ -131,6 +146,9 @@ def bench(
     window: Annotated[
         int | None, typer.Option(min=1, help="Make your shape causal over this many keys.")
     ] = None,
+    backward: Annotated[
+        bool, typer.Option("--backward", help="Time your shape's backward pass too.")
+    ] = False,
     dtype: Annotated[DType, typer.Option(help="The type of q, k and v.")] = DType.FLOAT32,
     peers: Annotated[
         str | None,
@@ -143,11 +161,15 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Time Regard against the hardware's limits and each installed peer."""
-    if shape is None and (causal or window):
-        raise ValueError("--causal and --window describe your own shape, so they need --shape")
+    if shape is None and (causal or window or backward):
+        raise ValueError(
+            "--causal, --window and --backward describe your shape, so they need --shape"
+        )
     workloads = _named_workloads(names or [])
     if shape is not None:
-        workloads.append(_custom_workload(shape, causal, window))
+        workloads.append(
+            dataclasses.replace(_custom_workload(shape, causal, window), backward=backward)
+        )
     chosen = _chosen_peers(peers)
     if threads is not None:
         regard.set_num_threads(threads)
@@ -177,9 +199,9 @@ def bench(
             progress.update(task, description=work.name, completed=done, refresh=True)
             results.append(measure(work, dtype.value, chosen, seconds))
 
-    means = _prefill_means(results, chosen)
     if as_json:
+        means = _geometric_means(results, chosen)
         rows = [dataclasses.asdict(result) for result in results]
-        print(json.dumps({**header, "results": rows, "prefill_geometric_mean": means}, indent=2))
+        print(json.dumps({**header, "results": rows, "geometric_means": means}, indent=2))
     else:
-        _print_table(header, results, means)
+        _print_table(header, results, chosen)

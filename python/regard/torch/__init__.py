@@ -1,15 +1,15 @@
 """Drop-in replacements for PyTorch's attention."""
 
-from regard import _request
+from regard._ops import attention as _attention
 from regard.torch._sdpa import scaled_dot_product_attention
 
 __all__ = ["call_counts", "scaled_dot_product_attention"]
 
 
 def call_counts() -> dict[str, int]:
-    """How many attention calls on torch tensors this process has made, by where they ran.
+    """How many forward calls on torch tensors this process has made, by where they ran.
 
     The key "regard" counts those that ran on Regard's kernel, and is always there. Every other key
     starts with "pytorch: " and says why the calls were handed on.
     """
-    return {"regard": 0, **_request.call_counts}
+    return {"regard": 0, **_attention.call_counts}

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from regard import _core
-from regard._request import call_counts, make_request, run
+from regard._ops.attention import call_counts
+from regard._request import make_request, run
+from regard._tensors import autocast
 
 _FUNCTION = "scaled_dot_product_attention"
-_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _pytorch_attention = torch._C._nn.scaled_dot_product_attention
 
 
@@ -17,7 +18,7 @@ class ArgumentError(RuntimeError, ValueError):
     """PyTorch raises RuntimeError for bad arguments, and Regard ValueError. This is both."""
 
 
-def reason_to_hand_on(tensors: tuple[Tensor | None, ...], dropout: float) -> str | None:
+def reason_to_hand_on(tensors: tuple[Tensor | None, ...]) -> str | None:
     """Why Regard's kernel cannot take a call on these tensors, if it cannot."""
     for tensor in tensors:
         if tensor is None:
@@ -26,17 +27,12 @@ def reason_to_hand_on(tensors: tuple[Tensor | None, ...], dropout: float) -> str
             return f"device {tensor.device.type}"
         if tensor.is_nested or tensor.layout is not torch.strided:
             return "nested or sparse tensor"
-        if tensor.requires_grad and torch.is_grad_enabled():
-            return "gradient"
-    return "dropout" if dropout else None
+    return None
 
 
-def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Casts as autocast does for PyTorch's own attention: every floating type but float64."""
-    if not torch.is_autocast_enabled("cpu"):
-        return tensors
-    dtype = torch.get_autocast_dtype("cpu")
-    return tuple(x.to(dtype) if x.dtype in _TYPES[:3] else x for x in tensors)
+def count_handed_on(reason: str) -> None:
+    if not torch.compiler.is_compiling():  # A compiled graph would be specialised to the count.
+        call_counts[f"pytorch: {reason}"] += 1
 
 
 def _heads(tensor: Tensor) -> int:
@@ -108,19 +104,19 @@ def scaled_dot_product_attention(
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
         found = ", ".join(type(tensor).__name__ for tensor in tensors)
         raise TypeError(f"{_FUNCTION}: the arguments are of types {found}, expected tensors")
-    reason = reason_to_hand_on(tensors, dropout_p)
+    reason = reason_to_hand_on(tensors)
     if reason is None and not all(
         2 <= x.dim() <= _core.max_rank and 1 <= x.shape[-1] <= _core.max_head_dim
         for x in tensors[:3]
     ):
         reason = "rank or head size out of range"
     if reason is not None:
-        call_counts[f"pytorch: {reason}"] += 1
+        count_handed_on(reason)
         return _pytorch_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
 
-    q, k, v, *masks = autocast(*tensors)
+    q, k, v, *masks = [autocast(tensor) for tensor in tensors]
     mask = masks[0] if masks else None
     try:
         _check(q, k, v, mask, is_causal)
@@ -128,6 +124,8 @@ def scaled_dot_product_attention(
         request = make_request(
             _FUNCTION,
             {"q": q, "k": k, "v": v},
+            {},
+            dropout=dropout_p,
             scale=scale,
             causal=is_causal,
             query_offset=0,

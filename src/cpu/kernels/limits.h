@@ -37,10 +37,8 @@ Real<Isa> read_through(const Real<Isa>* values, int64_t count) {
   }
   Vec<Isa> total{};
   REGARD_UNROLL
-  for (int stream = 0; stream < streams; ++stream) total += sums[stream][0] + sums[stream][1];
-  Real<Isa> sum = 0;
-  for (int lane = 0; lane < Isa::lanes; ++lane) sum += total[lane];
-  return sum;
+  for (const auto& pair : sums) total += pair[0] + pair[1];
+  return sum_lanes<Isa>(total);
 }
 
 }  // namespace regard::cpu

@@ -1,8 +1,9 @@
-// The forward pass's products on a bfloat16 dot instruction. It sums over pairs, so two steps of
-// the sum share each 32-bit element: neighbouring channels for the scores, neighbouring keys for
-// the output. The product itself is the one in product.h.
+// The products on a bfloat16 dot instruction. It sums over pairs, so two steps of a sum share each
+// 32-bit element: neighbouring channels, keys or queries. The product itself is the one in
+// product.h.
 #pragma once
 
+#include "cpu/kernels/gradients.h"
 #include "cpu/kernels/limits.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/rows.h"
@@ -59,21 +60,35 @@ struct Paired {
     }
   }
 
-  static bool pack_values(const RowRun& values, KeySpan span, float* packed) {
-    const RowAccess<Isa, BFloat16> access(values.format);
-    const std::ptrdiff_t pitch = packed_pitch(values.format.width);
-    FiniteFilter<Isa> filter;
+  /// packed[pair][column] holds that column of two neighbouring rows.
+  template <class Source, class Filter>
+  static void interleave(const Source& source, KeySpan span, float* packed, Filter& filter) {
+    const RowAccess<Isa, BFloat16> access(source.format);
+    const std::ptrdiff_t pitch = packed_pitch(source.format.width);
     for (int pair = span.begin / 2; pair < pair_count(span.end); ++pair) {
-      for (int column = 0; column < values.format.width; column += Isa::lanes) {
-        const auto widened = [&](int key) {
-          const bool inside = key >= span.begin && key < span.end;
-          return inside ? bits_of<Isa>(filter(access.load(values.row(key), column))) : Bits<Isa>{};
+      for (int column = 0; column < source.format.width; column += Isa::lanes) {
+        const auto widened = [&](int row) {
+          const bool inside = row >= span.begin && row < span.end;
+          return inside ? bits_of<Isa>(filter(access.load(source.row(row), column))) : Bits<Isa>{};
         };
         store<Isa>(from_bits<Isa>(widened(2 * pair) >> 16 | widened(2 * pair + 1)),
                    packed + pair * pitch + column);
       }
     }
+  }
+
+  static bool pack_values(const RowRun& values, KeySpan span, float* packed) {
+    FiniteFilter<Isa> filter;
+    interleave(values, span, packed, filter);
     return filter.met_others();
+  }
+
+  static void pack_query_rows(const RowList<const std::byte>& rows, bool finite_only,
+                              float* packed) {
+    const auto pack = [&](auto filter) {
+      interleave(rows, {.begin = 0, .end = rows.count}, packed, filter);
+    };
+    finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
   }
 
   static void score(const float* queries, const float* keys, int head_dim, float scale,
@@ -104,11 +119,15 @@ struct Paired {
 
 template <class Isa>
 consteval Products<float> make_paired_products() {
-  return {.pack_queries = Paired<Isa>::pack_queries,
+  return {.steps_per_element = 2,
+          .pack_queries = Paired<Isa>::pack_queries,
           .pack_keys = Paired<Isa>::pack_keys,
           .pack_values = Paired<Isa>::pack_values,
           .score = Paired<Isa>::score,
           .accumulate = Paired<Isa>::accumulate,
+          .pack_query_rows = Paired<Isa>::pack_query_rows,
+          .spread = spread<Isa, BFloat16>,
+          .sum_over_queries = multiply_queries<Isa, typename Paired<Isa>::Step>,
           .exercise = exercise<Isa, typename Paired<Isa>::Step>};
 }
 

@@ -7,8 +7,7 @@
 namespace regard::cpu {
 
 /// C[row][lane] = keep[lane] · C[row][lane] + Σ_step A(row, step) · B[step][lane].
-/// With a null `keep`, C is only written. There is at least one step. B and C are laid out as
-/// strips.
+/// With a null `keep`, C is only written. There is at least one step.
 template <class Isa>
 struct Product {
   const Real<Isa>* a;
@@ -20,11 +19,19 @@ struct Product {
   int steps;
   int vectors;
   FetchQueue& fetch;
-  int fetch_rows;  // How many of its rows to fetch meanwhile.
+  int fetch_rows;            // How many of its rows to fetch meanwhile.
+  std::ptrdiff_t pitch = 0;  // Of B and C, unless they are strips.
 };
 
-/// A(row, step) is a[row · pitch + step] by rows, and a[step · pitch + row] by steps.
-enum class Layout : std::uint8_t { by_rows, by_steps };
+enum class Layout : std::uint8_t {
+  by_rows,   // A(row, step) is a[row · a_pitch + step]. B and C are strips.
+  by_steps,  // A(row, step) is a[step · a_pitch + row]. B and C are strips.
+  all_rows,  // A is by rows, and so are B and C: channels fill the lanes.
+};
+
+/// A longer sum over channels is cut into parts, which bounds its rounding error and keeps the part
+/// of the queries in use within L1.
+constexpr int longest_sum = 128;
 
 template <class Isa>
 struct FusedMultiplyAdd {
@@ -37,8 +44,9 @@ struct FusedMultiplyAdd {
 
 template <class Isa, class Step, Layout Order, int Rows, int Vectors>
 REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
-  const std::ptrdiff_t row_stride = Order == Layout::by_rows ? product.a_pitch : 1;
-  const std::ptrdiff_t step_stride = Order == Layout::by_rows ? 1 : product.a_pitch;
+  const std::ptrdiff_t row_stride = Order == Layout::by_steps ? 1 : product.a_pitch;
+  const std::ptrdiff_t step_stride = Order == Layout::by_steps ? product.a_pitch : 1;
+  const std::ptrdiff_t pitch = Order == Layout::all_rows ? product.pitch : strip_rows<Isa>;
   const Real<Isa>* a = product.a + first_row * row_stride;
   const Real<Isa>* b = product.b;
 
@@ -59,30 +67,28 @@ REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
       }
     }
     a += step_stride;
-    b += strip_rows<Isa>;
+    b += pitch;
   };
-  const Real<Isa>* const end = b + product.steps * strip_rows<Isa>;
+  const Real<Isa>* const end = b + product.steps * pitch;
   step.template operator()<true>();
   REGARD_PRAGMA(GCC unroll 2)
   while (b != end) step.template operator()<false>();
 
-  Real<Isa>* c = product.c + first_row * strip_rows<Isa>;
+  Real<Isa>* c = product.c + first_row * pitch;
   if (product.keep != nullptr) {
     REGARD_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       const Vec<Isa> keep = load<Isa>(product.keep + v * Isa::lanes);
       REGARD_UNROLL
       for (int row = 0; row < Rows; ++row) {
-        sums[row][v] =
-            Isa::fma(keep, load<Isa>(c + row * strip_rows<Isa> + v * Isa::lanes), sums[row][v]);
+        sums[row][v] = Isa::fma(keep, load<Isa>(c + row * pitch + v * Isa::lanes), sums[row][v]);
       }
     }
   }
   REGARD_UNROLL
   for (int row = 0; row < Rows; ++row) {
     REGARD_UNROLL
-    for (int v = 0; v < Vectors; ++v)
-      store<Isa>(sums[row][v], c + row * strip_rows<Isa> + v * Isa::lanes);
+    for (int v = 0; v < Vectors; ++v) store<Isa>(sums[row][v], c + row * pitch + v * Isa::lanes);
   }
 }
 
@@ -117,22 +123,20 @@ void multiply(const Product<Isa>& arguments) {
   });
 }
 
-/// scores = keys·queries over `steps` packed elements. A long sum is cut into parts, which bounds
-/// its rounding error and keeps the part of the queries in use within L1.
+/// scores = keys·queries over `steps` packed elements.
 template <class Isa, class Step>
 void multiply_keys(const Real<Isa>* queries, const Real<Isa>* keys, int steps, std::ptrdiff_t pitch,
                    const Tile<Real<Isa>>& scores, FetchQueue& fetch) {
-  constexpr int part = 128;
   Real<Isa> ones[strip_rows<Isa>];
   std::fill_n(ones, strip_rows<Isa>, 1);
-  for (int first = 0; first < steps; first += part) {
+  for (int first = 0; first < steps; first += longest_sum) {
     multiply<Isa, Step, Layout::by_rows>({.a = keys + scores.keys.begin * pitch + first,
                                           .a_pitch = pitch,
                                           .b = queries + first * strip_rows<Isa>,
                                           .c = scores.data + scores.keys.begin * strip_rows<Isa>,
                                           .keep = first == 0 ? nullptr : ones,
                                           .rows = scores.keys.size(),
-                                          .steps = std::min(part, steps - first),
+                                          .steps = std::min(longest_sum, steps - first),
                                           .vectors = scores.vectors,
                                           .fetch = fetch,
                                           .fetch_rows = (fetch.count - fetch.fetched) / 2});
@@ -154,6 +158,29 @@ void multiply_values(const Tile<Real<Isa>>& weights, const Real<Isa>* values, in
                                          .vectors = weights.vectors,
                                          .fetch = fetch,
                                          .fetch_rows = fetch.count - fetch.fetched});
+}
+
+template <class Isa, class Step>
+void multiply_queries(const QuerySum<Real<Isa>>& sum, FetchQueue& fetch) {
+  const std::ptrdiff_t pitch = packed_pitch(sum.width);
+  // Panels of even width: a last one of a single vector would be slow.
+  const auto vectors = static_cast<int>(ceil_div(sum.width, Isa::lanes));
+  const auto panels = static_cast<int>(ceil_div(vectors, Isa::strip_vectors));
+  for (int panel = 0; panel < panels; ++panel) {
+    const int first = vectors * panel / panels;
+    multiply<Isa, Step, Layout::all_rows>(
+        {.a = sum.wide + sum.keys.begin * sum.wide_pitch,
+         .a_pitch = sum.wide_pitch,
+         .b = sum.rows + first * Isa::lanes,
+         .c = sum.out + sum.keys.begin * pitch + first * Isa::lanes,
+         .keep = nullptr,
+         .rows = sum.keys.size(),
+         .steps = sum.steps,
+         .vectors = vectors * (panel + 1) / panels - first,
+         .fetch = fetch,
+         .fetch_rows = (fetch.count - fetch.fetched) / (panels - panel),
+         .pitch = pitch});
+  }
 }
 
 }  // namespace regard::cpu

@@ -81,22 +81,27 @@ REGARD_INLINE void read_row(const Access& access, const std::byte* row, int widt
   for (; column < width; column += Isa::lanes) visit(access.load(row, column), column);
 }
 
-/// packed[key][column] = filter(rows[key][column])
-template <class Isa, class Filter>
-REGARD_INLINE void pack_rows(const RowRun& source, KeySpan span, Real<Isa>* packed,
+/// packed[key][column] = filter(source.row(key)[column])
+template <class Isa, class Source, class Filter>
+REGARD_INLINE void pack_rows(const Source& source, KeySpan span, Real<Isa>* packed,
                              Filter& filter) {
   with_access<Isa>(source.format, [&](const auto access) {
-    const RowRun run = source;  // Copies that the stores cannot alias.
+    const int width = source.format.width;  // Copies that the stores cannot alias.
     Filter local = filter;
-    const std::ptrdiff_t pitch = packed_pitch(run.format.width);
+    const std::ptrdiff_t pitch = packed_pitch(width);
     for (int key = span.begin; key < span.end; ++key) {
       Real<Isa>* row = packed + key * pitch;
-      read_row<Isa>(access, run.row(key), run.format.width,
+      read_row<Isa>(access, source.row(key), width,
                     [&](Vec<Isa> vector, int column) { store<Isa>(local(vector), row + column); });
     }
     filter = local;
   });
 }
+
+template <class Isa>
+struct NoFilter {
+  REGARD_INLINE Vec<Isa> operator()(Vec<Isa> vector) const { return vector; }
+};
 
 /// Passes finite numbers, turns the rest into 0, and remembers if there were any.
 template <class Isa>
@@ -123,7 +128,7 @@ class FiniteFilter {
 
 template <class Isa>
 void pack_keys(const RowRun& keys, KeySpan span, Real<Isa>* packed) {
-  auto unchanged = [](Vec<Isa> vector) { return vector; };
+  NoFilter<Isa> unchanged;
   pack_rows<Isa>(keys, span, packed, unchanged);
 }
 
@@ -132,6 +137,14 @@ bool pack_values(const RowRun& values, KeySpan span, Real<Isa>* packed) {
   FiniteFilter<Isa> filter;
   pack_rows<Isa>(values, span, packed, filter);
   return filter.met_others();
+}
+
+template <class Isa>
+void pack_query_rows(const RowList<const std::byte>& rows, bool finite_only, Real<Isa>* packed) {
+  const auto pack = [&](auto filter) {
+    pack_rows<Isa>(rows, {.begin = 0, .end = rows.count}, packed, filter);
+  };
+  finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
 }
 
 template <class Isa>
@@ -144,10 +157,24 @@ void add_row(const std::byte* row, const RowFormat& format, Real<Isa> weight, Re
 }
 
 template <class Isa>
-void store_row(const Real<Isa>* values, const RowFormat& format, std::byte* row) {
-  with_access<Isa>(format, [&](const auto access) {
-    for (int column = 0; column < format.width; column += Isa::lanes) {
-      access.store(load<Isa>(values + column), row, column);
+void store_rows(const Real<Isa>* packed, KeySpan span, Real<Isa> factor, bool add,
+                const MutableRowRun& rows) {
+  with_access<Isa>(rows.format, [&](const auto access) {
+    const MutableRowRun run = rows;  // A copy that the stores cannot alias.
+    const std::ptrdiff_t pitch = packed_pitch(run.format.width);
+    const Vec<Isa> scale = Isa::broadcast(factor);
+    for (int key = span.begin; key < span.end; ++key) {
+      std::byte* row = run.row(key);
+      const Real<Isa>* values = packed + key * pitch;
+      int column = 0;
+      for (; column < access.whole(); column += Isa::lanes) {
+        const Vec<Isa> before = add ? access.load_whole(row, column) : Vec<Isa>{};
+        access.store_whole(Isa::fma(load<Isa>(values + column), scale, before), row, column);
+      }
+      for (; column < run.format.width; column += Isa::lanes) {
+        const Vec<Isa> before = add ? access.load(row, column) : Vec<Isa>{};
+        access.store(Isa::fma(load<Isa>(values + column), scale, before), row, column);
+      }
     }
   });
 }

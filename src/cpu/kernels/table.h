@@ -1,6 +1,9 @@
 // Gathers one ISA's kernels into the table that the algorithms call.
 #pragma once
 
+#include "cpu/kernels/additive.h"
+#include "cpu/kernels/dropout.h"
+#include "cpu/kernels/gradients.h"
 #include "cpu/kernels/limits.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/rows.h"
@@ -19,25 +22,36 @@ void score(const Real<Isa>* queries, const Real<Isa>* keys, int head_dim, Real<I
 /// `Isa` is a struct from simd/ with two sizes added: `strip_vectors`, the vectors in a strip, and
 /// `accumulators`, the registers that a product may fill with sums.
 template <class Isa>
-consteval Kernels<Real<Isa>> make_kernels() {
+consteval Kernels<Real<Isa>> make_kernels() noexcept {
   static_assert(Isa::lanes <= max_lanes && strip_rows<Isa> <= max_strip_rows);
   return {.lanes = Isa::lanes,
           .strip_rows = strip_rows<Isa>,
-          .products = {.pack_queries = load_strip<Isa>,
+          .products = {.steps_per_element = 1,
+                       .pack_queries = load_strip<Isa>,
                        .pack_keys = pack_keys<Isa>,
                        .pack_values = pack_values<Isa>,
                        .score = score<Isa>,
                        .accumulate = multiply_values<Isa, FusedMultiplyAdd<Isa>>,
+                       .pack_query_rows = pack_query_rows<Isa>,
+                       .spread = spread<Isa, Real<Isa>>,
+                       .sum_over_queries = multiply_queries<Isa, FusedMultiplyAdd<Isa>>,
                        .exercise = exercise<Isa, FusedMultiplyAdd<Isa>>},
           .load_strip = load_strip<Isa>,
           .store_strip = store_strip<Isa>,
           .add_row = add_row<Isa>,
-          .store_row = store_row<Isa>,
+          .store_rows = store_rows<Isa>,
           .softcap = softcap<Isa>,
           .add_bias = add_bias<Isa>,
           .add_alibi = add_alibi<Isa>,
           .hide = hide<Isa>,
           .absorb = absorb<Isa>,
+          .draw = draw<Isa>,
+          .drop = drop<Isa>,
+          .dot_strips = dot_strips<Isa>,
+          .differentiate = differentiate<Isa>,
+          .softcap_gradient = softcap_gradient<Isa>,
+          .additive_score = additive_score<Isa>,
+          .additive_gradients = additive_gradients<Isa>,
           .read_through = read_through<Isa>};
 }
 

@@ -38,6 +38,19 @@ REGARD_INLINE void store(Vec<Isa> vector, void* address) {
   std::memcpy(address, &vector, sizeof vector);
 }
 
+/// Adds halves to halves, in a fixed order.
+template <class Isa>
+REGARD_INLINE Real<Isa> sum_lanes(Vec<Isa> vector) {
+  Real<Isa> values[Isa::lanes];
+  store<Isa>(vector, values);
+  REGARD_UNROLL
+  for (int half = Isa::lanes / 2; half > 0; half /= 2) {
+    REGARD_UNROLL
+    for (int lane = 0; lane < half; ++lane) values[lane] += values[lane + half];
+  }
+  return values[0];
+}
+
 /// Reads and writes the vector of `Element`s that starts at one column of a row.
 template <class Isa, class Element>
 class RowAccess {

@@ -10,11 +10,16 @@ struct Avx2 {
   using Word = std::uint32_t;
   using Vec [[gnu::vector_size(32)]] = Real;
   using Bits [[gnu::vector_size(32)]] = Word;
+  using Wide [[gnu::vector_size(32)]] = std::uint64_t;
   static constexpr int lanes = 8;
 
   static Vec broadcast(float value) { return _mm256_set1_ps(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
   static Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+  static Wide multiply_low_halves(Wide a, Wide b) {
+    return reinterpret_cast<Wide>(
+        _mm256_mul_epu32(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
+  }
 
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_half(address)), 16));

@@ -12,11 +12,16 @@ struct Avx512 {
   using Word = std::uint32_t;
   using Vec [[gnu::vector_size(64)]] = float;
   using Bits [[gnu::vector_size(64)]] = std::uint32_t;
+  using Wide [[gnu::vector_size(64)]] = std::uint64_t;
   static constexpr int lanes = 16;
 
   static Vec broadcast(float value) { return _mm512_set1_ps(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
   static Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+  static Wide multiply_low_halves(Wide a, Wide b) {
+    return reinterpret_cast<Wide>(
+        _mm512_mul_epu32(reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b)));
+  }
 
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
     return reinterpret_cast<Vec>(reinterpret_cast<Bits>(_mm512_cvtepu16_epi32(load_half(address)))

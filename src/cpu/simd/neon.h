@@ -10,11 +10,13 @@ struct Neon {
   using Word = std::uint32_t;
   using Vec = float32x4_t;
   using Bits = uint32x4_t;
+  using Wide = uint64x2_t;
   static constexpr int lanes = 4;
 
   static Vec broadcast(float value) { return vdupq_n_f32(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
   static Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
+  static Wide multiply_low_halves(Wide a, Wide b) { return vmull_u32(vmovn_u64(a), vmovn_u64(b)); }
 
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
     return vreinterpretq_f32_u32(vshll_n_u16(read<uint16x4_t>(address), 16));

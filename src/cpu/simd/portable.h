@@ -15,6 +15,7 @@ struct Portable {
   using Word = std::conditional_t<sizeof(Real) == 4, std::uint32_t, std::uint64_t>;
   using Vec [[gnu::vector_size(16)]] = Real;
   using Bits [[gnu::vector_size(16)]] = Word;
+  using Wide [[gnu::vector_size(16)]] = std::uint64_t;
   static constexpr int lanes = 16 / sizeof(Real);
 
   static Vec broadcast(Real value) { return value - Vec{}; }
@@ -24,6 +25,9 @@ struct Portable {
 
   /// NaN if `b` is. Either result is allowed if only `a` is NaN.
   static Vec max(Vec a, Vec b) { return a > b ? a : b; }
+
+  /// The 64-bit products of each lane's low 32 bits.
+  static Wide multiply_low_halves(Wide a, Wide b) { return (a & 0xffffffffU) * (b & 0xffffffffU); }
 
   /// Widens `lanes` 16-bit elements.
   template <class Element>

@@ -1,0 +1,42 @@
+// Position encodings.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "regard/executor.h"
+#include "regard/export.h"
+#include "regard/view.h"
+
+namespace regard {
+
+struct RopeOptions {
+  /// Pair i turns by position · base^(-2i / dims).
+  double base = 10000;
+  /// Pairs channels (2i, 2i + 1), and not (i, i + dims / 2).
+  bool interleaved = false;
+  /// How many leading channels turn. The default is twice the tables' width, or else all.
+  std::optional<std::int64_t> dims{};
+  /// Your own tables, (positions, dims / 2), in place of `base`. Give both or neither.
+  std::optional<ConstView> cos{};
+  std::optional<ConstView> sin{};
+  /// Turns the other way, which takes the output's gradient to the input's.
+  bool inverse = false;
+  /// Null stands for `default_executor()`.
+  Executor* executor = nullptr;
+};
+
+/// Rotary positions. `x` and `out` are (..., D), and may be the same view. `positions` broadcasts
+/// to
+/// (...); it holds integers, or without tables any numbers.
+REGARD_API void rope(const ConstView& x, const ConstView& positions, const View& out,
+                     const RopeOptions& options = {});
+
+/// Fills `out`, shaped (heads,), with ALiBi's slopes.
+REGARD_API void alibi_slopes(const View& out);
+
+/// Fills `out`, shaped (length, width): columns 2i and 2i + 1 are the sine and the cosine of
+/// position · 10000^(-2i / width).
+REGARD_API void sinusoidal(const View& out);
+
+}  // namespace regard

@@ -1,0 +1,54 @@
+"""`regard::rope`. It is linear in x, and its backward is itself turning the other way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from regard import _tensors
+from regard._ops import needs_operator, refuse_gradient
+from regard._positions import rotate
+
+
+@torch.library.custom_op("regard::rope", mutates_args=())
+def operator(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor | None,
+    sin: Tensor | None,
+    base: float,
+    interleaved: bool,
+    dims: int | None,
+    inverse: bool,
+) -> Tensor:
+    out: Tensor = rotate(_tensors, x, positions, cos, sin, base, interleaved, dims, inverse)
+    return out
+
+
+@operator.register_fake
+def _(x: Tensor, *_arguments: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: object) -> None:
+    ctx.save_for_backward(*inputs[1:4])
+    ctx.scalars = inputs[4:]
+
+
+def _differentiate(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+    *scalars, inverse = ctx.scalars
+    return operator(d_out, *ctx.saved_tensors, *scalars, not inverse), *[None] * 7
+
+
+operator.register_autograd(_differentiate, setup_context=_save)
+
+
+def run(x: Tensor, positions: Tensor, cos: Tensor | None, sin: Tensor | None, *scalars: Any) -> Any:
+    for name, tensor in (("positions", positions), ("cos", cos), ("sin", sin)):
+        refuse_gradient("rope", name, tensor)
+    if needs_operator(
+        "rope", [tensor for tensor in (x, positions, cos, sin) if tensor is not None]
+    ):
+        return operator(x, positions, cos, sin, *scalars)
+    return rotate(_tensors, x, positions, cos, sin, *scalars)

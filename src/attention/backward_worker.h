@@ -1,0 +1,334 @@
+// The backward pass of one block of queries. It walks the tiles as the forward pass does, and for
+// each one makes five products:
+//
+//   S = Q·Kᵀ     dP = dO·Vᵀ     and with P = exp(S - max) / sum and dS = P ∘ (dP - dO·O),
+//   dQ += dS·K   dK += dSᵀ·Q    dV += Pᵀ·dO
+//
+// dQ belongs to the block. dK, dV and the bias's gradient are shared, and added to in turn.
+#pragma once
+
+#include <algorithm>
+
+#include "attention/broadcast_sum.h"
+#include "attention/head_sums.h"
+#include "attention/key_sums.h"
+#include "attention/lookahead.h"
+#include "attention/query_products.h"
+#include "attention/scorer.h"
+#include "attention/softmax_state.h"
+#include "attention/turns.h"
+
+namespace regard {
+
+/// What all workers have in common.
+template <class Real>
+struct BackwardShared {
+  const Problem& problem;
+  const Differentials& differentials;
+  const cpu::Kernels<Real>& kernels;
+  Classifier classifier;
+  Turns turns;
+  SumSlots<Real> slots;
+  BroadcastSum d_bias;
+  HeadSums d_sinks;
+  HeadSums d_w;
+};
+
+template <class Real>
+class BackwardWorker {
+ public:
+  BackwardWorker(const BackwardShared<Real>& shared, int strips, Arena& arena)
+      : shared_(shared),
+        problem_(shared.problem),
+        kernels_(shared.kernels),
+        scorer_(problem_, kernels_, shared.classifier, arena),
+        lookahead_(problem_, shared.classifier),
+        d_keys_product_(kernels_, strips, problem_.head_dim, arena),
+        d_values_product_(kernels_, strips, problem_.value_dim, arena),
+        values_(arena.take<Real>(packed_size(problem_.value_dim))),
+        finite_keys_(arena.take<Real>(packed_size(problem_.head_dim))),
+        d_tiles_{arena.take<Real>(packed_size(problem_.head_dim)),
+                 arena.take<Real>(packed_size(problem_.value_dim))},
+        scores_(arena.take<Real>(tile_size())),
+        d_scores_(arena.take<Real>(tile_size())),
+        capped_(arena.take<Real>(tile_size())),
+        outs_(arena.take<Real>(strip_size(problem_.value_dim, kernels_.strip_rows))) {
+    std::fill_n(ones_, cpu::max_strip_rows, 1);
+    const int lanes = kernels_.strip_rows;
+    const auto per_lane = [&] { return arena.take<Real>(lanes); };
+    for (StripMemory& strip : std::span(strips_, strips)) {
+      strip = {.queries = arena.take<Real>(scorer_.queries_size()),
+               .d_queries = arena.take<Real>(scorer_.queries_size()),
+               .d_outs = arena.take<Real>(strip_size(problem_.value_dim, lanes)),
+               .d_bias = arena.take<Real>(shared.d_bias ? tile_size() : 0),
+               .row_d_bias = arena.take<double>(lanes),
+               .terms = {per_lane(), per_lane(), per_lane(), per_lane(), per_lane()}};
+    }
+  }
+
+  void run(const Block& block, const Block* next) {
+    const SequenceDifferentials own(problem_, shared_.differentials, block.sequence);
+    Task task{.block = block,
+              .next = next,
+              .own = own,
+              .key_sums = {problem_, kernels_, shared_.slots, block, own}};
+    // Tasks of other heads add to the same sums only through a bias that they share.
+    if (!shared_.d_bias.shared()) oldest_ = std::max(oldest_, block.task - block.rank);
+
+    const KeyRange reach = shared_.classifier.reach(block);
+    pass(task, reach.first_tile());
+    for (int index = 0; index < block.count; ++index) start(task, index);
+    for (int64_t key = reach.first_tile(); key < reach.end; key += cpu::tile_keys) {
+      visit(task, key);
+      pass(task, key + cpu::tile_keys);
+    }
+    if (bias_per_row()) add_row_bias_gradient(block);
+    pass(task, Turns::all_keys);
+    for (int index = 0; index < block.count; ++index) finish(task, index);
+    if (task.key_sums.must_round()) {
+      shared_.turns.wait(oldest_, block.task, Turns::all_keys);
+      task.key_sums.round();
+    }
+  }
+
+ private:
+  using Tile = cpu::Tile<Real>;
+
+  struct Task {
+    const Block& block;
+    const Block* next;
+    const SequenceDifferentials& own;
+    KeySums<Real> key_sums;
+  };
+
+  struct StripMemory {
+    Real* queries;
+    Real* d_queries;  // Laid out as `queries`, so for additive scores the gradient of w follows.
+    Real* d_outs;
+    Real* d_bias;  // [lane][key of the tile]
+    double* row_d_bias;
+    cpu::RowTerms<Real> terms;
+  };
+
+  int tile_size() const { return cpu::tile_keys * kernels_.strip_rows; }
+  bool additive() const { return bool{problem_.w}; }
+
+  /// A bias that broadcasts over the keys gets terms from every tile, which turns taken tile by
+  /// tile would not order. Each row keeps its own sum until the block ends.
+  bool bias_per_row() const {
+    return shared_.d_bias && shared_.d_bias.sums().first().column_stride == 0;
+  }
+
+  void pass(Task& task, int64_t key) const {
+    task.key_sums.skip_to(key);
+    shared_.turns.pass(task.block.task, key);
+  }
+
+  void start(const Task& task, int index) {
+    const Strip& strip = task.block.strips[index];
+    const StripMemory& memory = strips_[index];
+    const auto d_outs = strip.rows_in(task.own.d_out, problem_.value_dim);
+    scorer_.pack_queries(task.block.sequence, strip, memory.queries);
+    std::fill_n(memory.d_queries, scorer_.queries_size(), 0);
+    std::fill_n(memory.row_d_bias, strip.rows, 0);
+    // A query that sees no key may hold NaN, which its weights of 0 would not hide.
+    if (task.own.d_k && !additive()) {
+      d_keys_product_.set_rows(index, strip.rows_in(task.block.sequence.q, problem_.head_dim),
+                               true);
+    }
+    if (task.own.d_v) d_values_product_.set_rows(index, d_outs, false);
+
+    kernels_.load_strip(d_outs, 1, memory.d_outs);
+    kernels_.load_strip(strip.rows_in(task.own.out, problem_.value_dim), 1, outs_);
+    kernels_.dot_strips(memory.d_outs, outs_, problem_.value_dim, strip.vectors, memory.terms.mean);
+    if (kernels_.products.steps_per_element > 1)
+      kernels_.products.pack_queries(d_outs, 1, memory.d_outs);
+    read_row_terms(task, strip, memory.terms);
+  }
+
+  void read_row_terms(const Task& task, const Strip& strip,
+                      const cpu::RowTerms<Real>& terms) const {
+    for (Real* term : {terms.max, terms.sum, terms.sink, terms.d_lse})
+      std::fill_n(term, kernels_.strip_rows, 0);
+    const InputSlice& sinks = task.block.sequence.sinks;
+    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
+      const auto state = SoftmaxState<Real>::read_from(task.own.state.at(head, query),
+                                                       task.own.state.column_stride);
+      terms.max[lane] = state.max;
+      terms.sum[lane] = state.sum;
+      if (task.own.d_lse) terms.d_lse[lane] = read<Real>(task.own.d_lse.at(head, query));
+      if (sinks)
+        terms.sink[lane] = SoftmaxState<Real>::of_one(sinks.real<Real>(head)).share_of(state.max);
+      if (shared_.d_sinks && terms.sink[lane] != 0) {
+        *shared_.d_sinks.part(task.block, head) +=
+            double{terms.sink[lane]} / state.sum * (terms.d_lse[lane] - terms.mean[lane]);
+      }
+    });
+  }
+
+  void visit(Task& task, int64_t first_key) {
+    const Block& block = task.block;
+    TileClass classes[max_block_strips];
+    const cpu::KeySpan needed = shared_.classifier.classify(block, first_key, classes);
+    if (needed.empty()) return;
+    begin_tile(task, first_key, needed);
+
+    for (int index = 0; index < block.count; ++index) {
+      if (!classes[index].keys.empty()) visit_strip(task, index, classes[index]);
+    }
+    if (task.own.d_k && !additive())
+      d_keys_product_.multiply(block, classes, needed, d_tiles_[0], lookahead_.queue());
+    if (task.own.d_v)
+      d_values_product_.multiply(block, classes, needed, d_tiles_[1], lookahead_.queue());
+
+    shared_.turns.wait(oldest_, block.task, first_key + cpu::tile_keys);
+    task.key_sums.add(first_key, needed, d_tiles_, scorer_.scale());
+    if (shared_.d_bias && !bias_per_row()) add_bias_gradient(block, first_key, classes);
+  }
+
+  void begin_tile(Task& task, int64_t first_key, cpu::KeySpan needed) {
+    const Block& block = task.block;
+    lookahead_.begin_tile(block, task.next, first_key);
+    for (const int which : {0, 1}) {
+      const cpu::MutableRowRun sums = task.key_sums.rows(which, first_key);
+      if (sums.data != nullptr) lookahead_.add({sums.data, sums.row_stride, sums.format}, needed);
+    }
+    scorer_.begin_tile(block, first_key, needed);
+    // The values take the keys' part in dP, and the keys the values' part in dQ.
+    kernels_.products.pack_keys(
+        block.sequence.v.run(block.kv_head(), first_key, problem_.value_dim), needed, values_);
+    if (additive()) {
+      std::fill_n(d_tiles_[0], packed_size(problem_.head_dim), 0);
+    } else if (task.own.d_q) {
+      kernels_.products.pack_values(
+          block.sequence.k.run(block.kv_head(), first_key, problem_.head_dim), needed,
+          finite_keys_);
+    }
+  }
+
+  void visit_strip(const Task& task, int index, const TileClass& tile_class) {
+    const Strip& strip = task.block.strips[index];
+    const StripMemory& memory = strips_[index];
+    const Tile scores{.data = scores_, .keys = tile_class.keys, .vectors = strip.vectors};
+    const Tile d_scores{.data = d_scores_, .keys = tile_class.keys, .vectors = strip.vectors};
+    cpu::FetchQueue& fetch = plan_fetches(task, index);
+
+    scorer_.score(memory.queries, scores, fetch);
+    if (problem_.softcap) std::copy_n(scores_, tile_size(), capped_);
+    scorer_.adjust(strip, tile_class, scores);
+    kernels_.products.score(memory.d_outs, values_, problem_.value_dim, 1, d_scores, fetch);
+    scorer_.draw(strip, scores);
+    scorer_.drop(d_scores);
+    kernels_.differentiate(scores, d_scores_, memory.terms);
+    scorer_.drop(scores);
+    if (task.own.d_v) d_values_product_.set_tile(index, scores);
+
+    if (shared_.d_bias) keep_bias_gradient(strip, tile_class.keys, memory);
+    if (problem_.softcap)
+      kernels_.softcap_gradient(d_scores, capped_, static_cast<Real>(*problem_.softcap));
+    if (additive()) {
+      kernels_.additive_gradients(scorer_.additive_inputs(memory.queries), d_scores,
+                                  {.queries = memory.d_queries,
+                                   .w = memory.d_queries + scorer_.w_offset(),
+                                   .keys = d_tiles_[0],
+                                   .head_dim = problem_.head_dim});
+      return;
+    }
+    if (task.own.d_k) d_keys_product_.set_tile(index, d_scores);
+    if (task.own.d_q)
+      kernels_.products.accumulate(d_scores, finite_keys_, problem_.head_dim, ones_,
+                                   memory.d_queries, fetch);
+  }
+
+  /// At a strip's last tile, also its dQ and the inputs of the strip that will take its place.
+  cpu::FetchQueue& plan_fetches(const Task& task, int index) {
+    if (lookahead_.begin_strip(task.block, index)) {
+      lookahead_.add(task.block.strips[index], task.own.d_q, problem_.head_dim);
+      if (task.next != nullptr && index < task.next->count) {
+        const Strip& strip = task.next->strips[index];
+        const SequenceDifferentials coming(problem_, shared_.differentials, task.next->sequence);
+        lookahead_.add(strip, task.next->sequence.q, problem_.head_dim);
+        lookahead_.add(strip, coming.d_out, problem_.value_dim);
+        lookahead_.add(strip, coming.out, problem_.value_dim);
+      }
+    }
+    return lookahead_.queue();
+  }
+
+  /// Transposes dS now, so that little is left to do once it is this task's turn.
+  void keep_bias_gradient(const Strip& strip, cpu::KeySpan keys, const StripMemory& memory) const {
+    if (bias_per_row()) {
+      for (int key = keys.begin; key < keys.end; ++key) {
+        for (int lane = 0; lane < strip.rows; ++lane)
+          memory.row_d_bias[lane] += d_scores_[key * kernels_.strip_rows + lane];
+      }
+      return;
+    }
+    cpu::RowList<std::byte> rows;
+    rows.count = strip.rows;
+    rows.format = {.dtype = sum_type(problem_.q.first().dtype),
+                   .width = cpu::tile_keys,
+                   .column_stride = sizeof(Real)};
+    for (int lane = 0; lane < strip.rows; ++lane)
+      rows.rows[lane] = reinterpret_cast<std::byte*>(memory.d_bias + lane * cpu::tile_keys);
+    kernels_.store_strip(d_scores_, ones_, rows);
+  }
+
+  void add_bias_gradient(const Block& block, int64_t first_key, const TileClass* classes) const {
+    const OutputSlice sums = shared_.d_bias.sums().slice(block.sequence.index, problem_.batch);
+    for (int index = 0; index < block.count; ++index) {
+      const cpu::KeySpan keys = classes[index].keys;
+      if (keys.empty()) continue;
+      block.strips[index].for_each_row([&](int lane, int64_t head, int64_t query) {
+        BroadcastSum::add(sums, sums.at(head, query, first_key + keys.begin),
+                          strips_[index].d_bias + lane * cpu::tile_keys + keys.begin, keys.size());
+      });
+    }
+  }
+
+  void add_row_bias_gradient(const Block& block) {
+    shared_.turns.wait(oldest_, block.task, Turns::all_keys);
+    const OutputSlice sums = shared_.d_bias.sums().slice(block.sequence.index, problem_.batch);
+    for (int index = 0; index < block.count; ++index) {
+      block.strips[index].for_each_row([&](int lane, int64_t head, int64_t query) {
+        BroadcastSum::add(sums, sums.at(head, query), strips_[index].row_d_bias + lane, 1);
+      });
+    }
+  }
+
+  void finish(const Task& task, int index) const {
+    const Strip& strip = task.block.strips[index];
+    if (task.own.d_q) {
+      Real scales[cpu::max_strip_rows];
+      std::fill_n(scales, cpu::max_strip_rows, scorer_.scale());
+      kernels_.store_strip(strips_[index].d_queries, scales,
+                           strip.rows_in(task.own.d_q, problem_.head_dim));
+    }
+    if (!shared_.d_w) return;
+    const Real* d_w = strips_[index].d_queries + scorer_.w_offset();
+    strip.for_each_row([&](int lane, int64_t head, int64_t /*query*/) {
+      double* part = shared_.d_w.part(task.block, head);
+      for (int d = 0; d < problem_.head_dim; ++d) part[d] += d_w[d * kernels_.strip_rows + lane];
+    });
+  }
+
+  const BackwardShared<Real>& shared_;
+  const Problem& problem_;
+  const cpu::Kernels<Real>& kernels_;
+  Scorer<Real> scorer_;
+  Lookahead lookahead_;
+  QueryProduct<Real> d_keys_product_;
+  QueryProduct<Real> d_values_product_;
+  Real* values_;
+  Real* finite_keys_;
+  Real* d_tiles_[2];  // The tile's dK and dV, packed.
+  Real* scores_;
+  Real* d_scores_;
+  Real* capped_;
+  Real* outs_;
+  Real ones_[cpu::max_strip_rows];
+  StripMemory strips_[max_block_strips]{};
+  int64_t oldest_ = 0;  // No task before this one can still be in this worker's way.
+};
+
+}  // namespace regard

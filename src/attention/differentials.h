@@ -1,0 +1,31 @@
+// What the backward pass has beside its Problem.
+#pragma once
+
+#include <optional>
+
+#include "attention/problem.h"
+
+namespace regard {
+
+struct Differentials {
+  Input out, state, d_out, d_lse;
+  Output d_q, d_k, d_v;
+  /// Sums over the axes that broadcast. `d_w` is shaped (..., H, 1, D).
+  std::optional<View> d_bias, d_sinks, d_w;
+};
+
+struct SequenceDifferentials {
+  SequenceDifferentials(const Problem& problem, const Differentials& all, const Sequence& sequence)
+      : out(all.out.slice(sequence.index, problem.batch, sequence.first_query)),
+        state(all.state.slice(sequence.index, problem.batch, sequence.first_query)),
+        d_out(all.d_out.slice(sequence.index, problem.batch, sequence.first_query)),
+        d_lse(all.d_lse.slice(sequence.index, problem.batch, sequence.first_query)),
+        d_q(all.d_q.slice(sequence.index, problem.batch, sequence.first_query)),
+        d_k(all.d_k.slice(sequence.index, problem.batch, sequence.first_key)),
+        d_v(all.d_v.slice(sequence.index, problem.batch, sequence.first_key)) {}
+
+  InputSlice out, state, d_out, d_lse;
+  OutputSlice d_q, d_k, d_v;
+};
+
+}  // namespace regard

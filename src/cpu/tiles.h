@@ -1,0 +1,133 @@
+// The data that kernels take.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/shapes.h"
+#include "regard/view.h"
+
+namespace regard::cpu {
+
+/// Keys in a tile. One 64-bit word then says which of them a query sees, and a strip's scores take
+/// at most half of a 32 KB L1 cache.
+constexpr int tile_keys = 64;
+constexpr int max_lanes = 16;
+constexpr int max_strip_rows = 64;
+
+/// The distance between packed rows: whole vectors, and an odd number of cache lines, so that a
+/// walk down a column spreads over all of the cache's sets.
+constexpr int packed_pitch(int width) {
+  return static_cast<int>(ceil_div(width, max_lanes) | 1) * max_lanes;
+}
+
+/// Keys [begin, end) of a tile.
+struct KeySpan {
+  int begin = 0;
+  int end = 0;
+
+  int size() const { return end - begin; }
+  bool empty() const { return end <= begin; }
+};
+
+/// How the elements of a row lie in the caller's memory. Strides are in bytes.
+struct RowFormat {
+  DType dtype;
+  int width;
+  int64_t column_stride;
+};
+
+/// Equally spaced rows of the caller's: the keys or values of a tile.
+template <class Byte>
+struct BasicRowRun {
+  Byte* data;
+  int64_t row_stride;
+  RowFormat format;
+
+  Byte* row(int64_t index) const { return data + index * row_stride; }
+};
+using RowRun = BasicRowRun<const std::byte>;
+using MutableRowRun = BasicRowRun<std::byte>;
+
+/// Rows of the caller's at any addresses: one for each lane of a strip.
+template <class Byte>
+struct RowList {
+  Byte* rows[max_strip_rows];
+  int count;
+  RowFormat format;
+
+  Byte* row(int index) const { return rows[index]; }
+};
+
+/// A strip is up to `strip_rows` queries, one in each vector lane. All that belongs to it is stored
+/// as [index][strip_rows], of which the first `vectors` vectors are in use. A tile is the scores or
+/// weights of one strip: [key of the tile][strip_rows].
+template <class Real>
+struct Tile {
+  Real* data;
+  KeySpan keys;
+  int vectors;
+};
+
+/// The online softmax of a strip: one value for each lane.
+template <class Real>
+struct Softmax {
+  Real* max;      // The largest score so far; -inf before any.
+  Real* sum;      // The sum of exp(score - max).
+  Real* rescale;  // What the last tile multiplied the earlier sums by.
+};
+
+/// Rows that the products fetch into the L2 cache, a few between one register block and the next.
+struct FetchQueue {
+  struct Row {
+    const std::byte* data;
+    int64_t bytes;
+  };
+  static constexpr int most_runs = 4;
+  static constexpr int most_strips = 4;
+  Row rows[most_runs * tile_keys + most_strips * max_strip_rows];
+  int count = 0;
+  int fetched = 0;
+};
+
+/// What the backward pass knows of each row of a strip: one value for each lane.
+template <class Real>
+struct RowTerms {
+  Real* max;
+  Real* sum;   // 0 for a row that sees no key, and for a spare lane.
+  Real* sink;  // The sink's part of `sum`.
+  Real* mean;  // dO·O
+  Real* d_lse;
+};
+
+/// out[key][column] = Σ_step wide[key][step] · rows[step][column], over the queries of a block.
+template <class Real>
+struct QuerySum {
+  const Real* wide;
+  int wide_pitch;
+  const Real* rows;  // [steps][packed_pitch(width)]
+  Real* out;         // [tile_keys][packed_pitch(width)]
+  KeySpan keys;
+  int steps;
+  int width;
+};
+
+/// Where a tile lies among all of dropout's draws.
+struct DropoutCounters {
+  std::uint64_t seed;
+  std::uint32_t sequence;
+  std::uint32_t first_key;
+  std::uint32_t heads[max_strip_rows];
+  std::uint32_t queries[max_strip_rows];
+};
+
+/// The operands of additive scores, or their gradients. Keys are packed; the others are strips.
+template <class Real, class Element = const Real>
+struct AdditiveInputs {
+  Element* queries;
+  Element* w;
+  Element* keys;
+  int head_dim;
+};
+
+}  // namespace regard::cpu
