@@ -314,7 +314,7 @@ def operator_calls():
     yield rope_op.operator, [leaf(2, 3, 4), torch.arange(3), None, None, 100.0, True, 2, False]
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore:The .grad attribute")
 def test_the_operators_pass_opcheck():
     for operator, arguments in operator_calls():
         assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
