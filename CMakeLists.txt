@@ -19,7 +19,7 @@ function(regard_configure target)
   target_include_directories(${target} PRIVATE ${regard_SOURCE_DIR}/src)
   # The kernels' results rest on IEEE rules, and on a * b + c being fused only where they ask.
   target_compile_options(${target} PRIVATE
-    -Wall -Wextra -Wpedantic -Wno-psabi -fno-fast-math -ffp-contract=off
+    -Wall -Wextra -Wpedantic -Wno-psabi -fno-fast-math -ffp-contract=off -fno-trapping-math
     $<$<BOOL:${REGARD_WERROR}>:-Werror>)
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF

@@ -1,4 +1,5 @@
 #include "base/elements.h"
+#include "base/system.h"
 #include "bindings.h"
 
 namespace regard::python {
@@ -37,6 +38,9 @@ void bind_view(nb::module_& module) {
   for (const DTypeInfo& info : dtype_table)
     names.append(nb::str(info.name.data(), info.name.size()));
   module.attr("dtype_names") = nb::tuple(names);
+  module.def("advise_huge_pages", [](nb::handle address, std::size_t bytes) {
+    advise_huge_pages(PyLong_AsVoidPtr(address.ptr()), bytes);
+  });
   module.attr("max_rank") = Dims::max_rank;
 }
 

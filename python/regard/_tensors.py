@@ -51,7 +51,12 @@ def describe(function: str, name: str, array: torch.Tensor) -> Description:
 
 
 def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
-    return torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
+    tensor = torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
+    if (
+        tensor.nbytes >= 4 << 20
+    ):  # As NumPy does: a fault for each small page costs several percent.
+        _core.advise_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
 
 
 def fit(gradient: torch.Tensor, array: torch.Tensor) -> torch.Tensor:

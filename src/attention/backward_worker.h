@@ -68,9 +68,12 @@ class BackwardWorker {
 
   void run(const Block& block, const Block* next) {
     const SequenceDifferentials own(problem_, shared_.differentials, block.sequence);
+    const SequenceDifferentials coming(problem_, shared_.differentials,
+                                       (next != nullptr ? *next : block).sequence);
     Task task{.block = block,
               .next = next,
               .own = own,
+              .coming = coming,
               .key_sums = {problem_, kernels_, shared_.slots, block, own}};
     // Tasks of other heads add to the same sums only through a bias that they share.
     if (!shared_.d_bias.shared()) oldest_ = std::max(oldest_, block.task - block.rank);
@@ -98,6 +101,7 @@ class BackwardWorker {
     const Block& block;
     const Block* next;
     const SequenceDifferentials& own;
+    const SequenceDifferentials& coming;  // Of `next`, if there is one.
     KeySums<Real> key_sums;
   };
 
@@ -116,7 +120,8 @@ class BackwardWorker {
   /// A bias that broadcasts over the keys gets terms from every tile, which turns taken tile by
   /// tile would not order. Each row keeps its own sum until the block ends.
   bool bias_per_row() const {
-    return shared_.d_bias && shared_.d_bias.sums().first().column_stride == 0;
+    return shared_.d_bias && problem_.key_len > 0 &&
+           shared_.d_bias.sums().first().column_stride == 0;
   }
 
   void pass(Task& task, int64_t key) const {
@@ -136,7 +141,6 @@ class BackwardWorker {
       d_keys_product_.set_rows(index, strip.rows_in(task.block.sequence.q, problem_.head_dim),
                                true);
     }
-    if (task.own.d_v) d_values_product_.set_rows(index, d_outs, false);
 
     kernels_.load_strip(d_outs, 1, memory.d_outs);
     kernels_.load_strip(strip.rows_in(task.own.out, problem_.value_dim), 1, outs_);
@@ -144,6 +148,16 @@ class BackwardWorker {
     if (kernels_.products.steps_per_element > 1)
       kernels_.products.pack_queries(d_outs, 1, memory.d_outs);
     read_row_terms(task, strip, memory.terms);
+    if (task.own.d_v)
+      d_values_product_.set_rows(index, d_outs, !must_spread_nan(strip, memory.terms));
+  }
+
+  /// NaN or Inf in dO, which shows in dO·O, belongs in dV only if its row sees a key.
+  static bool must_spread_nan(const Strip& strip, const cpu::RowTerms<Real>& terms) {
+    bool any = false;
+    for (int lane = 0; lane < strip.rows; ++lane)
+      any |= terms.sum[lane] != terms.sink[lane] && !std::isfinite(terms.mean[lane]);
+    return any;
   }
 
   void read_row_terms(const Task& task, const Strip& strip,
@@ -246,10 +260,10 @@ class BackwardWorker {
       lookahead_.add(task.block.strips[index], task.own.d_q, problem_.head_dim);
       if (task.next != nullptr && index < task.next->count) {
         const Strip& strip = task.next->strips[index];
-        const SequenceDifferentials coming(problem_, shared_.differentials, task.next->sequence);
+
         lookahead_.add(strip, task.next->sequence.q, problem_.head_dim);
-        lookahead_.add(strip, coming.d_out, problem_.value_dim);
-        lookahead_.add(strip, coming.out, problem_.value_dim);
+        lookahead_.add(strip, task.coming.d_out, problem_.value_dim);
+        lookahead_.add(strip, task.coming.out, problem_.value_dim);
       }
     }
     return lookahead_.queue();

@@ -25,11 +25,12 @@ class Lookahead {
   bool begin_strip(const Block& block, int index);
   /// Queues a strip's rows as well.
   template <class Byte>
-  void add(const Strip& strip, const Slice<Byte>& slice, int width) {
+  void add(const Strip& strip, const Slice<Byte> slice, int width) {
     const int64_t bytes = slice ? bytes_to_fetch(slice.format(width)) : 0;
     if (bytes == 0) return;
-    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
-      queue_.rows[queue_.count + lane] = {.data = slice.at(head, query), .bytes = bytes};
+    cpu::FetchQueue::Row* rows = queue_.rows + queue_.count;
+    strip.for_each_row([=](int lane, int64_t head, int64_t query) {
+      rows[lane] = {.data = slice.at(head, query), .bytes = bytes};
     });
     queue_.count += strip.rows;
   }

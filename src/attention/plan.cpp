@@ -7,6 +7,7 @@ namespace regard {
 namespace {
 
 // Half of the smallest L2 cache among current server CPUs. The rest is for keys and values.
+// On Zen 3, 128 KB was 5% slower and 384 KB no faster.
 constexpr int64_t block_bytes = int64_t{256} * 1024;
 
 // When the first worker runs out of tasks, the others have on average half a task left.

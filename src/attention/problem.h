@@ -85,6 +85,12 @@ struct Strip {
   /// Calls `visit(lane, head, query)` for each row.
   template <class Visit>
   void for_each_row(const Visit& visit) const {
+    if (group == 1) {  // The common case, in a form that the compiler can vectorise.
+      const Strip strip = *this;
+      for (int lane = 0; lane < strip.rows; ++lane)
+        visit(lane, strip.kv_head, strip.first_query + lane);
+      return;
+    }
     int64_t query = first_query;
     int64_t member = first_member;
     for (int lane = 0; lane < rows; ++lane) {
@@ -98,7 +104,7 @@ struct Strip {
 
   /// Where the rows lie in `slice`: `width` columns from `first_column` on.
   template <class Byte>
-  cpu::RowList<Byte> rows_in(const Slice<Byte>& slice, int width, int64_t first_column = 0) const {
+  cpu::RowList<Byte> rows_in(const Slice<Byte> slice, int width, int64_t first_column = 0) const {
     cpu::RowList<Byte> list;
     list.count = rows;
     list.format = slice.format(width);

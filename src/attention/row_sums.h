@@ -28,6 +28,7 @@ class RowSums {
   void clear() {
     chunk_ = -1;
     has_earlier_ = false;
+    has_sinks_ = false;
     std::fill_n(softmax_.max, lanes_, -infinity<Real>);
     std::fill_n(softmax_.sum, lanes_, 0);
     std::fill_n(earlier_states_, lanes_, SoftmaxState<Real>{});
@@ -37,6 +38,7 @@ class RowSums {
   void add_sink(int lane, Real logit) {
     earlier_states_[lane] = SoftmaxState<Real>::of_one(logit);
     softmax_.max[lane] = logit;
+    has_sinks_ = true;
   }
 
   /// Call before each tile. Returns what the tile's product should multiply `current()` by: null if
@@ -56,13 +58,17 @@ class RowSums {
     if (chunk_ < 0) std::fill_n(current_, width_ * lanes_, 0);
     if (has_earlier_) {
       close_chunk();
-      return earlier_;
+    } else if (has_sinks_) {
+      close_states();
     }
-    close_states();
-    return current_;
+    for (int lane = 0; (has_earlier_ || has_sinks_) && lane < lanes_; ++lane)
+      softmax_.sum[lane] = earlier_states_[lane].sum;
+    return has_earlier_ ? earlier_ : current_;
   }
 
-  SoftmaxState<Real> state(int lane) const { return earlier_states_[lane]; }
+  SoftmaxState<Real> state(int lane) const {
+    return {.max = softmax_.max[lane], .sum = softmax_.sum[lane]};
+  }
 
  private:
   /// Leaves in `rescale` what the earlier chunks' sums must be multiplied by.
@@ -95,6 +101,7 @@ class RowSums {
   Real* earlier_ = nullptr;
   int64_t chunk_ = -1;
   bool has_earlier_ = false;
+  bool has_sinks_ = false;
 };
 
 }  // namespace regard

@@ -1,6 +1,7 @@
 // What the operating system and the processor say about themselves.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 
@@ -26,6 +27,9 @@ std::optional<int> cgroup_cpu_quota(const std::string& root = "");
 
 /// An environment variable, or "" if it is unset.
 std::string environment(const char* name);
+
+/// Asks for huge pages under memory that has not been touched yet. It is only advice.
+void advise_huge_pages(void* memory, std::size_t bytes);
 
 /// Has `handler` run in the child after every `fork`.
 void after_fork(void (*handler)());

@@ -48,8 +48,7 @@ int check_rope(const ConstView& x, const ConstView& positions, const View& out,
   check.well_formed("positions", positions);
   if (!is_floating(positions.dtype())) check.integer("positions", positions);
   // Broadcasting would line the B of (B, L) up with the heads of (B, H, L, D).
-  if (positions.rank() < x.rank() - 1 &&
-      std::ranges::count(positions.shape(), 1) < positions.rank() - 1) {
+  if (positions.rank() < x.rank() - 1 && element_count(drop_last(positions.shape(), 1)) > 1) {
     check.refuse("positions has shape ", positions.shape(),
                  ", expected (L,) or one axis for each of ", drop_last(x.shape(), 1),
                  ", such as (B, 1, L)");

@@ -95,6 +95,7 @@ TEST_P(Backward, ARowWithNoVisibleKeyHasNoGradient) {
   EXPECT_TRUE(matches_reference(call, clean));
   EXPECT_TRUE(identical(Values(clean.d_q.begin() + 24, clean.d_q.end()), Values(8, 0)));
   fill(call.q.narrowed(2, 3, 1), nan);
+  fill(call.d_out->narrowed(2, 3, 1), nan);
   EXPECT_TRUE(same_bits(call.run(), clean));
 }
 
@@ -165,7 +166,7 @@ TEST_P(Backward, EmptyInputsGiveZeros) {
   for (const Sizes& sizes :
        {Sizes{.query_len = 0}, Sizes{.key_len = 0}, Sizes{.heads = 0}, Sizes{.batch = 0}}) {
     Case call = with_ones(uniform_inputs(sizes));
-    call.bias = Tensor(DType::float32, {1});
+    call.bias = Tensor(DType::float32, {sizes.query_len, sizes.key_len});
     call.sinks = Tensor(DType::float32, {1});
     const Result result = call.run();
     for (const Values& gradient :

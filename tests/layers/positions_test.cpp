@@ -69,6 +69,7 @@ TEST(RopeRefusal, NamesTheArgument) {
   const Tensor threes(DType::int32, {3}, 3);
   EXPECT_EQ(refused(threes, {.dims = 3}),
             "rope: dims is 3, expected an even number up to the head size, 4");
+  EXPECT_NE(refused(Tensor(DType::int32, {2, 1}), {}), "no error");
   EXPECT_EQ(refused(threes, {.base = 0}), "rope: base is 0, expected a positive number");
   EXPECT_EQ(refused(threes, {.cos = table}),
             "rope: sin is missing, expected both tables or neither");

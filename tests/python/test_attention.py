@@ -76,6 +76,11 @@ def test_long_sums_stay_within_the_bound(key_len, head_dim, spread, mean):
     assert_within_bound(regard.attention(q, k, v), exact, plain_attention(q, k, v)[0])
 
 
+def test_rounding_does_not_build_up_over_a_very_long_row():
+    q, k, v = np.zeros((8, 4), "f"), np.zeros((200_000, 4), "f"), np.full((200_000, 4), 1 / 3, "f")
+    assert np.abs(regard.attention(q, k, v) - v[0]).max() < 40 * np.spacing(v[0, 0])
+
+
 def test_sixteen_bit_keys_under_float32_queries():
     q, k, v = inputs()
     k, v = k.bfloat16(), v.bfloat16()

@@ -4,7 +4,7 @@
 // the 128 bits.
 #pragma once
 
-#include "cpu/kernels/scores.h"
+#include "cpu/kernels/vectors.h"
 
 namespace regard::cpu {
 
@@ -72,13 +72,25 @@ void draw(const DropoutCounters& counters, const Tile<Real<Isa>>& draws) {
   }
 }
 
+/// Works on whole pairs of keys, so it may touch one row of the tile on either side of its span.
 template <class Isa>
-void drop(const Tile<Real<Isa>>& tile, const Real<Isa>* draws, int threshold, Real<Isa> factor) {
+void drop(const Tile<Real<Isa>>& weights, const Real<Isa>* draws, int threshold, Real<Isa> factor) {
   using Signed = decltype(Bits<Isa>{} == Bits<Isa>{});
-  transform<Isa>(tile, [=](Vec<Isa> value, int key, int lane) {
-    const Bits<Isa> words = bits_of<Isa>(load<Isa>(draws + (key >> 1) * strip_rows<Isa> + lane));
-    const auto number = reinterpret_cast<Signed>(words >> (16 * (key & 1)) & 0xffff);
-    return number < threshold ? Vec<Isa>{} : value * factor;
+  const Tile<Real<Isa>> tile = weights;
+  const auto apply = [=](Bits<Isa> number, Real<Isa>* address) {
+    const auto dropped = reinterpret_cast<Bits<Isa>>(reinterpret_cast<Signed>(number) < threshold);
+    store<Isa>(from_bits<Isa>(bits_of<Isa>(load<Isa>(address) * factor) & ~dropped), address);
+  };
+  with_constant<Isa::strip_vectors>(tile.vectors, [&]<int Vectors>() {
+    for (std::ptrdiff_t pair = tile.keys.begin / 2; 2 * pair < tile.keys.end; ++pair) {
+      Real<Isa>* even = tile.data + 2 * pair * strip_rows<Isa>;
+      REGARD_UNROLL
+      for (int lane = 0; lane < Vectors * Isa::lanes; lane += Isa::lanes) {
+        const Bits<Isa> words = bits_of<Isa>(load<Isa>(draws + pair * strip_rows<Isa> + lane));
+        apply(words & 0xffff, even + lane);
+        apply(words >> 16, even + strip_rows<Isa> + lane);
+      }
+    }
   });
 }
 
