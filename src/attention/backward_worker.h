@@ -209,8 +209,9 @@ class BackwardWorker {
     }
     scorer_.begin_tile(block, first_key, needed);
     // The values take the keys' part in dP, and the keys the values' part in dQ.
-    kernels_.products.pack_keys(
-        block.sequence.v.run(block.kv_head(), first_key, problem_.value_dim), needed, values_);
+    value_panel_ =
+        key_panel(kernels_, block.sequence.v.run(block.kv_head(), first_key, problem_.value_dim),
+                  needed, values_);
     if (additive()) {
       std::fill_n(d_tiles_[0], packed_size(problem_.head_dim), 0);
     } else if (task.own.d_q) {
@@ -230,7 +231,7 @@ class BackwardWorker {
     scorer_.score(memory.queries, scores, fetch);
     if (problem_.softcap) std::copy_n(scores_, tile_size(), capped_);
     scorer_.adjust(strip, tile_class, scores);
-    kernels_.products.score(memory.d_outs, values_, problem_.value_dim, 1, d_scores, fetch);
+    kernels_.products.score(memory.d_outs, value_panel_, 1, d_scores, fetch);
     scorer_.draw(strip, scores);
     scorer_.drop(d_scores);
     kernels_.differentiate(scores, d_scores_, memory.terms);
@@ -334,6 +335,7 @@ class BackwardWorker {
   QueryProduct<Real> d_keys_product_;
   QueryProduct<Real> d_values_product_;
   Real* values_;
+  cpu::KeyPanel<Real> value_panel_{};
   Real* finite_keys_;
   Real* d_tiles_[2];  // The tile's dK and dV, packed.
   Real* scores_;

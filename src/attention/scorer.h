@@ -26,6 +26,19 @@ inline int64_t packed_size(int width) {
   return int64_t{cpu::tile_keys} * cpu::packed_pitch(width);
 }
 
+/// The keys where they lie, if they are contiguous rows of Real, and otherwise packed.
+template <class Real>
+cpu::KeyPanel<Real> key_panel(const cpu::Kernels<Real>& kernels, const cpu::RowRun& keys,
+                              cpu::KeySpan span, Real* packed) {
+  constexpr int64_t size = sizeof(Real);
+  const int width = keys.format.width;
+  if (size_of(keys.format.dtype) == size && keys.format.column_stride == size &&
+      keys.row_stride == width * size && reinterpret_cast<std::uintptr_t>(keys.data) % size == 0) {
+    return {.data = reinterpret_cast<const Real*>(keys.data), .pitch = width, .width = width};
+  }
+  return kernels.products.pack_keys(keys, span, packed);
+}
+
 /// One worker's. Each option is a pass over the tile, so a full tile without options costs nothing
 /// beyond its product.
 template <class Real>
@@ -46,7 +59,6 @@ class Scorer {
   int64_t queries_size() const { return (problem_.w ? 2 : 1) * w_offset(); }
   int64_t w_offset() const { return strip_size(problem_.head_dim, kernels_.strip_rows); }
   Real scale() const { return static_cast<Real>(problem_.scale); }
-  const Real* packed_keys() const { return keys_; }
 
   void pack_queries(const Sequence& sequence, const Strip& strip, Real* packed) const {
     kernels_.products.pack_queries(strip.rows_in(sequence.q, problem_.head_dim), scale(), packed);
@@ -58,8 +70,10 @@ class Scorer {
   void begin_tile(const Block& block, int64_t first_key, cpu::KeySpan needed) {
     sequence_ = &block.sequence;
     first_key_ = first_key;
-    kernels_.products.pack_keys(sequence_->k.run(block.kv_head(), first_key, problem_.head_dim),
-                                needed, keys_);
+    const cpu::RowRun keys = sequence_->k.run(block.kv_head(), first_key, problem_.head_dim);
+    // Additive scores always read packed keys.
+    panel_ = problem_.w ? kernels_.products.pack_keys(keys, needed, keys_)
+                        : key_panel(kernels_, keys, needed, keys_);
   }
 
   cpu::AdditiveInputs<Real> additive_inputs(const Real* queries) const {
@@ -74,7 +88,7 @@ class Scorer {
     if (problem_.w) {
       kernels_.additive_score(additive_inputs(queries), scores);
     } else {
-      kernels_.products.score(queries, keys_, problem_.head_dim, scale(), scores, fetch);
+      kernels_.products.score(queries, panel_, scale(), scores, fetch);
     }
     if (problem_.softcap) kernels_.softcap(scores, static_cast<Real>(*problem_.softcap));
   }
@@ -138,6 +152,7 @@ class Scorer {
   Real* keys_;
   Real* bias_;
   Real* draws_;
+  cpu::KeyPanel<Real> panel_{};
   const Sequence* sequence_ = nullptr;
   int64_t first_key_ = 0;
 };

@@ -19,12 +19,12 @@ struct Products {
   int steps_per_element;
 
   void (*pack_queries)(const RowList<const std::byte>& queries, Real scale, Real* packed);
-  /// Both write [tile_keys][packed_pitch(width)].
-  void (*pack_keys)(const RowRun& keys, KeySpan span, Real* packed);
+  /// Both have [tile_keys][packed_pitch(width)] to write to.
+  KeyPanel<Real> (*pack_keys)(const RowRun& keys, KeySpan span, Real* packed);
   /// Packs NaN and Inf as 0, since a weight of 0 would not hide them, and says if it met any.
   bool (*pack_values)(const RowRun& values, KeySpan span, Real* packed);
 
-  void (*score)(const Real* queries, const Real* keys, int head_dim, Real scale,
+  void (*score)(const Real* queries, const KeyPanel<Real>& keys, Real scale,
                 const Tile<Real>& scores, FetchQueue& fetch);
   /// out = out · rescale + values·weights, or just the product if `rescale` is null. May overwrite
   /// `weights`.

@@ -69,6 +69,14 @@ struct Tile {
   int vectors;
 };
 
+/// A tile's keys as a product reads them: [key of the tile][pitch].
+template <class Real>
+struct KeyPanel {
+  const Real* data;
+  std::ptrdiff_t pitch;
+  int width;
+};
+
 /// The online softmax of a strip: one value for each lane.
 template <class Real>
 struct Softmax {

@@ -50,7 +50,7 @@ struct Paired {
     transpose_in<Isa>(queries, 0, pair_count(queries.format.width), pairs, packed);
   }
 
-  static void pack_keys(const RowRun& keys, KeySpan span, float* packed) {
+  static KeyPanel<float> pack_keys(const RowRun& keys, KeySpan span, float* packed) {
     const int pairs = pair_count(keys.format.width);
     const std::ptrdiff_t pitch = packed_pitch(pairs);
     for (int key = span.begin; key < span.end; ++key) {
@@ -58,6 +58,7 @@ struct Paired {
         store<Isa>(load_pairs(keys.row(key), pair, keys.format), packed + key * pitch + pair);
       }
     }
+    return {.data = packed, .pitch = pitch, .width = pairs};
   }
 
   /// packed[pair][column] holds that column of two neighbouring rows.
@@ -91,10 +92,9 @@ struct Paired {
     finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
   }
 
-  static void score(const float* queries, const float* keys, int head_dim, float scale,
+  static void score(const float* queries, const KeyPanel<float>& keys, float scale,
                     const Tile<float>& scores, FetchQueue& fetch) {
-    const int pairs = pair_count(head_dim);
-    multiply_keys<Isa, Step>(queries, keys, pairs, packed_pitch(pairs), scores, fetch);
+    multiply_keys<Isa, Step>(queries, keys, scores, fetch);
     transform<Isa>(scores,
                    [=](Vec<Isa> product, int /*key*/, int /*lane*/) { return product * scale; });
   }

@@ -123,20 +123,20 @@ void multiply(const Product<Isa>& arguments) {
   });
 }
 
-/// scores = keys·queries over `steps` packed elements.
+/// scores = keys·queries
 template <class Isa, class Step>
-void multiply_keys(const Real<Isa>* queries, const Real<Isa>* keys, int steps, std::ptrdiff_t pitch,
+void multiply_keys(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys,
                    const Tile<Real<Isa>>& scores, FetchQueue& fetch) {
   Real<Isa> ones[strip_rows<Isa>];
   std::fill_n(ones, strip_rows<Isa>, 1);
-  for (int first = 0; first < steps; first += longest_sum) {
-    multiply<Isa, Step, Layout::by_rows>({.a = keys + scores.keys.begin * pitch + first,
-                                          .a_pitch = pitch,
+  for (int first = 0; first < keys.width; first += longest_sum) {
+    multiply<Isa, Step, Layout::by_rows>({.a = keys.data + scores.keys.begin * keys.pitch + first,
+                                          .a_pitch = keys.pitch,
                                           .b = queries + first * strip_rows<Isa>,
                                           .c = scores.data + scores.keys.begin * strip_rows<Isa>,
                                           .keep = first == 0 ? nullptr : ones,
                                           .rows = scores.keys.size(),
-                                          .steps = std::min(longest_sum, steps - first),
+                                          .steps = std::min(longest_sum, keys.width - first),
                                           .vectors = scores.vectors,
                                           .fetch = fetch,
                                           .fetch_rows = (fetch.count - fetch.fetched) / 2});

@@ -127,9 +127,10 @@ class FiniteFilter {
 };
 
 template <class Isa>
-void pack_keys(const RowRun& keys, KeySpan span, Real<Isa>* packed) {
+KeyPanel<Real<Isa>> pack_keys(const RowRun& keys, KeySpan span, Real<Isa>* packed) {
   NoFilter<Isa> unchanged;
   pack_rows<Isa>(keys, span, packed, unchanged);
+  return {.data = packed, .pitch = packed_pitch(keys.format.width), .width = keys.format.width};
 }
 
 template <class Isa>

@@ -13,10 +13,9 @@ namespace regard::cpu {
 
 /// The scale is in the packed queries already.
 template <class Isa>
-void score(const Real<Isa>* queries, const Real<Isa>* keys, int head_dim, Real<Isa> /*scale*/,
+void score(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys, Real<Isa> /*scale*/,
            const Tile<Real<Isa>>& scores, FetchQueue& fetch) {
-  multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, head_dim, packed_pitch(head_dim), scores,
-                                            fetch);
+  multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, scores, fetch);
 }
 
 /// `Isa` is a struct from simd/ with two sizes added: `strip_vectors`, the vectors in a strip, and
