@@ -11,6 +11,8 @@ NB_MODULE(_core, module) {
       PyErr_SetString(PyExc_TypeError, wrong.what());
     }
   });
+  // torch keeps our operators, and through them our objects, alive past the interpreter's end.
+  nb::set_leak_warnings(false);
   module.attr("version") = REGARD_VERSION;
   bind_view(module);
   bind_executor(module);

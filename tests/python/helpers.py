@@ -21,6 +21,7 @@ def script(code, **environment):
     """Runs code in a new process, and returns what it printed."""
     result = python("-c", textwrap.dedent(code), **environment)
     assert result.returncode == 0, result.stderr
+    assert "nanobind" not in result.stderr
     return result.stdout.strip()
 
 

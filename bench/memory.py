@@ -1,0 +1,38 @@
+"""Peak memory beyond the inputs, outputs and gradients, for one long causal head with D = 64."""
+
+import resource
+import subprocess
+import sys
+
+import ml_dtypes  # noqa: F401
+import numpy as np
+
+import regard
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def extra_megabytes(training: bool, dtype: str) -> float:
+    x = np.full((65536 if training else 131072, 64), 1, dtype)
+    before = peak_megabytes()
+    if training:
+        options = {"causal": True, "dropout": 0.1, "seed": 0}
+        out, state = regard.attention(x, x, x, return_state=True, **options)
+        regard.attention_backward(x, x, x, out, state, x, **options)
+    else:
+        regard.attention(x, x, x, causal=True)
+    return peak_megabytes() - before - (4 if training else 1) * x.nbytes / 2**20
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        print(
+            f"{sys.argv[1]} {sys.argv[2]}: {extra_megabytes(sys.argv[1] == 'training', sys.argv[2]):.1f} MB"
+        )
+    else:
+        for case in (("forward", "float32"), ("training", "float32"), ("training", "bfloat16")):
+            subprocess.run(
+                [sys.executable, __file__, *case], check=True
+            )  # Each in a process of its own.
