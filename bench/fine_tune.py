@@ -46,9 +46,8 @@ def main() -> None:
     print(f"20 steps without dropout: the losses differ by at most {difference:.1e}")
     for name in ("sdpa", "regard"):
         result = in_new_process(name, True, 4, 1024)
-        print(
-            f"{name}, 1,024 tokens, dropout: {result['seconds']:.2f} s, {result['megabytes']:.0f} MB"
-        )
+        cost = "{seconds:.2f} s, {megabytes:.0f} MB".format_map(result)
+        print(f"{name}, 1,024 tokens, dropout: {cost}")
 
 
 if __name__ == "__main__":

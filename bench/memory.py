@@ -28,11 +28,9 @@ def extra_megabytes(training: bool, dtype: str) -> float:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(
-            f"{sys.argv[1]} {sys.argv[2]}: {extra_megabytes(sys.argv[1] == 'training', sys.argv[2]):.1f} MB"
-        )
+        mode, dtype = sys.argv[1:]
+        print(f"{mode} {dtype}: {extra_megabytes(mode == 'training', dtype):.1f} MB")
     else:
         for case in (("forward", "float32"), ("training", "float32"), ("training", "bfloat16")):
-            subprocess.run(
-                [sys.executable, __file__, *case], check=True
-            )  # Each in a process of its own.
+            # Peak memory belongs to a whole process.
+            subprocess.run([sys.executable, __file__, *case], check=True)

@@ -26,9 +26,8 @@ struct RopeOptions {
   Executor* executor = nullptr;
 };
 
-/// Rotary positions. `x` and `out` are (..., D), and may be the same view. `positions` broadcasts
-/// to
-/// (...); it holds integers, or without tables any numbers.
+/// Rotary positions. `x` and `out` are (..., L, D), and may be the same view. `positions` is (L,),
+/// or has an axis for each of x's but the last, which may broadcast. With tables it holds integers.
 REGARD_API void rope(const ConstView& x, const ConstView& positions, const View& out,
                      const RopeOptions& options = {});
 

@@ -101,8 +101,7 @@ class BasicView {
   const Dims& shape() const { return shape_; }
   const Dims& strides() const { return strides_; }
 
-  /// The same memory with two axes swapped: `transposed(1, 2)` makes (B, L, H, D) into (B, H, L,
-  /// D).
+  /// The same memory with two axes swapped, as from (B, L, H, D) to (B, H, L, D).
   BasicView transposed(int first, int second) const {
     BasicView view = *this;
     std::swap(view.shape_[first], view.shape_[second]);

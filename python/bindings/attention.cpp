@@ -71,8 +71,9 @@ class BoundCall {
                         .k = to_view(arrays_["k"]),
                         .v = to_view(arrays_["v"]),
                         .w = array("w")};
-    if (const auto q_offsets = array("q_offsets"))
+    if (const auto q_offsets = array("q_offsets")) {
       arguments.offsets = {.queries = *q_offsets, .keys = to_view(arrays_["k_offsets"])};
+    }
     return {Checker(function_), arguments, options};
   }
 

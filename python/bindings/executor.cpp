@@ -23,11 +23,13 @@ class TorchExecutor final : public Executor {
     } bound{.job = job, .context = context};
     const Range range = [](std::int64_t begin, std::int64_t end, void* data) {
       const auto& target = *static_cast<Bound*>(data);
-      for (auto worker = begin; worker < end; ++worker)
+      for (auto worker = begin; worker < end; ++worker) {
         target.job(target.context, static_cast<int>(worker));
+      }
     };
-    if (parallel_for_(0, workers, 1, range, &bound) != 0)
+    if (parallel_for_(0, workers, 1, range, &bound) != 0) {
       throw std::runtime_error("torch_parallel_for failed");
+    }
   }
 
  private:

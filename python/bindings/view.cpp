@@ -9,8 +9,9 @@ Dims to_dims(nb::handle sequence) {
   const auto tuple = nb::cast<nb::tuple>(sequence);
   std::int64_t values[Dims::max_rank];
   if (tuple.size() > Dims::max_rank) throw nb::value_error("too many axes");
-  for (std::size_t axis = 0; axis < tuple.size(); ++axis)
+  for (std::size_t axis = 0; axis < tuple.size(); ++axis) {
     values[axis] = nb::cast<std::int64_t>(tuple[axis]);
+  }
   return Dims(std::span(values, tuple.size()));
 }
 
@@ -35,8 +36,9 @@ nb::tuple to_tuple(const Dims& dims) {
 
 void bind_view(nb::module_& module) {
   nb::list names;
-  for (const DTypeInfo& info : dtype_table)
+  for (const DTypeInfo& info : dtype_table) {
     names.append(nb::str(info.name.data(), info.name.size()));
+  }
   module.attr("dtype_names") = nb::tuple(names);
   module.def("advise_huge_pages", [](nb::handle address, std::size_t bytes) {
     advise_huge_pages(PyLong_AsVoidPtr(address.ptr()), bytes);

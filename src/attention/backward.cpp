@@ -39,8 +39,9 @@ template <class Real>
 void backward_in(const Problem& problem, const Differentials& differentials, Executor& executor) {
   const auto kernels = kernels_for<Real>(problem);
   if (problem.heads == 0 || problem.query_len == 0) {
-    for (const auto* sum : {&differentials.d_bias, &differentials.d_sinks, &differentials.d_w})
+    for (const auto* sum : {&differentials.d_bias, &differentials.d_sinks, &differentials.d_w}) {
       clear(*sum, executor);
+    }
     return;
   }
   const int workers = workers_for(executor, 2.5 * forward_operations(problem));

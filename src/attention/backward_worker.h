@@ -145,25 +145,29 @@ class BackwardWorker {
     kernels_.load_strip(d_outs, 1, memory.d_outs);
     kernels_.load_strip(strip.rows_in(task.own.out, problem_.value_dim), 1, outs_);
     kernels_.dot_strips(memory.d_outs, outs_, problem_.value_dim, strip.vectors, memory.terms.mean);
-    if (kernels_.products.steps_per_element > 1)
+    if (kernels_.products.steps_per_element > 1) {
       kernels_.products.pack_queries(d_outs, 1, memory.d_outs);
+    }
     read_row_terms(task, strip, memory.terms);
-    if (task.own.d_v)
+    if (task.own.d_v) {
       d_values_product_.set_rows(index, d_outs, !must_spread_nan(strip, memory.terms));
+    }
   }
 
   /// NaN or Inf in dO, which shows in dO·O, belongs in dV only if its row sees a key.
   static bool must_spread_nan(const Strip& strip, const cpu::RowTerms<Real>& terms) {
     bool any = false;
-    for (int lane = 0; lane < strip.rows; ++lane)
+    for (int lane = 0; lane < strip.rows; ++lane) {
       any |= terms.sum[lane] != terms.sink[lane] && !std::isfinite(terms.mean[lane]);
+    }
     return any;
   }
 
   void read_row_terms(const Task& task, const Strip& strip,
                       const cpu::RowTerms<Real>& terms) const {
-    for (Real* term : {terms.max, terms.sum, terms.sink, terms.d_lse})
+    for (Real* term : {terms.max, terms.sum, terms.sink, terms.d_lse}) {
       std::fill_n(term, kernels_.strip_rows, 0);
+    }
     const InputSlice& sinks = task.block.sequence.sinks;
     strip.for_each_row([&](int lane, int64_t head, int64_t query) {
       const auto state = SoftmaxState<Real>::read_from(task.own.state.at(head, query),
@@ -171,8 +175,9 @@ class BackwardWorker {
       terms.max[lane] = state.max;
       terms.sum[lane] = state.sum;
       if (task.own.d_lse) terms.d_lse[lane] = read<Real>(task.own.d_lse.at(head, query));
-      if (sinks)
+      if (sinks) {
         terms.sink[lane] = SoftmaxState<Real>::of_one(sinks.real<Real>(head)).share_of(state.max);
+      }
       if (shared_.d_sinks && terms.sink[lane] != 0) {
         *shared_.d_sinks.part(task.block, head) +=
             double{terms.sink[lane]} / state.sum * (terms.d_lse[lane] - terms.mean[lane]);
@@ -190,10 +195,12 @@ class BackwardWorker {
     for (int index = 0; index < block.count; ++index) {
       if (!classes[index].keys.empty()) visit_strip(task, index, classes[index]);
     }
-    if (task.own.d_k && !additive())
+    if (task.own.d_k && !additive()) {
       d_keys_product_.multiply(block, classes, needed, d_tiles_[0], lookahead_.queue());
-    if (task.own.d_v)
+    }
+    if (task.own.d_v) {
       d_values_product_.multiply(block, classes, needed, d_tiles_[1], lookahead_.queue());
+    }
 
     shared_.turns.wait(oldest_, block.task, first_key + cpu::tile_keys);
     task.key_sums.add(first_key, needed, d_tiles_, scorer_.scale());
@@ -239,8 +246,9 @@ class BackwardWorker {
     if (task.own.d_v) d_values_product_.set_tile(index, scores);
 
     if (shared_.d_bias) keep_bias_gradient(strip, tile_class.keys, memory);
-    if (problem_.softcap)
+    if (problem_.softcap) {
       kernels_.softcap_gradient(d_scores, capped_, static_cast<Real>(*problem_.softcap));
+    }
     if (additive()) {
       kernels_.additive_gradients(scorer_.additive_inputs(memory.queries), d_scores,
                                   {.queries = memory.d_queries,
@@ -250,9 +258,10 @@ class BackwardWorker {
       return;
     }
     if (task.own.d_k) d_keys_product_.set_tile(index, d_scores);
-    if (task.own.d_q)
+    if (task.own.d_q) {
       kernels_.products.accumulate(d_scores, finite_keys_, problem_.head_dim, ones_,
                                    memory.d_queries, fetch);
+    }
   }
 
   /// At a strip's last tile, also its dQ and the inputs of the strip that will take its place.
@@ -274,8 +283,9 @@ class BackwardWorker {
   void keep_bias_gradient(const Strip& strip, cpu::KeySpan keys, const StripMemory& memory) const {
     if (bias_per_row()) {
       for (int key = keys.begin; key < keys.end; ++key) {
-        for (int lane = 0; lane < strip.rows; ++lane)
+        for (int lane = 0; lane < strip.rows; ++lane) {
           memory.row_d_bias[lane] += d_scores_[key * kernels_.strip_rows + lane];
+        }
       }
       return;
     }
@@ -284,8 +294,9 @@ class BackwardWorker {
     rows.format = {.dtype = sum_type(problem_.q.first().dtype),
                    .width = cpu::tile_keys,
                    .column_stride = sizeof(Real)};
-    for (int lane = 0; lane < strip.rows; ++lane)
+    for (int lane = 0; lane < strip.rows; ++lane) {
       rows.rows[lane] = reinterpret_cast<std::byte*>(memory.d_bias + lane * cpu::tile_keys);
+    }
     kernels_.store_strip(d_scores_, ones_, rows);
   }
 

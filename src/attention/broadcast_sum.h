@@ -42,8 +42,9 @@ class BroadcastSum {
   template <class Sum, class Real>
   static void add_as(std::byte* first, int64_t stride, const Real* values, int count) {
     const auto add_all = [&](int64_t step) {
-      for (int i = 0; i < count; ++i)
+      for (int i = 0; i < count; ++i) {
         write(first + i * step, read<Sum>(first + i * step) + static_cast<Sum>(values[i]));
+      }
     };
     stride == sizeof(Sum) ? add_all(sizeof(Sum)) : add_all(stride);  // The first is vectorised.
   }

@@ -282,9 +282,10 @@ void Call::set_outputs(const View& out, const std::optional<View>& lse,
   const Dims rows = drop_last(out_shape_, 1);
   problem_.out = output("out", out, dtype, out_shape_, Axes::head_row_column);
   if (lse) problem_.lse = output("lse", *lse, sum_type(dtype), rows, Axes::head_row);
-  if (state)
+  if (state) {
     problem_.state =
         output("state", *state, sum_type(dtype), concat(rows, {2}), Axes::head_row_column);
+  }
 }
 
 }  // namespace regard

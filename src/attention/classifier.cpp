@@ -56,8 +56,9 @@ cpu::KeySpan Classifier::classify(const Block& block, int64_t first_key, TileCla
   for (int index = 0; index < block.count; ++index) {
     tiles[index] = classify(block.sequence, block.strips[index], first_key);
     const cpu::KeySpan keys = tiles[index].keys;
-    if (!keys.empty())
+    if (!keys.empty()) {
       needed = {.begin = std::min(needed.begin, keys.begin), .end = std::max(needed.end, keys.end)};
+    }
   }
   return needed;
 }

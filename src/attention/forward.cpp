@@ -40,8 +40,9 @@ class Worker {
   void run(const Block& block, const Block* next) {
     for (int index = 0; index < block.count; ++index) start(block, index);
     const KeyRange reach = classifier_.reach(block);
-    for (int64_t key = reach.first_tile(); key < reach.end; key += tile_keys)
+    for (int64_t key = reach.first_tile(); key < reach.end; key += tile_keys) {
       visit(block, next, key);
+    }
     for (int index = 0; index < block.count; ++index) finish(block, index);
   }
 
@@ -90,8 +91,9 @@ class Worker {
   cpu::FetchQueue& plan_fetches(const Block& block, const Block* next, int index) {
     if (lookahead_.begin_strip(block, index)) {
       lookahead_.add(block.strips[index], block.sequence.out, problem_.value_dim);
-      if (next != nullptr && index < next->count)
+      if (next != nullptr && index < next->count) {
         lookahead_.add(next->strips[index], next->sequence.q, problem_.head_dim);
+      }
     }
     return lookahead_.queue();
   }
@@ -119,8 +121,9 @@ class Worker {
     RowSums<Real>& sums = sums_[index];
     const Real* weighted = sums.finish();
     Real factors[cpu::max_strip_rows];
-    for (int lane = 0; lane < kernels_.strip_rows; ++lane)
+    for (int lane = 0; lane < kernels_.strip_rows; ++lane) {
       factors[lane] = sums.state(lane).normaliser();
+    }
     kernels_.store_strip(weighted, factors, strip.rows_in(sequence.out, problem_.value_dim));
     if (!sequence.lse && !sequence.state) return;
     strip.for_each_row([&](int lane, int64_t head, int64_t query) {

@@ -93,8 +93,9 @@ class KeySums {
     skip_to(first_key + span.begin);
     for (const int which : {0, 1}) {
       const cpu::MutableRowRun run = rows(which, first_key);
-      if (run.data != nullptr)
+      if (run.data != nullptr) {
         kernels_.store_rows(tiles[which], span, which == 0 ? scale : 1, block_.rank > 0, run);
+      }
     }
     written_ = first_key + span.end;
   }

@@ -56,8 +56,9 @@ class Parts {
   template <class Real>
   SoftmaxState<Real> state(std::size_t part, int64_t row) const {
     const std::byte* address = row_address(lses[part], rows, row);
-    if (are_states())
+    if (are_states()) {
       return SoftmaxState<Real>::read_from(address, row_format(lses[part]).column_stride);
+    }
     // FlashAttention marks a row without keys with +inf.
     const Real lse = read<Real>(address);
     return std::isinf(lse) ? SoftmaxState<Real>{} : SoftmaxState<Real>::of_one(lse);
@@ -75,8 +76,9 @@ class Parts {
       run_tasks(executor, workers, ceil_div(count, task_rows), [&](int64_t task, int /*worker*/) {
         for (int64_t row = task * task_rows; row < std::min(count, (task + 1) * task_rows); ++row) {
           SoftmaxState<Real> total;
-          for (std::size_t part = 0; part < outputs.size(); ++part)
+          for (std::size_t part = 0; part < outputs.size(); ++part) {
             total.merge(state<Real>(part, row));
+          }
           function(kernels, row, total);
         }
       });
@@ -114,8 +116,9 @@ class Row {
   }
   double dot(const Row& other) const {
     double sum = 0;
-    for (int column = 0; column < width_; ++column)
+    for (int column = 0; column < width_; ++column) {
       sum += double{values_[column]} * other.values_[column];
+    }
     return sum;
   }
 
@@ -168,8 +171,9 @@ void differentiate_row(const Parts& parts, const MergeGradients& gradients,
     const View& target = gradients.d_lses[part];
     std::byte* address = row_address(target, parts.rows, row);
     write(address, d_part);
-    if (parts.are_states())
+    if (parts.are_states()) {
       write(address + row_format(target).column_stride, d_part * state.normaliser());
+    }
   }
 }
 

@@ -30,8 +30,9 @@ Plan::Plan(const Problem& problem, int lanes, int strip_rows, int64_t row_bytes,
 
 int64_t Plan::blocks_before(int64_t sequence) const {
   const int64_t block_rows = int64_t{block_strips_} * strip_rows_;
-  if (!problem_.packed())
+  if (!problem_.packed()) {
     return sequence * ceil_div(problem_.query_len * problem_.group(), block_rows);
+  }
   // Allowing each sequence one spare block makes this a formula, and the plan needs no table.
   return problem_.q_offsets.integer(sequence, problem_.batch) * problem_.group() / block_rows +
          sequence;

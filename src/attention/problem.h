@@ -87,8 +87,9 @@ struct Strip {
   void for_each_row(const Visit& visit) const {
     if (group == 1) {  // The common case, in a form that the compiler can vectorise.
       const Strip strip = *this;
-      for (int lane = 0; lane < strip.rows; ++lane)
+      for (int lane = 0; lane < strip.rows; ++lane) {
         visit(lane, strip.kv_head, strip.first_query + lane);
+      }
       return;
     }
     int64_t query = first_query;

@@ -64,8 +64,9 @@ class QueryProduct {
       return;
     }
     for (int index = first + 1; index < last; ++index) {
-      if (classes[index].keys.begin <= piece.begin && piece.begin < classes[index].keys.end)
+      if (classes[index].keys.begin <= piece.begin && piece.begin < classes[index].keys.end) {
         continue;
+      }
       for (int key = piece.begin; key < piece.end; ++key) {
         std::fill_n(wide_ + key * wide_pitch_ + index * strip_steps_, strip_steps_, 0);
       }

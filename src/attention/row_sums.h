@@ -61,8 +61,9 @@ class RowSums {
     } else if (has_sinks_) {
       close_states();
     }
-    for (int lane = 0; (has_earlier_ || has_sinks_) && lane < lanes_; ++lane)
+    for (int lane = 0; (has_earlier_ || has_sinks_) && lane < lanes_; ++lane) {
       softmax_.sum[lane] = earlier_states_[lane].sum;
+    }
     return has_earlier_ ? earlier_ : current_;
   }
 

@@ -62,8 +62,9 @@ class Scorer {
 
   void pack_queries(const Sequence& sequence, const Strip& strip, Real* packed) const {
     kernels_.products.pack_queries(strip.rows_in(sequence.q, problem_.head_dim), scale(), packed);
-    if (sequence.w)
+    if (sequence.w) {
       kernels_.load_strip(strip.rows_in(sequence.w, problem_.head_dim), 1, packed + w_offset());
+    }
   }
 
   /// Makes this the tile that the functions below work on.

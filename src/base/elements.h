@@ -57,8 +57,9 @@ inline float widen(Float16 value) {
   const std::uint32_t magnitude = value.bits & 0x7fffU;
   std::uint32_t bits = (magnitude << 13) + ((127 - 15) << 23);
   if (magnitude >= 0x7c00) bits |= 0x7f800000;  // Inf and NaN
-  if (magnitude < 0x0400)
+  if (magnitude < 0x0400) {
     bits = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  }
   return std::bit_cast<float>(sign | bits);
 }
 

@@ -68,8 +68,9 @@ std::optional<int> cgroup_cpu_quota(const std::string& root) {
     const std::size_t second = line.find(':', first + 1);
     if (second == std::string::npos) continue;
     const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
       continue;
+    }
     const std::string mount = root + "/sys/fs/cgroup" + (controllers.empty() ? "" : "/cpu");
     for (std::string path = line.substr(second + 1);; path.erase(path.rfind('/'))) {
       const std::optional<int> quota = folder_quota(mount + path);

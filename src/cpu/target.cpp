@@ -75,7 +75,8 @@ regard::CpuInfo regard::cpu_info() {
                .isa = std::string(cpu::active_target().name),
                .available = {},
                .threads = default_executor().worker_count()};
-  for (const cpu::Target* target : cpu::available_targets())
+  for (const cpu::Target* target : cpu::available_targets()) {
     info.available.emplace_back(target->name);
+  }
   return info;
 }

@@ -22,8 +22,9 @@ void check_tables(const Checker& check, const ConstView& positions, const ConstV
                   const ConstView& sin) {
   check.well_formed("cos", cos);
   check.floating("cos", cos);
-  if (cos.rank() != 2)
+  if (cos.rank() != 2) {
     check.refuse("cos has shape ", cos.shape(), ", expected (positions, dims / 2)");
+  }
   check.input("sin", sin, cos.dtype(), cos.shape());
   check.integer("positions", positions);
   const int64_t count = element_count(positions.shape());
@@ -59,8 +60,9 @@ int check_rope(const ConstView& x, const ConstView& positions, const View& out,
     check.refuse(options.cos ? "sin" : "cos", " is missing, expected both tables or neither");
   }
   if (options.cos && options.sin) check_tables(check, positions, *options.cos, *options.sin);
-  if (!(options.base > 0 && std::isfinite(options.base)))
+  if (!(options.base > 0 && std::isfinite(options.base))) {
     check.refuse("base is ", options.base, ", expected a positive number");
+  }
   const int64_t dims = options.dims.value_or(options.cos ? 2 * options.cos->shape()[1] : width);
   if (dims < 0 || dims > width || dims % 2 != 0) {
     check.refuse("dims is ", dims, ", expected an even number up to the head size, ", width);
@@ -113,8 +115,9 @@ class Rotation {
       const int64_t last = std::min(count, first + task_positions);
       Real* table = scratch.worker(worker);
       const auto angles = [&](int64_t index) { return table + (index - first) * 2 * pairs_; };
-      for (int64_t index = first; index < last; ++index)
+      for (int64_t index = first; index < last; ++index) {
         fill_angles(index, scratch.shared(), angles(index));
+      }
       for (int64_t other = 0; other < element_count(shared_axes_); ++other) {
         for (int64_t index = first; index < last; ++index) turn(index, other, angles(index));
       }
@@ -216,8 +219,9 @@ void sinusoidal(const View& out) {
   const int64_t width = out.shape()[1];
   if (length == 0 || width == 0) return;
   std::vector<double> frequencies(ceil_div(width, 2));
-  for (int64_t pair = 0; pair < std::ssize(frequencies); ++pair)
+  for (int64_t pair = 0; pair < std::ssize(frequencies); ++pair) {
     frequencies[pair] = frequency(10000, pair, width);
+  }
   for (int64_t position = 0; position < length; ++position) {
     for (int64_t column = 0; column < width; ++column) {
       const double angle = static_cast<double>(position) * frequencies[column / 2];

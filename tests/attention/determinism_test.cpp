@@ -44,11 +44,13 @@ TEST_P(SameBits, AloneOrInABatch) {
     Case call = random_training_case(random, light() ? 140 : 300);
     call.dropout = 0;  // Its draws depend on the sequence's index.
     Result joined;
-    for (int64_t sequence = 0; sequence < call.sizes().batch; ++sequence)
+    for (int64_t sequence = 0; sequence < call.sizes().batch; ++sequence) {
       joined.append(call.only(sequence).run());
+    }
     Result whole = call.run();
-    for (const auto field : {&Result::d_bias, &Result::d_sinks, &Result::d_w})
+    for (const auto field : {&Result::d_bias, &Result::d_sinks, &Result::d_w}) {
       whole.*field = joined.*field;  // Sums over the batch.
+    }
     EXPECT_TRUE(same_bits(whole, joined)) << call << ", seed " << seed;
   }
 }

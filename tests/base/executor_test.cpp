@@ -30,8 +30,9 @@ bool meet(int workers) {
   const auto deadline = std::chrono::steady_clock::now() + 60s;
   on_workers(workers, [&](int /*worker*/) {
     ++arrived;
-    while (arrived < workers && std::chrono::steady_clock::now() < deadline)
+    while (arrived < workers && std::chrono::steady_clock::now() < deadline) {
       std::this_thread::yield();
+    }
     if (arrived < workers) met = false;
   });
   return met;
@@ -57,8 +58,9 @@ TEST_F(Pool, CallsEachWorkerOnceForConcurrentCallers) {
   for (int workers = 1; workers <= 5; ++workers) {
     callers.emplace_back([workers] {
       std::vector<int> calls(workers);
-      for (int round = 0; round < 300; ++round)
+      for (int round = 0; round < 300; ++round) {
         on_workers(workers, [&](int worker) { ++calls[worker]; });
+      }
       EXPECT_EQ(calls, std::vector<int>(workers, 300));
     });
   }
@@ -74,8 +76,9 @@ TEST_F(Pool, GivesConcurrentAndNestedCallersTheirOwnResults) {
     expected.push_back(calls.back().run(&serial_executor()).out);
   }
   on_workers(4, [&](int worker) {
-    for (int round = 0; round < 3; ++round)
+    for (int round = 0; round < 3; ++round) {
       EXPECT_TRUE(identical(calls[worker].run().out, expected[worker]));
+    }
   });
 }
 

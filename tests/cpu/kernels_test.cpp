@@ -71,8 +71,9 @@ class Kernel : public OnEveryTarget {
       const auto elements = narrowed<Element>(values, dtype);
       const int expected[] = {
           bits, bits == 0 ? 0 : bits | 0x8000, bits, bits + bits % 2, bits + 1, infinity_bits};
-      for (int index = 0; index < 6; ++index)
+      for (int index = 0; index < 6; ++index) {
         ASSERT_EQ(elements[index].bits, expected[index]) << index;
+      }
 
       float widened[cpu::max_lanes] = {};
       kernels().add_row(reinterpret_cast<const std::byte*>(elements.data()),
@@ -113,8 +114,9 @@ TEST_P(Kernel, TanhIsAccurateRelativeToItsResult) {
   for (const float sign : {1.0F, -1.0F}) {
     const std::vector<float> x = geometric(sign * 1e-12F, sign * 100, 20000);
     const std::vector<float> y = tanh(x);
-    for (std::size_t i = 0; i < x.size(); ++i)
+    for (std::size_t i = 0; i < x.size(); ++i) {
       ASSERT_NEAR(y[i] / std::tanh(double{x[i]}), 1, 4e-7) << x[i];
+    }
   }
   EXPECT_EQ(tanh({0, inf, -inf}), (std::vector<float>{0, 1, -1}));
   EXPECT_TRUE(std::isnan(tanh({nan})[0]));

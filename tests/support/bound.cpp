@@ -24,8 +24,9 @@ testing::AssertionResult within_bound(const Values& actual, const Values& exact,
     largest = std::max(largest, std::abs(exact[index]));
     plain_error = std::max(plain_error, std::abs(plain[index] - exact[index]));
   }
-  if (!std::isfinite(plain_error))
+  if (!std::isfinite(plain_error)) {
     return testing::AssertionFailure() << "the plain result overflows";
+  }
   return near(actual, exact, 2 * plain_error + 4 * ulp(largest, dtype));
 }
 

@@ -91,22 +91,25 @@ Result Case::run(Executor* executor, Random* layout) const {
 }
 
 void Result::append(const Result& more) {
-  for (const auto& [name, field] : fields)
+  for (const auto& [name, field] : fields) {
     (this->*field).insert((this->*field).end(), (more.*field).begin(), (more.*field).end());
+  }
 }
 
 testing::AssertionResult same_bits(const Result& first, const Result& second) {
   for (const auto& [name, field] : Result::fields) {
-    if (!identical(first.*field, second.*field))
+    if (!identical(first.*field, second.*field)) {
       return testing::AssertionFailure() << name << " differs";
+    }
   }
   return testing::AssertionSuccess();
 }
 
 Case Case::only(int64_t sequence) const {
   const auto cut = [&](Tensor& tensor, int batched_rank) {
-    if (tensor.shape().size() == batched_rank && tensor.shape()[0] > 1)
+    if (tensor.shape().size() == batched_rank && tensor.shape()[0] > 1) {
       tensor = tensor.narrowed(0, sequence, 1);
+    }
   };
   Case one = *this;
   for (Tensor* tensor : {&one.q, &one.k, &one.v}) cut(*tensor, 4);
@@ -190,8 +193,9 @@ testing::AssertionResult near(const Values& actual, const Values& expected, doub
 
 Values first_column(const Values& values, int64_t width) {
   Values column;
-  for (std::size_t index = 0; index < values.size(); index += width)
+  for (std::size_t index = 0; index < values.size(); index += width) {
     column.push_back(values[index]);
+  }
   return column;
 }
 

@@ -26,10 +26,12 @@ struct Packed {
     if (random.chance(0.3)) shared.window.left = random.between(0, 40);
     if (random.chance(0.3)) shared.softcap = 3;
     if (random.chance(0.3)) shared.query_offset = Tensor(DType::int64, {}, 0);
-    if (random.chance(0.3))
+    if (random.chance(0.3)) {
       shared.alibi_slopes = Tensor(DType::float32, {sizes.heads}, [&] { return random.uniform(); });
-    if (random.chance(0.3))
+    }
+    if (random.chance(0.3)) {
       shared.sinks = Tensor(DType::float32, {sizes.heads}, [&] { return random.normal(); });
+    }
     for (int64_t count = random.between(1, 6); count > 0; --count) {
       Sizes own = sizes;
       own.query_len = random.between(0, random.pick({1, 30, 150}));
@@ -45,8 +47,9 @@ struct Packed {
 
   Tensor offsets(Tensor Case::* input) const {
     Values sums{0};
-    for (const Case& one : sequences)
+    for (const Case& one : sequences) {
       sums.push_back(sums.back() + static_cast<double>((one.*input).shape()[2]));
+    }
     return {DType::int32, {std::ssize(sums)}, sums};
   }
 
@@ -55,8 +58,9 @@ struct Packed {
   Tensor joined(const Pick& input) const {
     Values all;
     for (const Case& one : sequences) {
-      for (const double value : std::invoke(input, one).transposed(1, 2).values())
+      for (const double value : std::invoke(input, one).transposed(1, 2).values()) {
         all.push_back(value);
+      }
     }
     const Dims shape = std::invoke(input, sequences[0]).shape();
     return {dtype, {std::ssize(all) / shape[1] / shape[3], shape[1], shape[3]}, all};

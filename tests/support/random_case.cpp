@@ -10,8 +10,9 @@ Tensor random_per_score(Random& random, const Sizes& sizes, DType dtype,
                         const std::function<double(int64_t, int64_t)>& next) {
   const Dims full{sizes.batch, sizes.heads, sizes.query_len, sizes.key_len};
   Dims shape = full;
-  for (int axis = 0; axis < 4; ++axis)
+  for (int axis = 0; axis < 4; ++axis) {
     shape[axis] = random.chance(axis == 3 ? 0.05 : 0.4) ? 1 : shape[axis];
+  }
   int64_t flat = -1;
   const Tensor tensor = Tensor(dtype, shape, [&] {
                           ++flat;
@@ -41,8 +42,9 @@ void add_random_masks(Random& random, Case& call) {
       return static_cast<double>(random.between(0, sizes.key_len));
     });
   }
-  if (random.chance(0.3))
+  if (random.chance(0.3)) {
     call.mask = random_per_score(random, sizes, DType::boolean, random_pattern(random));
+  }
   if (random.chance(0.3)) {
     const auto visible = random.chance(0.5) ? random_pattern(random) : nullptr;
     const double size = random.chance(0.3) ? 0 : 1;
@@ -82,8 +84,9 @@ Case random_case(Random& random, int64_t longest) {
   Case call = normal_inputs(random, sizes, dtype);
   if (dtype == DType::float32 && random.chance(0.2)) {
     const DType narrow = random.pick({DType::bfloat16, DType::float16});
-    for (Tensor* tensor : {&call.k, &call.v})
+    for (Tensor* tensor : {&call.k, &call.v}) {
       *tensor = Tensor(narrow, tensor->shape(), tensor->values());
+    }
   }
   if (random.chance(0.1)) {
     for (Tensor* tensor : {&call.k, &call.v}) *tensor = tensor->narrowed(0, 0, 1);

@@ -44,8 +44,9 @@ class Head {
       if (scores[j] == hidden) continue;
       keys_.push_back({.j = j, .weight = held(exp(scores[j]) / total), .kept = kept(i, j)});
       const double weight = held(keys_.back().weight * keys_.back().kept);
-      for (int64_t d = 0; d < n_.value_dim; ++d)
+      for (int64_t d = 0; d < n_.value_dim; ++d) {
         out[d] = summed(out[d] + weight * v_[j * n_.value_dim + d]);
+      }
     }
     sink_weight_ = sink == hidden ? 0 : held(exp(sink) / total);
     for (const double value : out) result.out.push_back(held(value));
@@ -215,8 +216,9 @@ Result reference(const Case& call, DType precision) {
     }
   }
   for (const auto& [name, field] : Result::fields) {
-    for (double& value : result.*field)
+    for (double& value : result.*field) {
       value = precision == DType::float64 ? value : rounded(value, call.type_of(field));
+    }
   }
   return result;
 }

@@ -10,16 +10,18 @@ namespace regard::test {
 double Random::normal() {
   const std::uint64_t bits = engine_();
   double sum = 0;
-  for (int shift = 0; shift < 63; shift += 21)
+  for (int shift = 0; shift < 63; shift += 21) {
     sum += static_cast<double>(bits >> shift & 0x1fffff) / 0x1fffff;
+  }
   return 2 * sum - 3;
 }
 
 Tensor::Tensor(DType dtype, const Dims& shape, const std::function<double()>& next)
     : memory_(std::make_shared<std::vector<std::byte>>(element_count(shape) * size_of(dtype))),
       view_(memory_->data(), dtype, shape) {
-  for (std::size_t offset = 0; offset < memory_->size(); offset += size_of(dtype))
+  for (std::size_t offset = 0; offset < memory_->size(); offset += size_of(dtype)) {
     put(&(*memory_)[offset], next());
+  }
 }
 
 Tensor::Tensor(DType dtype, const Dims& shape, double fill)
@@ -62,8 +64,9 @@ Tensor Tensor::scrambled(Random& random) const {
 
 Tensor Tensor::expanded(const Dims& wide) const {
   Dims strides = view_.strides();
-  for (int axis = 0; axis < wide.size(); ++axis)
+  for (int axis = 0; axis < wide.size(); ++axis) {
     strides[axis] = shape()[axis] == 1 ? 0 : strides[axis];
+  }
   Tensor result = *this;
   result.view_ = {view_.data(), dtype(), wide, strides};
   return result;

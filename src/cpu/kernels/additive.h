@@ -26,8 +26,9 @@ void additive_score(const AdditiveInputs<Real<Isa>>& in, const Tile<Real<Isa>>& 
         for (int v = 0; v < Vectors; ++v) sums[v] += parts[v];
       }
       REGARD_UNROLL
-      for (int v = 0; v < Vectors; ++v)
+      for (int v = 0; v < Vectors; ++v) {
         store<Isa>(sums[v], scores.data + key * strip_rows<Isa> + v * Isa::lanes);
+      }
     }
   });
 }

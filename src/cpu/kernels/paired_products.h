@@ -29,8 +29,9 @@ struct Paired {
     constexpr std::ptrdiff_t size = sizeof(BFloat16);
     const int first = 2 * pair;
     const int count = std::min(2 * Isa::lanes, format.width - first);
-    if (format.column_stride == size && count == 2 * Isa::lanes)
+    if (format.column_stride == size && count == 2 * Isa::lanes) {
       return load<Isa>(row + first * size);
+    }
     return gather_pairs(row + first * format.column_stride, format.column_stride, count);
   }
 

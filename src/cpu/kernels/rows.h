@@ -18,8 +18,9 @@ REGARD_INLINE void transpose_in(const RowList<const std::byte>& list, int begin,
       for (int i = 0; i < Isa::lanes; ++i) block[i] = load_vector(rows[i], column);
       Isa::transpose(block);
       REGARD_UNROLL
-      for (int i = 0; i < Isa::lanes; ++i)
+      for (int i = 0; i < Isa::lanes; ++i) {
         store<Isa>(block[i], strip + (column + i) * strip_rows<Isa> + first);
+      }
     }
   }
 }
@@ -35,8 +36,9 @@ void load_strip(const RowList<const std::byte>& list, Real<Isa> factor, Real<Isa
       return access.load(row, column) * factor;
     };
     transpose_in<Isa>(list, 0, access.whole(), whole, strip);
-    if (access.whole() < list.format.width)
+    if (access.whole() < list.format.width) {
       transpose_in<Isa>(list, access.whole(), list.format.width, part, strip);
+    }
   });
 }
 
@@ -58,8 +60,9 @@ void store_strip(const Real<Isa>* strip, const Real<Isa>* factors, const RowList
         Isa::transpose(block);
         if (rows == Isa::lanes && column < access.whole()) {
           REGARD_UNROLL
-          for (int i = 0; i < Isa::lanes; ++i)
+          for (int i = 0; i < Isa::lanes; ++i) {
             access.store_whole(block[i], list.rows[first + i], column);
+          }
         } else {
           Vec<Isa> spilled[Isa::lanes];
           REGARD_UNROLL
@@ -76,8 +79,9 @@ template <class Isa, class Access, class Visit>
 REGARD_INLINE void read_row(const Access& access, const std::byte* row, int width,
                             const Visit& visit) {
   int column = 0;
-  for (; column < access.whole(); column += Isa::lanes)
+  for (; column < access.whole(); column += Isa::lanes) {
     visit(access.load_whole(row, column), column);
+  }
   for (; column < width; column += Isa::lanes) visit(access.load(row, column), column);
 }
 
