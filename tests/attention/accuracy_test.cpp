@@ -9,7 +9,7 @@ ON_EVERY_TARGET(Accuracy);
 TEST_P(Accuracy, RandomOptionsMatchTheReference) {
   for (int seed = 0; seed < cases(600); ++seed) {
     Random random(seed);
-    const Case call = random_case(random, light() ? 140 : 260);
+    const Case call = random_case(random, light_effort() ? 140 : 260);
     EXPECT_TRUE(matches_reference(call, call.run(nullptr, &random))) << ", seed " << seed;
   }
 }
