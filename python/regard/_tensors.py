@@ -52,9 +52,8 @@ def describe(function: str, name: str, array: torch.Tensor) -> Description:
 
 def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
     tensor = torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
-    if (
-        tensor.nbytes >= 4 << 20
-    ):  # As NumPy does: a fault for each small page costs several percent.
+    # As NumPy does: a fault for each small page costs several percent.
+    if tensor.nbytes >= 4 << 20:
         _core.advise_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor
 

@@ -31,16 +31,9 @@ void clear(const std::optional<View>& target, Executor& executor) {
   const int64_t size = size_of(view.dtype());
   const cpu::RowFormat format =
       view.rank() == 0 ? cpu::RowFormat{view.dtype(), 1, size} : row_format(view);
-  constexpr int64_t task_rows = 64;
-  const int64_t count = element_count(rows);
-  run_tasks(
-      executor, workers_for_elements(executor, count * format.width), ceil_div(count, task_rows),
-      [&](int64_t task, int /*worker*/) {
-        for (int64_t row = task * task_rows; row < std::min(count, (task + 1) * task_rows); ++row) {
-          clear_rows({.data = row_address(view, rows, row), .row_stride = 0, .format = format}, 0,
-                     1);
-        }
-      });
+  run_rows(executor, element_count(rows), element_count(view.shape()), [&](int64_t row) {
+    clear_rows({.data = row_address(view, rows, row), .row_stride = 0, .format = format}, 0, 1);
+  });
 }
 
 void BroadcastSum::finish() const {

@@ -68,19 +68,13 @@ class Parts {
   template <class Function>
   void for_each_row(Executor& executor, const Function& function) const {
     const auto run = [&]<class Real>(Real) {
-      constexpr int64_t task_rows = 256;
       const auto kernels = cpu::active_kernels<Real>();
-      const int64_t count = element_count(rows);
-      const int workers =
-          workers_for_elements(executor, element_count(outputs[0].shape()) * std::ssize(outputs));
-      run_tasks(executor, workers, ceil_div(count, task_rows), [&](int64_t task, int /*worker*/) {
-        for (int64_t row = task * task_rows; row < std::min(count, (task + 1) * task_rows); ++row) {
-          SoftmaxState<Real> total;
-          for (std::size_t part = 0; part < outputs.size(); ++part) {
-            total.merge(state<Real>(part, row));
-          }
-          function(kernels, row, total);
-        }
+      const int64_t elements = element_count(outputs[0].shape()) * std::ssize(outputs);
+      run_rows(executor, element_count(rows), elements, [&](int64_t row) {
+        SoftmaxState<Real> total;
+        for (std::size_t part = 0; part < outputs.size(); ++part)
+          total.merge(state<Real>(part, row));
+        function(kernels, row, total);
       });
     };
     dtype() == DType::float64 ? run(double{}) : run(float{});

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/float_mode.h"
+#include "base/shapes.h"
 #include "regard/executor.h"
 
 namespace regard {
@@ -71,6 +72,18 @@ void run_tasks(Executor& executor, int workers, std::int64_t tasks, const Functi
   run_workers(executor, workers, tasks, [&](TaskQueue& queue, int worker) {
     while (const std::optional<std::int64_t> task = queue.claim()) function(*task, worker);
   });
+}
+
+/// Calls `function(row)` for each of `rows` rows, in a job that streams `elements` elements in all.
+template <class Function>
+void run_rows(Executor& executor, std::int64_t rows, std::int64_t elements,
+              const Function& function) {
+  constexpr std::int64_t task_rows = 64;
+  run_tasks(executor, workers_for_elements(executor, elements), ceil_div(rows, task_rows),
+            [&](std::int64_t task, int /*worker*/) {
+              const std::int64_t end = std::min(rows, (task + 1) * task_rows);
+              for (std::int64_t row = task * task_rows; row < end; ++row) function(row);
+            });
 }
 
 }  // namespace regard
