@@ -12,6 +12,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
+include(cmake/json.cmake)
 
 # Settings for all of the project's own code. None of them reaches the library's users.
 function(regard_configure target)
@@ -37,17 +38,29 @@ add_library(regard
   src/attention/classifier.cpp
   src/attention/dense_summary.cpp
   src/attention/forward.cpp
+  src/attention/key_rows.cpp
+  src/attention/key_split.cpp
   src/attention/lookahead.cpp
   src/attention/merge.cpp
+  src/attention/paged.cpp
   src/attention/plan.cpp
   src/attention/problem.cpp
+  src/base/crc32.cpp
   src/base/errors.cpp
   src/base/executor.cpp
+  src/base/file.cpp
   src/base/float_mode.cpp
+  src/base/quantised.cpp
+  src/base/safetensors.cpp
   src/base/scratch.cpp
   src/base/system.cpp
   src/base/thread_pool.cpp
   src/base/view.cpp
+  src/cache/cache_file.cpp
+  src/cache/kv_cache.cpp
+  src/cache/page_layout.cpp
+  src/cache/page_store.cpp
+  src/cache/token_copy.cpp
   src/cpu/limits.cpp
   src/cpu/target.cpp
   src/cpu/targets/scalar.cpp
@@ -63,6 +76,7 @@ regard_configure(regard)
 target_include_directories(regard PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(regard SYSTEM PRIVATE ${REGARD_JSON_INCLUDE})
 target_link_libraries(regard PUBLIC Threads::Threads)
 set_target_properties(regard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 if(BUILD_SHARED_LIBS)

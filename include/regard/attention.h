@@ -67,6 +67,26 @@ REGARD_API void attention_varlen(const ConstView& q, const ConstView& k, const C
                                  const ConstView& q_offsets, const ConstView& k_offsets,
                                  const View& out, const AttentionOptions& options = {});
 
+/// Keys and values in pages that you own.
+struct KeyPages {
+  ConstView k;  ///< (pages, Hkv, page size, D)
+  ConstView v;  ///< (pages, Hkv, page size, Dv)
+  /// Integers (B, any width): each sequence's pages in order. Those past its length are not read.
+  ConstView table;
+  ConstView lengths;  ///< Integers (B,): each sequence's keys.
+};
+
+/// q (B, H, Lq, D) -> out (B, H, Lq, Dv), where each sequence has its own length. Under a q of
+/// float32, bfloat16 or float16 the pages may have any of those types. It takes no `mask`, `bias`
+/// or `key_lengths`.
+REGARD_API void attention_paged(const ConstView& q, const KeyPages& pages, const View& out,
+                                const AttentionOptions& options = {});
+
+/// The same for packed queries, as in `attention_varlen`: q (Tq, H, D) -> out (Tq, H, Dv).
+REGARD_API void attention_paged_varlen(const ConstView& q, const KeyPages& pages,
+                                       const ConstView& q_offsets, const View& out,
+                                       const AttentionOptions& options = {});
+
 /// Attention with the scores Σ_d w[d] · tanh(q[d] + k[d]). `w` is (D,), or broadcasts to
 /// (..., H, D). It takes no `scale`.
 REGARD_API void additive_attention(const ConstView& q, const ConstView& k, const ConstView& v,

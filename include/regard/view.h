@@ -13,7 +13,17 @@
 
 namespace regard {
 
-enum class DType : std::uint8_t { float32, bfloat16, float16, float64, boolean, int32, int64 };
+/// int8 is only for what a `KVCache` stores.
+enum class DType : std::uint8_t {
+  float32,
+  bfloat16,
+  float16,
+  float64,
+  boolean,
+  int32,
+  int64,
+  int8
+};
 
 /// A shape or a list of strides: up to `max_rank` integers.
 class REGARD_API Dims {

@@ -9,12 +9,19 @@
 namespace regard::python {
 namespace {
 
-/// A checked call, which holds on to the arrays that it points into.
+/// A checked call.
 class BoundCall {
  public:
-  /// `arrays` and `options` are dictionaries by argument name. What was not given is left out.
-  BoundCall(std::string function, nb::dict arrays, const nb::dict& options)
-      : function_(std::move(function)), arrays_(std::move(arrays)), call_(make_call(options)) {}
+  BoundCall(std::string function, const Views& arrays, const nb::dict& scalars)
+      : function_(std::move(function)),
+        call_(Checker(function_),
+              {.q = arrays.at("q"),
+               .k = arrays.at("k"),
+               .v = arrays.at("v"),
+               .q_offsets = arrays.find("q_offsets"),
+               .k_offsets = arrays.find("k_offsets"),
+               .w = arrays.find("w")},
+              to_options(arrays, scalars)) {}
 
   nb::tuple out_shape() const { return to_tuple(call_.out_shape()); }
 
@@ -23,71 +30,60 @@ class BoundCall {
     return nb::make_tuple(to_tuple(shapes.q), to_tuple(shapes.k), to_tuple(shapes.v));
   }
 
-  void run_forward(const nb::dict& outputs, Executor& executor) {
-    call_.set_outputs(to_view(outputs["out"]), find_view(outputs, "lse"),
-                      find_view(outputs, "state"));
+  void run_forward(const Views& outputs, Executor& executor) {
+    call_.set_outputs(outputs.at("out"), outputs.find("lse"), outputs.find("state"));
     const nb::gil_scoped_release release;
     forward(call_.problem(), executor);
   }
 
-  void run_backward(const nb::dict& inputs, const nb::dict& gradients, Executor& executor) const {
-    const Differentials differentials = call_.differentials({.out = to_view(inputs["out"]),
-                                                             .state = to_view(inputs["state"]),
-                                                             .d_out = to_view(inputs["d_out"]),
-                                                             .d_lse = find_view(inputs, "d_lse")},
-                                                            {.q = find_view(gradients, "q"),
-                                                             .k = find_view(gradients, "k"),
-                                                             .v = find_view(gradients, "v"),
-                                                             .bias = find_view(gradients, "bias"),
-                                                             .sinks = find_view(gradients, "sinks"),
-                                                             .w = find_view(gradients, "w")});
+  void run_backward(const Views& inputs, const Views& gradients, Executor& executor) const {
+    const Differentials differentials = call_.differentials({.out = inputs.at("out"),
+                                                             .state = inputs.at("state"),
+                                                             .d_out = inputs.at("d_out"),
+                                                             .d_lse = inputs.find("d_lse")},
+                                                            {.q = gradients.find("q"),
+                                                             .k = gradients.find("k"),
+                                                             .v = gradients.find("v"),
+                                                             .bias = gradients.find("bias"),
+                                                             .sinks = gradients.find("sinks"),
+                                                             .w = gradients.find("w")});
     const nb::gil_scoped_release release;
     backward(call_.problem(), differentials, executor);
   }
 
  private:
-  std::optional<ConstView> array(const char* name) const { return find_view(arrays_, name); }
-
-  Call make_call(const nb::dict& scalars) const {
-    const auto scalar = [&]<class T>(const char* name, T /*type*/) {
-      return nb::cast<std::optional<T>>(scalars.get(name, nb::none()));
-    };
-    AttentionOptions options{
-        .scale = scalar("scale", double{}),
-        .causal = scalar("causal", bool{}).value_or(false),
-        .window = {.left = scalar("left", int64_t{}), .right = scalar("right", int64_t{})},
-        .key_lengths = array("key_lengths"),
-        .mask = array("mask"),
-        .bias = array("bias"),
-        .softcap = scalar("softcap", double{}),
-        .alibi_slopes = array("alibi_slopes"),
-        .sinks = array("sinks"),
-        .dropout = scalar("dropout", double{}).value_or(0),
-        .seed = scalar("seed", std::uint64_t{})};
-    if (const auto offset = scalar("query_offset", int64_t{})) options.query_offset = *offset;
-    if (const auto offsets = array("query_offset")) options.query_offset = *offsets;
-
-    Arguments arguments{.q = to_view(arrays_["q"]),
-                        .k = to_view(arrays_["k"]),
-                        .v = to_view(arrays_["v"]),
-                        .w = array("w")};
-    if (const auto q_offsets = array("q_offsets")) {
-      arguments.offsets = {.queries = *q_offsets, .keys = to_view(arrays_["k_offsets"])};
-    }
-    return {Checker(function_), arguments, options};
-  }
-
   std::string function_;
-  nb::dict arrays_;
+
   Call call_;
 };
 
 }  // namespace
 
+AttentionOptions to_options(const Views& arrays, const nb::dict& scalars) {
+  AttentionOptions options{.key_lengths = arrays.find("key_lengths"),
+                           .mask = arrays.find("mask"),
+                           .bias = arrays.find("bias"),
+                           .alibi_slopes = arrays.find("alibi_slopes"),
+                           .sinks = arrays.find("sinks")};
+  if (const auto offsets = arrays.find("query_offset")) options.query_offset = ConstView(*offsets);
+  for (const auto [key, value] : scalars) {
+    const auto name = nb::cast<std::string_view>(key);
+    if (name == "scale") options.scale = nb::cast<double>(value);
+    if (name == "causal") options.causal = nb::cast<bool>(value);
+    if (name == "left") options.window.left = nb::cast<int64_t>(value);
+    if (name == "right") options.window.right = nb::cast<int64_t>(value);
+    if (name == "query_offset") options.query_offset = nb::cast<int64_t>(value);
+    if (name == "softcap") options.softcap = nb::cast<double>(value);
+    if (name == "dropout") options.dropout = nb::cast<double>(value);
+    if (name == "seed") options.seed = nb::cast<std::uint64_t>(value);
+  }
+  return options;
+}
+
 void bind_attention(nb::module_& module) {
   module.attr("max_head_dim") = max_head_dim;
   nb::class_<BoundCall>(module, "Call")
-      .def(nb::init<std::string, nb::dict, const nb::dict&>())
+      .def(nb::init<std::string, const Views&, const nb::dict&>(), nb::keep_alive<1, 3>())
       .def_prop_ro("out_shape", &BoundCall::out_shape)
       .def_prop_ro("gradient_shapes", &BoundCall::gradient_shapes)
       .def("forward", &BoundCall::run_forward)

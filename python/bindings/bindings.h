@@ -5,6 +5,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <optional>
@@ -17,14 +18,39 @@ namespace nb = nanobind;
 
 /// From (address, dtype number, shape, strides, owner), as `regard._arrays.describe` makes it.
 View to_view(nb::handle description);
-/// The same for an entry that may be absent.
-std::optional<View> find_view(const nb::dict& descriptions, const char* name);
+/// A torch tensor's memory, unless anything about the tensor is unusual.
+std::optional<View> plain_tensor_view(nb::handle array);
+
+/// Arrays by argument name. It keeps them alive, and can be read without the GIL.
+class Views {
+ public:
+  /// Leaves out the entries that are None. `describe` is that of a `regard._kinds.Kind`.
+  Views(nb::handle describe, nb::handle function, const nb::dict& arrays);
+
+  std::optional<View> find(std::string_view name) const;
+  View at(std::string_view name) const { return find(name).value(); }
+
+ private:
+  struct Entry {
+    std::string name;
+    View view;
+    nb::object owner;
+  };
+  std::vector<Entry> entries_;
+};
+
+/// `scalars` holds, by name, the options that were given and are not arrays.
+AttentionOptions to_options(const Views& arrays, const nb::dict& scalars);
+
 nb::tuple to_tuple(const Dims& dims);
 
 void bind_view(nb::module_& module);
+void bind_exchange(nb::module_& module);
 void bind_executor(nb::module_& module);
 void bind_cpu(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_direct(nb::module_& module);
+void bind_kv_cache(nb::module_& module);
 void bind_merge(nb::module_& module);
 void bind_positions(nb::module_& module);
 

@@ -5,16 +5,16 @@ namespace regard::python {
 void bind_positions(nb::module_& module) {
   module.def(
       "rope",
-      [](const nb::dict& arrays, double base, bool interleaved, std::optional<std::int64_t> dims,
+      [](const Views& arrays, double base, bool interleaved, std::optional<std::int64_t> dims,
          bool inverse, Executor& executor) {
-        const View x = to_view(arrays["x"]);
-        const View positions = to_view(arrays["positions"]);
-        const View out = to_view(arrays["out"]);
+        const View x = arrays.at("x");
+        const View positions = arrays.at("positions");
+        const View out = arrays.at("out");
         const RopeOptions options{.base = base,
                                   .interleaved = interleaved,
                                   .dims = dims,
-                                  .cos = find_view(arrays, "cos"),
-                                  .sin = find_view(arrays, "sin"),
+                                  .cos = arrays.find("cos"),
+                                  .sin = arrays.find("sin"),
                                   .inverse = inverse,
                                   .executor = &executor};
         const nb::gil_scoped_release release;

@@ -23,9 +23,22 @@ View to_view(nb::handle description) {
           to_dims(fields[2]), to_dims(fields[3])};
 }
 
-std::optional<View> find_view(const nb::dict& descriptions, const char* name) {
-  const nb::object description = descriptions.get(name, nb::none());
-  return description.is_none() ? std::nullopt : std::optional(to_view(description));
+Views::Views(nb::handle describe, nb::handle function, const nb::dict& arrays) {
+  entries_.reserve(arrays.size());
+  for (const auto [name, array] : arrays) {
+    if (array.is_none()) continue;
+    const std::optional<View> plain = plain_tensor_view(array);
+    nb::object owner = plain ? nb::borrow(array) : describe(function, name, array);
+    const View view = plain ? *plain : to_view(owner);
+    entries_.push_back({nb::cast<std::string>(name), view, std::move(owner)});
+  }
+}
+
+std::optional<View> Views::find(std::string_view name) const {
+  for (const Entry& entry : entries_) {
+    if (entry.name == name) return entry.view;
+  }
+  return std::nullopt;
 }
 
 nb::tuple to_tuple(const Dims& dims) {
@@ -43,6 +56,11 @@ void bind_view(nb::module_& module) {
   module.def("advise_huge_pages", [](nb::handle address, std::size_t bytes) {
     advise_huge_pages(PyLong_AsVoidPtr(address.ptr()), bytes);
   });
+  nb::class_<Views>(module, "Views")
+      .def(nb::init<nb::handle, nb::handle, const nb::dict&>())
+      .def("dtype", [](const Views& views, std::string_view name) {
+        return static_cast<int>(views.at(name).dtype());
+      });
   module.attr("max_rank") = Dims::max_rank;
 }
 

@@ -7,14 +7,18 @@ from regard._backward import (
     attention_backward,
     attention_varlen_backward,
 )
+from regard._cache import KVCache
+from regard._core import CacheFullError
 from regard._core import version as __version__
 from regard._cpu import CpuInfo, cpu_info, set_num_threads
 from regard._merge import merge
 from regard._positions import alibi_slopes, rope, sinusoidal
 
 __all__ = [
+    "CacheFullError",
     "CpuInfo",
     "Gradients",
+    "KVCache",
     "__version__",
     "additive_attention",
     "additive_attention_backward",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from regard._kinds import Array, ArrayLike
+from regard._kinds import Array, ArrayLike, is_tensor
 from regard._request import make_request, run
 
 
@@ -56,6 +56,19 @@ def attention(
         The output, (..., H, Lq, Dv), of q's kind and type, or a tuple of it and what else was asked
         for. A row that sees no key is 0.
     """
+    if (
+        window is query_offset is key_lengths is mask is bias is softcap is None
+        and alibi_slopes is sinks is seed is None
+        and return_lse is return_state is False
+        and type(dropout) is float
+        and not dropout
+        and is_tensor(q)
+    ):
+        import regard._ops.attention
+
+        out = regard._ops.attention.run_directly(q, k, v, scale, causal, None, True, False)
+        if out is not None:
+            return out
     request = make_request(
         "attention",
         {"q": q, "k": k, "v": v},

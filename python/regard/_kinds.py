@@ -49,20 +49,21 @@ def kind_of(function: str, arrays: dict[str, Any]) -> Kind:
     """These must be all torch tensors or all NumPy arrays."""
     first = next(iter(arrays))
     tensors = is_tensor(arrays[first])
+    array_type = sys.modules["torch"].Tensor if tensors else np.ndarray
     for name, array in arrays.items():
-        if not (is_tensor(array) if tensors else isinstance(array, np.ndarray)):
+        if not isinstance(array, array_type):
             kind = "a torch tensor" if tensors else "a NumPy array"
             expected = (
                 "a NumPy array or a torch tensor" if name == first else f"{kind} like {first}"
             )
             refuse_type(function, name, array, expected)
     if tensors:
-        from regard import _tensors
+        import regard._tensors  # `from` would cost 0.3 µs more.
 
-        return _tensors
-    from regard import _arrays
+        return regard._tensors
+    import regard._arrays
 
-    return _arrays
+    return regard._arrays
 
 
 def sum_dtype(dtype: int) -> int:

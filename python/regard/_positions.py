@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from regard import _arrays, _core
 from regard._kinds import Array, ArrayLike, Kind, kind_of
-from regard._request import describe_all
 from regard._scalars import flag, integer, number, refuse_type
 
 _LARGEST = 2**31 - 1
@@ -26,9 +25,9 @@ def rotate(
     dims: int | None,
     inverse: bool,
 ) -> Any:
-    arrays = describe_all(kind, "rope", {"x": x, "positions": positions, "cos": cos, "sin": sin})
-    out = kind.empty(x.shape, arrays["x"][1])
-    arrays["out"] = kind.describe("rope", "out", out)
+    out = kind.empty(x.shape, kind.describe("rope", "x", x)[1])
+    given = {"x": x, "positions": positions, "cos": cos, "sin": sin, "out": out}
+    arrays = _core.Views(kind.describe, "rope", given)
     _core.rope(arrays, base, interleaved, dims, inverse, kind.executor())
     return out
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from regard import _core
+from regard import _arrays, _core
 from regard._kinds import Kind, kind_of, sum_dtype
 from regard._scalars import flag, integer, number, refuse_type
 
 DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "w")
 
 
-@dataclass
+@dataclass(slots=True)
 class Request:
     """Arguments by name. What the caller left out is absent."""
 
@@ -49,7 +49,7 @@ def make_request(
             refuse_type(function, name, value, "an array")
         arrays[name] = kind.adopt(function, name, value)
     for name, value in options.items():
-        if value is None:
+        if value is None or (value is False and name == "causal"):
             continue
         if name == "causal":
             scalars[name] = flag(function, name, value)
@@ -72,21 +72,24 @@ def allocate(empty: Any, shape: Sequence[int], dtype: Any, heads_inner: bool) ->
     return empty((*shape[:-3], shape[-2], shape[-3], shape[-1]), dtype).swapaxes(-2, -3)
 
 
-def describe_all(kind: Kind, function: str, arrays: dict[str, Any]) -> dict[str, Any]:
-    return {name: kind.describe(function, name, x) for name, x in arrays.items() if x is not None}
+def make_outputs(
+    kind: Kind, request: Request, shape: Sequence[int], dtype: int, want_lse: bool, want_state: bool
+) -> dict[str, Any]:
+    return {
+        "out": allocate(kind.empty, shape, dtype, request.heads_inner),
+        "lse": kind.empty(shape[:-1], sum_dtype(dtype)) if want_lse else None,
+        "state": kind.empty((*shape[:-1], 2), sum_dtype(dtype)) if want_state else None,
+    }
 
 
 def forward(kind: Kind, request: Request, want_lse: bool, want_state: bool) -> tuple[Any, Any, Any]:
     """Runs the kernel. Returns the output, and the log-sum-exp and the state or None for each."""
-    arrays = describe_all(kind, request.function, request.arrays)
-    call = _core.Call(request.function, arrays, request.scalars)
-    shape, dtype = call.out_shape, arrays["q"][1]
-    out = allocate(kind.empty, shape, dtype, request.heads_inner)
-    lse = kind.empty(shape[:-1], sum_dtype(dtype)) if want_lse else None
-    state = kind.empty((*shape[:-1], 2), sum_dtype(dtype)) if want_state else None
-    outputs = describe_all(kind, request.function, {"out": out, "lse": lse, "state": state})
-    call.forward(outputs, kind.executor())
-    return out, lse, state
+    function = request.function
+    arrays = _core.Views(kind.describe, function, request.arrays)
+    call = _core.Call(function, arrays, request.scalars)
+    outputs = make_outputs(kind, request, call.out_shape, arrays.dtype("q"), want_lse, want_state)
+    call.forward(_core.Views(kind.describe, function, outputs), kind.executor())
+    return outputs["out"], outputs["lse"], outputs["state"]
 
 
 def backward(
@@ -96,35 +99,37 @@ def backward(
 
     The gradients are as the library gives them, which `kind.fit` makes like their inputs.
     """
-    arrays = describe_all(kind, request.function, request.arrays)
+    arrays = _core.Views(kind.describe, request.function, request.arrays)
     call = _core.Call(request.function, arrays, request.scalars)
     shapes = dict(zip("qkv", call.gradient_shapes, strict=True))
     gradients = {
-        name: allocate(kind.empty, shapes[name], arrays[name][1], request.heads_inner)
+        name: allocate(kind.empty, shapes[name], arrays.dtype(name), request.heads_inner)
         if name in shapes
-        else kind.empty(arrays[name][2], sum_dtype(arrays["q"][1]))
+        else kind.empty(request.arrays[name].shape, sum_dtype(arrays.dtype("q")))
         for name in wanted
     }
     call.backward(
-        describe_all(kind, request.function, inputs),
-        describe_all(kind, request.function, gradients),
+        _core.Views(kind.describe, request.function, inputs),
+        _core.Views(kind.describe, request.function, gradients),
         kind.executor(),
     )
     return gradients
 
 
-def run(request: Request, return_lse: bool = False, return_state: bool = False) -> Any:
+def results_asked_for(out: Any, lse: Any, state: Any, want_lse: bool, want_state: bool) -> Any:
     """The output alone, or a tuple of it and whichever of the others were asked for."""
-    want_lse = flag(request.function, "return_lse", return_lse)
-    want_state = flag(request.function, "return_state", return_state)
-    if isinstance(request.arrays["q"], np.ndarray):
-        from regard import _arrays
-
-        out, lse, state = forward(_arrays, request, want_lse, want_state)
-    else:
-        from regard._ops import attention
-
-        out, lse, state = attention.run(request, want_lse, want_state)
     if want_lse:
         return (out, lse, state) if want_state else (out, lse)
     return (out, state) if want_state else out
+
+
+def run(request: Request, return_lse: bool = False, return_state: bool = False) -> Any:
+    want_lse = return_lse is not False and flag(request.function, "return_lse", return_lse)
+    want_state = return_state is not False and flag(request.function, "return_state", return_state)
+    if isinstance(request.arrays["q"], np.ndarray):
+        out, lse, state = forward(_arrays, request, want_lse, want_state)
+    else:
+        import regard._ops.attention
+
+        out, lse, state = regard._ops.attention.run(request, want_lse, want_state)
+    return results_asked_for(out, lse, state, want_lse, want_state)

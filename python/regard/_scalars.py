@@ -18,6 +18,8 @@ def flag(function: str, name: str, value: object) -> bool:
 
 
 def number(function: str, name: str, value: object) -> float:
+    if type(value) is float:
+        return value
     if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         refuse_type(function, name, value, "a number")
     return float(value)

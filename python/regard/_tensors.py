@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _core.dtype_names]
 NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+_CPU = torch.device("cpu")
+
+# Where this succeeds, plain tensors are read without `describe`.
+_core.register_tensor_type(torch.Tensor)
 
 
 def adopt(function: str, name: str, value: Any) -> torch.Tensor:
@@ -51,7 +55,9 @@ def describe(function: str, name: str, array: torch.Tensor) -> Description:
 
 
 def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
-    tensor = torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
+    tensor = torch.empty(
+        *shape or [()], dtype=DTYPES[dtype], device=_CPU
+    )  # A tuple is parsed slowly.
     # As NumPy does: a fault for each small page costs several percent.
     if tensor.nbytes >= 4 << 20:
         _core.advise_huge_pages(tensor.data_ptr(), tensor.nbytes)

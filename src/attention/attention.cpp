@@ -9,13 +9,6 @@
 namespace regard {
 namespace {
 
-void run_forward(Checker::Name function, const Arguments& arguments, const View& out,
-                 const AttentionOptions& options) {
-  Call call(Checker(function), arguments, options);
-  call.set_outputs(out, options.lse, options.state);
-  forward(call.problem(), executor_or_default(options.executor));
-}
-
 void run_backward(Checker::Name function, const Arguments& arguments, const BackwardInputs& inputs,
                   const Gradients& gradients, const AttentionOptions& options) {
   const Call call(Checker(function), arguments, options);
@@ -25,21 +18,29 @@ void run_backward(Checker::Name function, const Arguments& arguments, const Back
 
 }  // namespace
 
+void run_forward(const Checker& check, const Arguments& arguments, const View& out,
+                 const AttentionOptions& options) {
+  Call call(check, arguments, options);
+  call.set_outputs(out, options.lse, options.state);
+  forward(call.problem(), executor_or_default(options.executor));
+}
+
 void attention(const ConstView& q, const ConstView& k, const ConstView& v, const View& out,
                const AttentionOptions& options) {
-  run_forward("attention", {.q = q, .k = k, .v = v}, out, options);
+  run_forward(Checker("attention"), {.q = q, .k = k, .v = v}, out, options);
 }
 
 void attention_varlen(const ConstView& q, const ConstView& k, const ConstView& v,
                       const ConstView& q_offsets, const ConstView& k_offsets, const View& out,
                       const AttentionOptions& options) {
-  run_forward("attention_varlen",
-              {.q = q, .k = k, .v = v, .offsets = Offsets{q_offsets, k_offsets}}, out, options);
+  run_forward(Checker("attention_varlen"),
+              {.q = q, .k = k, .v = v, .q_offsets = q_offsets, .k_offsets = k_offsets}, out,
+              options);
 }
 
 void additive_attention(const ConstView& q, const ConstView& k, const ConstView& v,
                         const ConstView& w, const View& out, const AttentionOptions& options) {
-  run_forward("additive_attention", {.q = q, .k = k, .v = v, .w = w}, out, options);
+  run_forward(Checker("additive_attention"), {.q = q, .k = k, .v = v, .w = w}, out, options);
 }
 
 void attention_backward(const ConstView& q, const ConstView& k, const ConstView& v,
@@ -53,7 +54,7 @@ void attention_varlen_backward(const ConstView& q, const ConstView& k, const Con
                                const BackwardInputs& inputs, const Gradients& gradients,
                                const AttentionOptions& options) {
   run_backward("attention_varlen_backward",
-               {.q = q, .k = k, .v = v, .offsets = Offsets{q_offsets, k_offsets}}, inputs,
+               {.q = q, .k = k, .v = v, .q_offsets = q_offsets, .k_offsets = k_offsets}, inputs,
                gradients, options);
 }
 

@@ -48,7 +48,7 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
   // The blocks fix the order of the sums over queries, so they must not depend on the workers.
   const int64_t row_bytes =
       (2 * problem.head_dim + problem.value_dim + cpu::tile_keys) * int64_t{sizeof(Real)};
-  const Plan plan(problem, kernels.lanes, kernels.strip_rows, row_bytes, 1);
+  const Plan plan(problem, kernels, row_bytes, 1);
   const double scores =
       static_cast<double>(problem.sequences() * problem.heads * problem.query_len) *
       static_cast<double>(problem.key_len);
@@ -77,8 +77,8 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
   const bool independent = !plan.splits_heads() && !shared.d_bias.shared();
   run_workers(executor, workers, plan.tasks(), [&](TaskQueue& queue, int number) {
     BackwardWorker<Real> worker = scratch.worker(number);
-    plan.for_each_block(queue, independent,
-                        [&](const Block& block, const Block* next) { worker.run(block, next); });
+    for_each_block(plan, queue, independent,
+                   [&](const Block& block, const Block* next) { worker.run(block, next); });
   });
   shared.d_bias.finish();
   shared.d_sinks.finish();

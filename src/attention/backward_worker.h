@@ -42,7 +42,7 @@ class BackwardWorker {
         problem_(shared.problem),
         kernels_(shared.kernels),
         scorer_(problem_, kernels_, shared.classifier, arena),
-        lookahead_(problem_, shared.classifier),
+        lookahead_(shared.classifier),
         d_keys_product_(kernels_, strips, problem_.head_dim, arena),
         d_values_product_(kernels_, strips, problem_.value_dim, arena),
         values_(arena.take<Real>(packed_size(problem_.value_dim))),
@@ -133,7 +133,7 @@ class BackwardWorker {
     const Strip& strip = task.block.strips[index];
     const StripMemory& memory = strips_[index];
     const auto d_outs = strip.rows_in(task.own.d_out, problem_.value_dim);
-    scorer_.pack_queries(task.block.sequence, strip, memory.queries);
+    scorer_.pack_queries(task.block, strip, memory.queries);
     std::fill_n(memory.d_queries, scorer_.queries_size(), 0);
     std::fill_n(memory.row_d_bias, strip.rows, 0);
     // A query that sees no key may hold NaN, which its weights of 0 would not hide.
@@ -217,14 +217,12 @@ class BackwardWorker {
     scorer_.begin_tile(block, first_key, needed);
     // The values take the keys' part in dP, and the keys the values' part in dQ.
     value_panel_ =
-        key_panel(kernels_, block.sequence.v.run(block.kv_head(), first_key, problem_.value_dim),
-                  needed, values_);
+        key_panel(kernels_, block.sequence.v, block.kv_head(), first_key, needed, values_);
     if (additive()) {
       std::fill_n(d_tiles_[0], packed_size(problem_.head_dim), 0);
     } else if (task.own.d_q) {
-      kernels_.products.pack_values(
-          block.sequence.k.run(block.kv_head(), first_key, problem_.head_dim), needed,
-          finite_keys_);
+      kernels_.products.pack_rows(block.sequence.k.tile(block.kv_head(), first_key, needed), needed,
+                                  true, finite_keys_);
     }
   }
 
@@ -289,15 +287,7 @@ class BackwardWorker {
       }
       return;
     }
-    cpu::RowList<std::byte> rows;
-    rows.count = strip.rows;
-    rows.format = {.dtype = sum_type(problem_.q.first().dtype),
-                   .width = cpu::tile_keys,
-                   .column_stride = sizeof(Real)};
-    for (int lane = 0; lane < strip.rows; ++lane) {
-      rows.rows[lane] = reinterpret_cast<std::byte*>(memory.d_bias + lane * cpu::tile_keys);
-    }
-    kernels_.store_strip(d_scores_, ones_, rows);
+    to_rows(kernels_, d_scores_, {.data = memory.d_bias, .keys = keys, .rows = strip.rows});
   }
 
   void add_bias_gradient(const Block& block, int64_t first_key, const TileClass* classes) const {

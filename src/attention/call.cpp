@@ -15,15 +15,14 @@ int64_t heads_of(const ConstView& view) {
 
 Call::Call(const Checker& check, const Arguments& arguments, const AttentionOptions& options)
     : check_(check) {
-  const auto& [q, k, v, offsets, w] = arguments;
-  check_types(q, k, v);
-  if (offsets) {
-    set_packed(q, k, v, *offsets);
+  if (arguments.pages != nullptr) {
+    set_paged(arguments);
   } else {
-    set_dense(q, k, v);
+    check_types(arguments.q, arguments.k, arguments.v);
+    arguments.q_offsets ? set_packed(arguments) : set_dense(arguments.q, arguments.k, arguments.v);
   }
   set_scoring(options);
-  if (w) set_additive(*w, options);
+  if (arguments.w) set_additive(*arguments.w, options);
   set_dropout(options);
   set_positions(options);
   set_masks(options);
@@ -103,25 +102,61 @@ void Call::set_dense(const ConstView& q, const ConstView& k, const ConstView& v)
   check_.well_formed("the output", ConstView(this, q.dtype(), out_shape_));
 }
 
-void Call::set_packed(const ConstView& q, const ConstView& k, const ConstView& v,
-                      const Offsets& bounds) {
-  const auto heads_first = [&](Name name, const ConstView& view) {
-    if (view.rank() != 3) {
-      check_.refuse(name, " has shape ", view.shape(), ", expected (tokens, heads, head size)");
-    }
-    return view.transposed(0, 1);
-  };
-  if (bounds.queries.rank() != 1 || bounds.queries.shape()[0] < 1) {
-    check_.refuse("q_offsets has shape ", bounds.queries.shape(), ", expected (sequences + 1,)");
+ConstView Call::heads_first(Name name, const ConstView& view) const {
+  if (view.rank() != 3) {
+    check_.refuse(name, " has shape ", view.shape(), ", expected (tokens, heads, head size)");
   }
-  check_.shape("k_offsets", bounds.keys, bounds.queries.shape());
-  problem_.batch = {bounds.queries.shape()[0] - 1};
-  const ConstView queries = heads_first("q", q);
-  const ConstView keys = heads_first("k", k);
-  set_sizes(queries, keys, heads_first("v", v));
-  problem_.q_offsets = offsets("q_offsets", bounds.queries, problem_.query_len);
-  problem_.k_offsets = offsets("k_offsets", bounds.keys, problem_.key_len);
+  return view.transposed(0, 1);
+}
+
+void Call::set_packed(const Arguments& arguments) {
+  const ConstView& q_offsets = *arguments.q_offsets;
+  if (q_offsets.rank() != 1 || q_offsets.shape()[0] < 1) {
+    check_.refuse("q_offsets has shape ", q_offsets.shape(), ", expected (sequences + 1,)");
+  }
+  check_.shape("k_offsets", *arguments.k_offsets, q_offsets.shape());
+  problem_.batch = {q_offsets.shape()[0] - 1};
+  const ConstView queries = heads_first("q", arguments.q);
+  const ConstView keys = heads_first("k", arguments.k);
+  set_sizes(queries, keys, heads_first("v", arguments.v));
+  problem_.q_offsets = offsets("q_offsets", q_offsets, problem_.query_len);
+  problem_.k_offsets = offsets("k_offsets", *arguments.k_offsets, problem_.key_len);
   out_shape_ = {problem_.query_len, problem_.heads, problem_.value_dim};
+}
+
+void Call::set_paged(const Arguments& arguments) {
+  const ConstView& q = arguments.q;
+  const Dims& page = arguments.k.shape();
+  const PageTable& pages = *arguments.pages;
+  check_.well_formed("q", q);
+  check_.floating("q", q);
+  if ((q.dtype() == DType::float64) != (arguments.k.dtype() == DType::float64)) {
+    check_.refuse<WrongType>(
+        "q has type ", q.dtype(), ", expected ",
+        q.dtype() == DType::float64 ? "float32, bfloat16 or float16" : "float64",
+        " for keys of type ", arguments.k.dtype());
+  }
+  if (!arguments.q_offsets && (q.rank() != 4 || q.shape()[0] != pages.sequences())) {
+    check_.refuse("q has shape ", q.shape(), ", expected (", pages.sequences(),
+                  ", heads, length, head size) for ", pages.sequences(), " sequences");
+  }
+  const ConstView queries = arguments.q_offsets ? heads_first("q", q) : q;
+  if (q.shape()[-1] != page[2] || (page[0] > 0 && heads_of(queries) % page[0] != 0)) {
+    check_.refuse("q has shape ", q.shape(), ", expected head size ", page[2],
+                  " and a multiple of the keys' ", page[0], " heads");
+  }
+  problem_.batch = {pages.sequences()};
+  set_sizes(queries, arguments.k, arguments.v);
+  problem_.pages = &pages;
+  problem_.key_len = 0;
+  for (int64_t index = 0; index < pages.sequences(); ++index) {
+    problem_.key_len = std::max(problem_.key_len, pages.length(index));
+  }
+  if (arguments.q_offsets) {
+    check_.shape("q_offsets", *arguments.q_offsets, {pages.sequences() + 1});
+    problem_.q_offsets = offsets("q_offsets", *arguments.q_offsets, problem_.query_len);
+  }
+  out_shape_ = concat(drop_last(q.shape(), 1), {problem_.value_dim});
 }
 
 Input Call::offsets(Name name, const ConstView& view, int64_t tokens) const {
@@ -201,7 +236,7 @@ void Call::set_positions(const AttentionOptions& options) {
     problem_.query_offset = *offset;
   } else if (const auto* view = std::get_if<ConstView>(&options.query_offset)) {
     problem_.query_offsets = per_sequence("query_offset", *view, -max_length, max_length);
-  } else if (options.key_lengths && uses_positions && !problem_.packed() &&
+  } else if (options.key_lengths && uses_positions && !problem_.ragged() &&
              problem_.query_len != problem_.key_len) {
     check_.refuse("query_offset is missing, expected one because key_lengths with ",
                   problem_.query_len, " queries and ", problem_.key_len,
@@ -213,10 +248,11 @@ void Call::set_positions(const AttentionOptions& options) {
 }
 
 void Call::set_masks(const AttentionOptions& options) {
-  if (problem_.packed() && (options.mask || options.bias || options.key_lengths)) {
+  if (problem_.ragged() && (options.mask || options.bias || options.key_lengths)) {
     const Name name = options.mask ? "mask" : "bias";
-    check_.refuse(options.key_lengths ? "key_lengths" : name,
-                  " was given, expected none: packed batches take no mask, bias or key_lengths");
+    check_.refuse(
+        options.key_lengths ? "key_lengths" : name,
+        " was given, expected none: packed and paged batches take no mask, bias or key_lengths");
   }
   if (options.key_lengths) {
     problem_.key_lengths = per_sequence("key_lengths", *options.key_lengths, 0, problem_.key_len);

@@ -9,15 +9,12 @@
 
 namespace regard {
 
-struct Offsets {
-  ConstView queries;
-  ConstView keys;
-};
-
 struct Arguments {
   ConstView q, k, v;
-  std::optional<Offsets> offsets{};  // For a packed batch.
-  std::optional<ConstView> w{};      // For additive scores.
+  std::optional<ConstView> q_offsets{}, k_offsets{};  // For a packed batch.
+  std::optional<ConstView> w{};                       // For additive scores.
+  // In place of `k_offsets`. k and v are then checked already, and give the layout of one page.
+  const PageTable* pages = nullptr;
 };
 
 /// Turns arguments into a Problem, or throws. Inputs come first, so that a caller can allocate the
@@ -45,8 +42,9 @@ class Call {
   void check_types(const ConstView& q, const ConstView& k, const ConstView& v) const;
   void set_sizes(const ConstView& q, const ConstView& k, const ConstView& v);
   void set_dense(const ConstView& q, const ConstView& k, const ConstView& v);
-  void set_packed(const ConstView& q, const ConstView& k, const ConstView& v,
-                  const Offsets& bounds);
+  void set_packed(const Arguments& arguments);
+  void set_paged(const Arguments& arguments);
+  ConstView heads_first(Name name, const ConstView& view) const;
   Input offsets(Name name, const ConstView& view, int64_t tokens) const;
 
   void set_scoring(const AttentionOptions& options);
@@ -65,5 +63,9 @@ class Call {
   Dims out_shape_;
   std::optional<Dims> bias_shape_, sinks_shape_, w_shape_;
 };
+
+/// Checks a call and runs it.
+void run_forward(const Checker& check, const Arguments& arguments, const View& out,
+                 const AttentionOptions& options);
 
 }  // namespace regard

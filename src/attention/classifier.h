@@ -7,13 +7,6 @@
 
 namespace regard {
 
-struct KeyRange {
-  int64_t begin;
-  int64_t end;
-
-  int64_t first_tile() const { return begin - begin % cpu::tile_keys; }
-};
-
 /// A tile is empty if `keys` is, full if neither flag is set, and otherwise partial.
 struct TileClass {
   cpu::KeySpan keys;    // The others are hidden from the whole strip, and never scored.
@@ -31,8 +24,10 @@ class Classifier {
   /// The keys that positions and lengths allow to any of these queries. It may be empty.
   KeyRange reach(const Sequence& sequence, int64_t first_query, int64_t last_query) const;
   KeyRange reach(const Block& block) const {
-    return reach(block.sequence, block.strips[0].first_query,
-                 block.strips[block.count - 1].last_query);
+    const KeyRange all = reach(block.sequence, block.strips[0].first_query,
+                               block.strips[block.count - 1].last_query);
+    return {.begin = std::max(all.begin, block.keys.begin),
+            .end = std::min(all.end, block.keys.end)};
   }
 
   /// Classifies one tile for each strip of the block, and returns the keys that any of them needs.

@@ -4,141 +4,131 @@
 
 #include <algorithm>
 
-#include "attention/classifier.h"
-#include "attention/lookahead.h"
-#include "attention/plan.h"
-#include "attention/row_sums.h"
-#include "attention/scorer.h"
+#include "attention/key_split.h"
+#include "attention/tile_steps.h"
 #include "base/parallel.h"
 #include "base/scratch.h"
 
 namespace regard {
 namespace {
 
-using cpu::tile_keys;
+SumLayout layout_of(const Problem& problem, const Block& block, int strip_rows) {
+  return {block.decodes, block.strips[0].rows, problem.value_dim, strip_rows};
+}
+
+/// What a task leaves of one chunk, where a block's keys are split.
+template <class Real>
+struct ChunkResult {
+  ChunkResult(const Block& block, const SumLayout& layout, std::byte* memory) {
+    Arena arena(memory);
+    used = arena.take<bool>(block.count);
+    for (Partial<Real>& strip : std::span(strips, block.count)) {
+      strip = Partial<Real>::take(layout.rows(), layout.size(), arena);
+    }
+    bytes = arena.used();
+  }
+
+  static int64_t measure(const Problem& problem, const Block& block, int strip_rows) {
+    return ChunkResult(block, layout_of(problem, block, strip_rows), nullptr).bytes;
+  }
+
+  bool* used;  // Whether the strip saw any tile of the chunk.
+  Partial<Real> strips[max_block_strips];
+  int64_t bytes;
+};
+
+struct Shared {
+  Classifier classifier;
+  KeySplit split;
+};
 
 template <class Real>
 class Worker {
  public:
-  Worker(const Problem& problem, const cpu::Kernels<Real>& kernels, const Classifier& classifier,
+  Worker(const Problem& problem, const cpu::Kernels<Real>& kernels, const Shared& shared,
          int strips, Arena& arena)
       : problem_(problem),
         kernels_(kernels),
-        classifier_(classifier),
-        scorer_(problem, kernels, classifier, arena),
-        lookahead_(problem, classifier),
-        values_(arena.take<Real>(packed_size(problem.value_dim))),
-        scores_(arena.take<Real>(tile_keys * kernels.strip_rows)),
-        saved_scores_(arena.take<Real>(tile_keys * kernels.strip_rows)) {
-    const bool several_chunks = problem.key_len > RowSums<Real>::chunk_keys;
+        shared_(shared),
+        steps_(problem, kernels, shared.classifier, arena) {
     for (int index = 0; index < strips; ++index) {
-      queries_[index] = arena.take<Real>(scorer_.queries_size());
-      sums_[index] = RowSums<Real>(problem.value_dim, kernels.strip_rows, several_chunks, arena);
+      queries_[index] = arena.take<Real>(steps_.scorer().queries_size());
+      sums_[index] =
+          RowSums<Real>(kernels.strip_rows, strip_size(problem.value_dim, kernels.strip_rows),
+                        problem.key_len > shortest_chunk, arena);
     }
   }
 
   void run(const Block& block, const Block* next) {
-    for (int index = 0; index < block.count; ++index) start(block, index);
-    const KeyRange reach = classifier_.reach(block);
-    for (int64_t key = reach.first_tile(); key < reach.end; key += tile_keys) {
-      visit(block, next, key);
+    const SumLayout layout = layout_of(problem_, block, kernels_.strip_rows);
+    for (int index = 0; index < block.count; ++index) {
+      steps_.scorer().pack_queries(block, block.strips[index], queries_[index]);
+      sums_[index].clear(layout);
     }
+    const KeyRange reach = shared_.classifier.reach(block);
+    for (int64_t key = reach.first_tile(); key < reach.end; key += cpu::tile_keys) {
+      if (block.decodes) {
+        steps_.decode(block, next, key, queries_, sums_);
+      } else {
+        steps_.prefill(block, next, key, queries_, sums_);
+      }
+    }
+    KeySplit::Heavy* whole = shared_.split.whole_of(block.task);
+    if (whole != nullptr && !join_chunks(block, layout, *whole)) return;
     for (int index = 0; index < block.count; ++index) finish(block, index);
   }
 
  private:
-  void start(const Block& block, int index) {
-    const Sequence& sequence = block.sequence;
-    scorer_.pack_queries(sequence, block.strips[index], queries_[index]);
-    sums_[index].clear();
-    if (!sequence.sinks) return;
-    block.strips[index].for_each_row([&](int lane, int64_t head, int64_t /*query*/) {
-      sums_[index].add_sink(lane, sequence.sinks.real<Real>(head));
-    });
-  }
-
-  void visit(const Block& block, const Block* next, int64_t first_key) {
-    TileClass classes[max_block_strips];
-    const cpu::KeySpan needed = classifier_.classify(block, first_key, classes);
-    if (needed.empty()) return;
-    lookahead_.begin_tile(block, next, first_key);
-    scorer_.begin_tile(block, first_key, needed);
-    const cpu::RowRun values = block.sequence.v.run(block.kv_head(), first_key, problem_.value_dim);
-    const bool not_finite = kernels_.products.pack_values(values, needed, values_);
-
+  /// Leaves this chunk's result. If it was the last, merges them all and returns true.
+  bool join_chunks(const Block& block, const SumLayout& layout, KeySplit::Heavy& whole) {
+    const KeySplit& split = shared_.split;
+    const ChunkResult<Real> own(block, layout,
+                                split.result(whole, split.part_of(whole, block.task)));
     for (int index = 0; index < block.count; ++index) {
-      if (classes[index].keys.empty()) continue;
-      const Strip& strip = block.strips[index];
-      const cpu::Tile<Real> tile{
-          .data = scores_, .keys = classes[index].keys, .vectors = strip.vectors};
-      RowSums<Real>& sums = sums_[index];
-      const Real* rescale = sums.begin_tile(first_key);
-      cpu::FetchQueue& fetch = plan_fetches(block, next, index);
-
-      scorer_.score(queries_[index], tile, fetch);
-      scorer_.adjust(strip, classes[index], tile);
-      if (not_finite) std::copy_n(scores_, tile_keys * kernels_.strip_rows, saved_scores_);
-      kernels_.absorb(tile, sums.softmax());
-      scorer_.draw(strip, tile);
-      scorer_.drop(tile);
-      kernels_.products.accumulate(tile, values_, problem_.value_dim, rescale, sums.current(),
-                                   fetch);
-      if (not_finite) add_not_finite(values, tile.keys, strip.rows, sums.current());
+      own.used[index] = !sums_[index].empty();
+      layout.copy(sums_[index].finish(), own.strips[index]);
+      sums_[index].clear(layout);
     }
-  }
-
-  /// At a strip's last tile, also its outputs and the queries that will take its place.
-  cpu::FetchQueue& plan_fetches(const Block& block, const Block* next, int index) {
-    if (lookahead_.begin_strip(block, index)) {
-      lookahead_.add(block.strips[index], block.sequence.out, problem_.value_dim);
-      if (next != nullptr && index < next->count) {
-        lookahead_.add(next->strips[index], next->sequence.q, problem_.head_dim);
+    if (--whole.unfinished > 0) return false;
+    for (int64_t part = 0; part < whole.parts; ++part) {
+      const ChunkResult<Real> chunk(block, layout, split.result(whole, part));
+      for (int index = 0; index < block.count; ++index) {
+        if (chunk.used[index]) sums_[index].add(chunk.strips[index]);
       }
     }
-    return lookahead_.queue();
-  }
-
-  /// Packing left NaN and Inf out of the values. This gives them to the rows that see their keys.
-  void add_not_finite(const cpu::RowRun& values, cpu::KeySpan keys, int rows, Real* out) const {
-    const int64_t pitch = kernels_.strip_rows;
-    for (int key = keys.begin; key < keys.end; ++key) {
-      const Real* score = saved_scores_ + key * pitch;
-      if (std::count(score, score + rows, -infinity<Real>) == rows) continue;
-      for (int column = 0; column < values.format.width; ++column) {
-        const Real value = read_real<Real>(values.row(key) + column * values.format.column_stride,
-                                           values.format.dtype);
-        if (std::isfinite(value)) continue;
-        for (int lane = 0; lane < rows; ++lane) {
-          out[column * pitch + lane] += score[lane] == -infinity<Real> ? 0 : value;
-        }
-      }
-    }
+    return true;
   }
 
   void finish(const Block& block, int index) {
     const Sequence& sequence = block.sequence;
     const Strip& strip = block.strips[index];
-    RowSums<Real>& sums = sums_[index];
-    const Real* weighted = sums.finish();
+    const Partial<Real>& total = sums_[index].finish();
     Real factors[cpu::max_strip_rows];
-    for (int lane = 0; lane < kernels_.strip_rows; ++lane) {
-      factors[lane] = sums.state(lane).normaliser();
+    for (int row = 0; row < sums_[index].layout().rows(); ++row) {
+      factors[row] = total.state(row).normaliser();
     }
-    kernels_.store_strip(weighted, factors, strip.rows_in(sequence.out, problem_.value_dim));
-    if (!sequence.lse && !sequence.state) return;
-    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
-      write_row_state(sums.state(lane), sequence.lse, sequence.state, head, query);
-    });
+    if (sequence.sinks || sequence.lse || sequence.state) {
+      strip.for_each_row([&](int row, int64_t head, int64_t query) {
+        SoftmaxState<Real> state = total.state(row);
+        if (sequence.sinks) {  // A sink is one more key, whose value is 0.
+          state.merge(SoftmaxState<Real>::of_one(sequence.sinks.real<Real>(head)));
+          factors[row] = total.state(row).factor_to(state.max) * state.normaliser();
+        }
+        write_row_state(state, sequence.lse, sequence.state, head, query);
+      });
+    }
+    const auto out = strip.rows_in(sequence.out, problem_.value_dim);
+    if (!block.decodes) return kernels_.store_strip(total.weighted, factors, out);
+    for (int row = 0; row < strip.rows; ++row) {
+      kernels_.store_rows(total.weighted + sums_[index].layout().at(row, 0), {.begin = 0, .end = 1},
+                          factors[row], false, {out.row(row), 0, out.format});
+    }
   }
 
   const Problem& problem_;
   const cpu::Kernels<Real>& kernels_;
-  const Classifier& classifier_;
-  Scorer<Real> scorer_;
-  Lookahead lookahead_;
-  Real* values_;
-  Real* scores_;
-  Real* saved_scores_;
+  const Shared& shared_;
+  TileSteps<Real> steps_;
   Real* queries_[max_block_strips]{};
   RowSums<Real> sums_[max_block_strips];
 };
@@ -161,17 +151,24 @@ void forward_in(const Problem& problem, Executor& executor) {
   if (problem.heads == 0 || problem.query_len == 0) return;
   const int workers = workers_for(executor, forward_operations(problem));
   const int64_t row_bytes = (problem.head_dim + problem.value_dim) * int64_t{sizeof(Real)};
-  const Plan plan(problem, kernels.lanes, kernels.strip_rows, row_bytes, workers);
+  Plan plan(problem, kernels, row_bytes, workers);
+  plan.join_heads(workers);
 
   const Scratch scratch(
-      [&](Arena& arena) { return Classifier(problem, kernels.strip_rows, arena); }, workers,
-      [&](const Classifier& classifier, Arena& arena) {
-        return Worker<Real>(problem, kernels, classifier, plan.block_strips(), arena);
+      [&](Arena& arena) {
+        const Classifier classifier(problem, kernels.strip_rows, arena);
+        return Shared{classifier,
+                      {problem, plan, classifier, workers, ChunkResult<Real>::measure, arena}};
+      },
+      workers,
+      [&](const Shared& shared, Arena& arena) {
+        return Worker<Real>(problem, kernels, shared, plan.block_strips(), arena);
       });
-  run_workers(executor, workers, plan.tasks(), [&](TaskQueue& queue, int number) {
+  const KeySplit& split = scratch.shared().split;
+  run_workers(executor, workers, split.tasks(), [&](TaskQueue& queue, int number) {
     Worker<Real> worker = scratch.worker(number);
-    plan.for_each_block(queue, true,
-                        [&](const Block& block, const Block* next) { worker.run(block, next); });
+    for_each_block(split, queue, true,
+                   [&](const Block& block, const Block* next) { worker.run(block, next); });
   });
   if (problem.packed()) clear_unowned_rows<Real>(problem);
 }

@@ -4,45 +4,50 @@
 
 namespace regard {
 
-int64_t Lookahead::bytes_to_fetch(const cpu::RowFormat& format) {
-  constexpr int64_t most = 1024;  // In a longer row the hardware's own prefetcher takes over.
-  return format.column_stride == size_of(format.dtype)
-             ? std::min(format.width * format.column_stride, most)
-             : 0;
+Lookahead::NextTile Lookahead::tile_from(const Block& block, const Block* next, int64_t key) const {
+  const Block* owner = &block;
+  KeyRange coming{.begin = key, .end = classifier_.reach(block).end};
+  if (coming.begin >= coming.end && next != nullptr) {
+    owner = next;
+    coming = classifier_.reach(*next);
+  }
+  const int64_t first = coming.first_tile();
+  const auto count = static_cast<int>(std::clamp<int64_t>(coming.end - first, 0, cpu::tile_keys));
+  return {.block = *owner, .first_key = first, .keys = {.begin = 0, .end = count}};
+}
+
+cpu::RowGroups Lookahead::next_keys(const Block& block, const Block* next, int64_t first_key,
+                                    int index) const {
+  const bool last = index + 1 == block.count;
+  const NextTile tile = tile_from(block, next, first_key + (last ? cpu::tile_keys : 0));
+  return tile.block.sequence.k.groups(tile.block.strips[last ? 0 : index + 1].kv_head,
+                                      tile.first_key, tile.keys);
 }
 
 void Lookahead::begin_tile(const Block& block, const Block* next, int64_t first_key) {
   first_key_ = first_key;
   run_count_ = 0;
-  const Block* owner = &block;
-  KeyRange coming{.begin = first_key + cpu::tile_keys, .end = classifier_.reach(block).end};
-  if (coming.begin >= coming.end && next != nullptr) {
-    owner = next;
-    coming = classifier_.reach(*next);
-  }
-  if (coming.begin >= coming.end) return;
-  const cpu::KeySpan span{
-      .begin = 0,
-      .end = static_cast<int>(std::min<int64_t>(coming.end - coming.begin, cpu::tile_keys))};
-  add(owner->sequence.k.run(owner->kv_head(), coming.begin, problem_.head_dim), span);
-  add(owner->sequence.v.run(owner->kv_head(), coming.begin, problem_.value_dim), span);
+  const NextTile tile = tile_from(block, next, first_key + cpu::tile_keys);
+  tile.block.sequence.k.list(tile.block.kv_head(), tile.first_key, tile.keys, coming_[0]);
+  tile.block.sequence.v.list(tile.block.kv_head(), tile.first_key, tile.keys, coming_[1]);
 }
 
 void Lookahead::add(const cpu::RowRun& run, cpu::KeySpan span) {
-  const int64_t bytes = bytes_to_fetch(run.format);
-  if (bytes == 0) return;
-  runs_[run_count_++] = {
-      .data = run.row(span.begin), .stride = run.row_stride, .bytes = bytes, .rows = span.size()};
+  runs_[run_count_++] = {.rows = {run.row(span.begin), run.row_stride, run.format},
+                         .count = span.size()};
 }
 
 bool Lookahead::begin_strip(const Block& block, int index) {
   int count = 0;
-  for (const Run run : std::span(runs_, run_count_)) {
-    const int end = run.rows * (index + 1) / block.count;
-    for (int row = run.rows * index / block.count; row < end; ++row) {
-      queue_.rows[count++] = {.data = run.data + row * run.stride, .bytes = run.bytes};
+  const auto add_share = [&](const auto& source, int rows) {
+    const int64_t bytes = cpu::bytes_to_fetch(source.format);
+    const int end = bytes == 0 ? 0 : rows * (index + 1) / block.count;
+    for (int row = rows * index / block.count; row < end; ++row) {
+      queue_.rows[count++] = {.data = source.row(row), .bytes = bytes};
     }
-  }
+  };
+  for (const KeyRows::List& list : coming_) add_share(list, list.count);
+  for (const Run run : std::span(runs_, run_count_)) add_share(run.rows, run.count);
   queue_.count = count;
   queue_.fetched = 0;
   const Strip& strip = block.strips[index];

@@ -11,13 +11,17 @@ namespace regard {
 
 class Lookahead {
  public:
-  Lookahead(const Problem& problem, const Classifier& classifier)
-      : problem_(problem), classifier_(classifier) {}
+  explicit Lookahead(const Classifier& classifier) : classifier_(classifier) {}
+
+  /// The keys that decoding reads after strip number `index` of this tile.
+  cpu::RowGroups next_keys(const Block& block, const Block* next, int64_t first_key,
+                           int index) const;
 
   /// During this tile, the next one's keys and values are fetched. `next` is the block that this
   /// worker does afterwards, or null.
   void begin_tile(const Block& block, const Block* next, int64_t first_key);
-  /// And so are these rows.
+
+  /// These rows are fetched too.
   void add(const cpu::RowRun& run, cpu::KeySpan span);
 
   /// Fills the queue with this strip's share of the tile's rows. Returns whether the tile is the
@@ -26,7 +30,7 @@ class Lookahead {
   /// Queues a strip's rows as well.
   template <class Byte>
   void add(const Strip& strip, const Slice<Byte> slice, int width) {
-    const int64_t bytes = slice ? bytes_to_fetch(slice.format(width)) : 0;
+    const int64_t bytes = slice ? cpu::bytes_to_fetch(slice.format(width)) : 0;
     if (bytes == 0) return;
     cpu::FetchQueue::Row* rows = queue_.rows + queue_.count;
     strip.for_each_row([=](int lane, int64_t head, int64_t query) {
@@ -38,19 +42,22 @@ class Lookahead {
   cpu::FetchQueue& queue() { return queue_; }
 
  private:
+  struct NextTile {
+    const Block& block;
+    int64_t first_key;
+    cpu::KeySpan keys;  // Empty if none follows.
+  };
+  NextTile tile_from(const Block& block, const Block* next, int64_t key) const;
+
   struct Run {
-    const std::byte* data;
-    int64_t stride;
-    int64_t bytes;
-    int rows;
+    cpu::RowRun rows;
+    int count;
   };
 
-  static int64_t bytes_to_fetch(const cpu::RowFormat& format);
-
-  const Problem& problem_;
   const Classifier& classifier_;
   int64_t first_key_ = 0;
-  Run runs_[cpu::FetchQueue::most_runs]{};
+  KeyRows::List coming_[2];
+  Run runs_[cpu::FetchQueue::most_runs - 2]{};
   int run_count_ = 0;
   cpu::FetchQueue queue_;
 };

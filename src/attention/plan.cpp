@@ -10,13 +10,11 @@ namespace {
 // On Zen 3, 128 KB was 5% slower and 384 KB no faster.
 constexpr int64_t block_bytes = int64_t{256} * 1024;
 
-// When the first worker runs out of tasks, the others have on average half a task left.
-constexpr int64_t tasks_per_worker = 8;
-
 }  // namespace
 
-Plan::Plan(const Problem& problem, int lanes, int strip_rows, int64_t row_bytes, int workers)
-    : problem_(problem), lanes_(lanes), strip_rows_(strip_rows) {
+void Plan::size_blocks(int64_t row_bytes, int workers) {
+  const Problem& problem = problem_;
+  const int strip_rows = strip_rows_;
   const int64_t head_strips = ceil_div(problem.query_len * problem.group(), strip_rows);
   const int64_t all_strips =
       head_strips * problem.kv_heads * (problem.packed() ? 1 : problem.sequences());
@@ -26,6 +24,25 @@ Plan::Plan(const Problem& problem, int lanes, int strip_rows, int64_t row_bytes,
   block_strips_ =
       static_cast<int>(std::max<int64_t>(std::min({most, longest, int64_t{max_block_strips}}), 1));
   splits_heads_ = longest > block_strips_;
+}
+
+void Plan::join_heads(int workers) {
+  if (problem_.longest_query_len() * problem_.group() > decode_rows_) return;
+  const int64_t keys = problem_.longest_key_len();
+  constexpr int64_t long_run = 256;  // Rows. With runs of 64, Zen 5 read a fifth slower.
+  const InputSlice& k = problem_.k.first();
+  if (keys > shortest_chunk && std::abs(k.head_stride) >= long_run * std::abs(k.row_stride)) return;
+  const int64_t chunks =
+      std::max<int64_t>(problem_.sequences() * ceil_div(keys, shortest_chunk), 1);
+  // A small call gets as few as one task for each worker: claiming one costs as much as a tile.
+  const int64_t each = std::clamp<int64_t>(
+      chunks * std::min(keys, shortest_chunk) * problem_.kv_heads / (workers * 2 * shortest_chunk),
+      1, tasks_per_worker);
+  const int64_t wanted = workers > 1 ? ceil_div(workers * each, chunks) : 1;
+  block_heads_ =
+      static_cast<int>(std::min<int64_t>(ceil_div(problem_.kv_heads, wanted), max_block_strips));
+  block_strips_ = block_heads_;
+  head_blocks_ = ceil_div(problem_.kv_heads, block_heads_);
 }
 
 int64_t Plan::blocks_before(int64_t sequence) const {
@@ -39,15 +56,13 @@ int64_t Plan::blocks_before(int64_t sequence) const {
 }
 
 Block Plan::block(int64_t task) const {
-  const int64_t kv_heads = problem_.kv_heads;
   const int64_t index =
-      problem_.packed()
-          ? *std::ranges::partition_point(
-                std::views::iota(int64_t{0}, problem_.sequences()),
-                [&](int64_t sequence) { return blocks_before(sequence + 1) * kv_heads <= task; })
-          : task / (blocks_before(1) * kv_heads);
+      problem_.packed() ? *std::ranges::partition_point(
+                              std::views::iota(int64_t{0}, problem_.sequences()),
+                              [&](int64_t sequence) { return first_task(sequence + 1) <= task; })
+                        : task / first_task(1);
   const int64_t blocks = blocks_before(index + 1) - blocks_before(index);
-  const int64_t local = task - blocks_before(index) * kv_heads;
+  const int64_t local = task - first_task(index);
 
   Block block(problem_, task, index);
   const int64_t group = problem_.group();
@@ -55,6 +70,9 @@ Block Plan::block(int64_t task) const {
   const int64_t strips = ceil_div(rows, strip_rows_);
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
+  block.decodes = rows <= decode_rows_;
+  // Short chunks give a short sequence enough tasks; long ones keep a long one's sum accurate.
+  block.chunk_keys = shortest_chunk * (block.decodes && block.sequence.key_len <= 65536 ? 1 : 4);
   if (block.rank >= block.siblings) return block;
 
   // A head's blocks are of even size, and depend on no other sequence.
@@ -62,17 +80,21 @@ Block Plan::block(int64_t task) const {
     return number * (strips / block.siblings) + std::min(number, strips % block.siblings);
   };
   const int64_t number = block.siblings - 1 - block.rank;
-  for (int64_t strip = boundary(number); strip < boundary(number + 1); ++strip) {
-    const int64_t first_row = strip * strip_rows_;
-    const int64_t count = std::min<int64_t>(strip_rows_, rows - first_row);
-    block.strips[block.count++] = {.kv_head = local / blocks,
-                                   .group = group,
-                                   .index = strip,
-                                   .first_query = first_row / group,
-                                   .last_query = (first_row + count - 1) / group,
-                                   .first_member = first_row % group,
-                                   .rows = static_cast<int>(count),
-                                   .vectors = static_cast<int>(ceil_div(count, lanes_))};
+  const int64_t first_head = local / blocks * block_heads_;
+  for (int64_t head = first_head; head < std::min(first_head + block_heads_, problem_.kv_heads);
+       ++head) {
+    for (int64_t strip = boundary(number); strip < boundary(number + 1); ++strip) {
+      const int64_t first_row = strip * strip_rows_;
+      const int64_t count = std::min<int64_t>(strip_rows_, rows - first_row);
+      block.strips[block.count++] = {.kv_head = head,
+                                     .group = group,
+                                     .index = strip,
+                                     .first_query = first_row / group,
+                                     .last_query = (first_row + count - 1) / group,
+                                     .first_member = first_row % group,
+                                     .rows = static_cast<int>(count),
+                                     .vectors = static_cast<int>(ceil_div(count, lanes_))};
+    }
   }
   return block;
 }

@@ -5,12 +5,20 @@
 
 #include "attention/problem.h"
 #include "base/parallel.h"
+#include "cpu/target.h"
 
 namespace regard {
 
 constexpr int max_block_strips = 16;
 
-/// A task: consecutive strips of one KV head, which share each tile of keys that is packed.
+/// When the first worker runs out of tasks, the others have on average half a task left.
+constexpr int64_t tasks_per_worker = 8;
+
+/// The fewest keys in a chunk: some ten microseconds of decoding.
+constexpr int64_t shortest_chunk = 512;
+
+/// A task: consecutive strips of one KV head, which share each tile of keys that is packed. Or, for
+/// decoding, the only strips of consecutive KV heads.
 struct Block {
   Block(const Problem& problem, int64_t task, int64_t sequence_index)
       : sequence(problem, sequence_index), task(task) {}
@@ -21,7 +29,11 @@ struct Block {
   int64_t task;
   int64_t siblings = 0;  // The blocks of this KV head, which are consecutive tasks.
   int64_t rank = 0;      // How many of them come before this one.
-  int count = 0;         // May be 0 in a packed batch.
+  KeyRange keys{.begin = 0, .end = max_length};  // Less, if its keys are split between tasks.
+  // These two decide the bits, so they follow from the sequence's shape alone.
+  bool decodes = false;  // Whether a KV head has so few rows that the decode kernels take them.
+  int64_t chunk_keys = 0;
+  int count = 0;  // 0 for a task that has nothing to do.
   Strip strips[max_block_strips];
 };
 
@@ -29,47 +41,66 @@ class Plan {
  public:
   /// Blocks are as large as the L2 cache holds, given `row_bytes` for each row, but smaller where
   /// that would leave any of `workers` short of tasks.
-  Plan(const Problem& problem, int lanes, int strip_rows, int64_t row_bytes, int workers);
+  template <class Real>
+  Plan(const Problem& problem, const cpu::Kernels<Real>& kernels, int64_t row_bytes, int workers)
+      : problem_(problem),
+        lanes_(kernels.lanes),
+        strip_rows_(kernels.strip_rows),
+        decode_rows_(problem.w ? 0 : kernels.decode.most_rows) {
+    size_blocks(row_bytes, workers);
+  }
 
+  /// Where all sequences decode and their heads lie interleaved in memory or are short, gives each
+  /// block several heads. It then reads long runs of memory, at whose ends less of the processor's
+  /// prefetching is wasted.
+  void join_heads(int workers);
+
+  int block_heads() const { return block_heads_; }
+  int strip_rows() const { return strip_rows_; }
   int block_strips() const { return block_strips_; }
   /// Whether any KV head has more than one block.
   bool splits_heads() const { return splits_heads_; }
-  int64_t tasks() const { return blocks_before(problem_.sequences()) * problem_.kv_heads; }
+  int64_t tasks() const { return first_task(problem_.sequences()); }
+  int64_t first_task(int64_t sequence) const { return blocks_before(sequence) * head_blocks_; }
 
   /// Neighbouring tasks read the same keys. Later queries come first, since under a causal mask
   /// they are the heaviest and the last tasks should be light.
   Block block(int64_t task) const;
 
-  /// Calls `visit(block, next)` for each task that this worker claims. Where tasks are
-  /// `independent` and plenty remain, it claims one ahead, so that its memory can be fetched early.
-  /// Otherwise `next` is null.
-  template <class Visit>
-  void for_each_block(TaskQueue& queue, bool independent, const Visit& visit) const {
-    std::optional<Block> slots[2];
-    const auto claim = [&](std::optional<Block>& slot) {
-      while (const std::optional<int64_t> task = queue.claim()) {
-        slot = block(*task);
-        if (slot->count > 0) return true;
-      }
-      return false;
-    };
-    bool ahead = false;
-    for (int turn = 0; ahead || claim(slots[turn]); turn = 1 - turn) {
-      ahead = independent && queue.has_plenty() && claim(slots[1 - turn]);
-      visit(*slots[turn], ahead ? &*slots[1 - turn] : nullptr);
-    }
-  }
-
  private:
+  void size_blocks(int64_t row_bytes, int workers);
   /// The blocks of one KV head in all the sequences before this one.
   int64_t blocks_before(int64_t sequence) const;
 
   const Problem& problem_;
   int lanes_;
   int strip_rows_;
-  int block_strips_;
-  bool splits_heads_;
+  int decode_rows_;
+  int block_strips_ = 1;
+  int block_heads_ = 1;
+  int64_t head_blocks_ = problem_.kv_heads;
+  bool splits_heads_ = false;
 };
+
+/// Calls `visit(block, next)` for each of `plan`'s tasks that this worker claims. Where tasks are
+/// `independent` and plenty remain, it claims one ahead, so that its memory can be fetched early.
+/// Otherwise `next` is null.
+template <class AnyPlan, class Visit>
+void for_each_block(const AnyPlan& plan, TaskQueue& queue, bool independent, const Visit& visit) {
+  std::optional<Block> slots[2];
+  const auto claim = [&](std::optional<Block>& slot) {
+    while (const std::optional<int64_t> task = queue.claim()) {
+      slot = plan.block(*task);
+      if (slot->count > 0) return true;
+    }
+    return false;
+  };
+  bool ahead = false;
+  for (int turn = 0; ahead || claim(slots[turn]); turn = 1 - turn) {
+    ahead = independent && queue.has_plenty() && claim(slots[1 - turn]);
+    visit(*slots[turn], ahead ? &*slots[1 - turn] : nullptr);
+  }
+}
 
 /// An upper estimate of the multiply-adds in the forward pass.
 double forward_operations(const Problem& problem);

@@ -3,7 +3,7 @@
 namespace regard {
 
 int64_t Problem::longest(const Input& offsets, int64_t dense) const {
-  if (!packed()) return dense;
+  if (!offsets) return dense;
   int64_t most = 0;
   for (int64_t index = 0; index < sequences(); ++index) {
     most = std::max(most, offsets.integer(index + 1, batch) - offsets.integer(index, batch));
@@ -14,18 +14,23 @@ int64_t Problem::longest(const Input& offsets, int64_t dense) const {
 Sequence::Sequence(const Problem& problem, int64_t index)
     : index(index), query_len(problem.query_len), key_len(problem.key_len) {
   const Dims& batch = problem.batch;
-  if (problem.packed()) {
+  if (problem.q_offsets) {
     first_query = problem.q_offsets.integer(index, batch);
-    first_key = problem.k_offsets.integer(index, batch);
     query_len = problem.q_offsets.integer(index + 1, batch) - first_query;
+  }
+  if (problem.k_offsets) {
+    first_key = problem.k_offsets.integer(index, batch);
     key_len = problem.k_offsets.integer(index + 1, batch) - first_key;
   }
+  if (problem.pages != nullptr) key_len = problem.pages->length(index);
   key_limit = problem.key_lengths ? problem.key_lengths.integer(index, batch) : key_len;
   query_offset = problem.query_offsets ? problem.query_offsets.integer(index, batch)
                                        : problem.query_offset.value_or(key_len - query_len);
   q = problem.q.slice(index, batch, first_query);
-  k = problem.k.slice(index, batch, first_key);
-  v = problem.v.slice(index, batch, first_key);
+  k = {Side::keys, problem.k.slice(index, batch, first_key), problem.head_dim, problem.pages,
+       index};
+  v = {Side::values, problem.v.slice(index, batch, first_key), problem.value_dim, problem.pages,
+       index};
   w = problem.w.slice(index, batch);
   mask = problem.mask.slice(index, batch);
   bias = problem.bias.slice(index, batch);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "attention/key_rows.h"
 #include "attention/operand.h"
 
 namespace regard {
@@ -24,13 +25,14 @@ struct Problem {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t query_len = 0;  // Both lengths are the totals in a packed batch.
-  int64_t key_len = 0;
+  int64_t key_len = 0;    // With pages, the longest.
   int head_dim = 0;
   int value_dim = 0;
 
   Input q, k, v;
-  Input w;                     // Additive scores only. One row for each head.
-  Input q_offsets, k_offsets;  // Packed batches only.
+  Input w;                           // Additive scores only. One row for each head.
+  Input q_offsets, k_offsets;        // Packed batches only.
+  const PageTable* pages = nullptr;  // Takes the place of `k_offsets`, and of the data of k and v.
   Output out, lse, state;
 
   double scale = 1;
@@ -44,6 +46,8 @@ struct Problem {
 
   int64_t sequences() const { return element_count(batch); }
   bool packed() const { return bool{q_offsets}; }
+  /// Whether each sequence has lengths of its own.
+  bool ragged() const { return packed() || pages != nullptr; }
   /// Query heads for each KV head.
   int64_t group() const { return heads / kv_heads; }
   int64_t longest_query_len() const { return longest(q_offsets, query_len); }
@@ -51,6 +55,13 @@ struct Problem {
 
  private:
   int64_t longest(const Input& offsets, int64_t dense) const;
+};
+
+struct KeyRange {
+  int64_t begin;
+  int64_t end;
+
+  int64_t first_tile() const { return begin - begin % cpu::tile_keys; }
 };
 
 /// One sequence of a problem.
@@ -65,7 +76,8 @@ struct Sequence {
   int64_t key_limit;  // Keys from here on are hidden.
   int64_t query_offset;
 
-  InputSlice q, k, v, w, mask, bias, alibi_slopes, sinks;
+  KeyRows k, v;
+  InputSlice q, w, mask, bias, alibi_slopes, sinks;
   OutputSlice out, lse, state;
 };
 

@@ -24,7 +24,8 @@ class QueryProduct {
         rows_(arena.take<Real>(strips * strip_size())) {}
 
   void set_rows(int index, const cpu::RowList<const std::byte>& rows, bool finite_only) const {
-    products_.pack_query_rows(rows, finite_only, rows_ + index * strip_size());
+    products_.pack_rows(rows, {.begin = 0, .end = rows.count}, finite_only,
+                        rows_ + index * strip_size());
   }
 
   void set_tile(int index, const cpu::Tile<Real>& tile) const {

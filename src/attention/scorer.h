@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "attention/classifier.h"
+#include "attention/layouts.h"
 #include "attention/problem.h"
 #include "base/scratch.h"
 #include "cpu/target.h"
@@ -13,30 +14,8 @@ namespace regard {
 
 template <class Real>
 cpu::Kernels<Real> kernels_for(const Problem& problem) {
-  return cpu::active_kernels<Real>(problem.q.first().dtype == DType::bfloat16 && !problem.w);
-}
-
-/// The elements in a strip of `width` columns. Its kernels work on whole blocks of columns.
-inline int64_t strip_size(int width, int64_t strip_rows) {
-  return round_up(width, cpu::max_lanes) * strip_rows;
-}
-
-/// The elements in a tile of packed keys or values.
-inline int64_t packed_size(int width) {
-  return int64_t{cpu::tile_keys} * cpu::packed_pitch(width);
-}
-
-/// The keys where they lie, if they are contiguous rows of Real, and otherwise packed.
-template <class Real>
-cpu::KeyPanel<Real> key_panel(const cpu::Kernels<Real>& kernels, const cpu::RowRun& keys,
-                              cpu::KeySpan span, Real* packed) {
-  constexpr int64_t size = sizeof(Real);
-  const int width = keys.format.width;
-  if (size_of(keys.format.dtype) == size && keys.format.column_stride == size &&
-      keys.row_stride == width * size && reinterpret_cast<std::uintptr_t>(keys.data) % size == 0) {
-    return {.data = reinterpret_cast<const Real*>(keys.data), .pitch = width, .width = width};
-  }
-  return kernels.products.pack_keys(keys, span, packed);
+  const auto is_bfloat16 = [](const Input& x) { return x.first().dtype == DType::bfloat16; };
+  return cpu::active_kernels<Real>(is_bfloat16(problem.q) && is_bfloat16(problem.k) && !problem.w);
 }
 
 /// One worker's. Each option is a pass over the tile, so a full tile without options costs nothing
@@ -53,15 +32,18 @@ class Scorer {
         classifier_(classifier),
         keys_(arena.take<Real>(packed_size(problem.head_dim))),
         bias_(arena.take<Real>(cpu::tile_keys * kernels.strip_rows)),
-        draws_(arena.take<Real>(cpu::tile_keys / 2 * kernels.strip_rows)) {}
+        draws_(arena.take<Real>(cpu::tile_keys / 2 * kernels.strip_rows)),
+        row_scores_(arena.take<Real>(cpu::tile_keys * kernels.decode.most_rows)) {}
 
   /// The elements that `pack_queries` writes. For additive scores, w follows the queries.
   int64_t queries_size() const { return (problem_.w ? 2 : 1) * w_offset(); }
   int64_t w_offset() const { return strip_size(problem_.head_dim, kernels_.strip_rows); }
   Real scale() const { return static_cast<Real>(problem_.scale); }
 
-  void pack_queries(const Sequence& sequence, const Strip& strip, Real* packed) const {
-    kernels_.products.pack_queries(strip.rows_in(sequence.q, problem_.head_dim), scale(), packed);
+  void pack_queries(const Block& block, const Strip& strip, Real* packed) const {
+    const Sequence& sequence = block.sequence;
+    const auto pack = block.decodes ? kernels_.decode.pack_queries : kernels_.products.pack_queries;
+    pack(strip.rows_in(sequence.q, problem_.head_dim), scale(), packed);
     if (sequence.w) {
       kernels_.load_strip(strip.rows_in(sequence.w, problem_.head_dim), 1, packed + w_offset());
     }
@@ -69,12 +51,16 @@ class Scorer {
 
   /// Makes this the tile that the functions below work on.
   void begin_tile(const Block& block, int64_t first_key, cpu::KeySpan needed) {
+    block_ = &block;
     sequence_ = &block.sequence;
     first_key_ = first_key;
-    const cpu::RowRun keys = sequence_->k.run(block.kv_head(), first_key, problem_.head_dim);
-    // Additive scores always read packed keys.
-    panel_ = problem_.w ? kernels_.products.pack_keys(keys, needed, keys_)
-                        : key_panel(kernels_, keys, needed, keys_);
+    needed_ = needed;
+    const KeyRows& keys = sequence_->k;
+    if (problem_.w) {  // Additive scores always read packed keys.
+      kernels_.products.pack_keys(keys.tile(block.kv_head(), first_key, needed), needed, keys_);
+    } else if (!block.decodes) {
+      panel_ = key_panel(kernels_, keys, block.kv_head(), first_key, needed, keys_);
+    }
   }
 
   cpu::AdditiveInputs<Real> additive_inputs(const Real* queries) const {
@@ -88,9 +74,36 @@ class Scorer {
   void score(const Real* queries, const Tile& scores, cpu::FetchQueue& fetch) const {
     if (problem_.w) {
       kernels_.additive_score(additive_inputs(queries), scores);
+    } else if (block_->decodes) {
+      to_strip(kernels_, score_rows(block_->strips[0], queries, {}), scores.data);
     } else {
       kernels_.products.score(queries, panel_, scale(), scores, fetch);
     }
+    cap(scores);
+  }
+
+  /// The scores of a block that decodes, before any option.
+  cpu::RowTile<Real> score_rows(const Strip& strip, const Real* queries,
+                                const cpu::RowGroups& coming) const {
+    const cpu::RowTile<Real> scores{.data = row_scores_, .keys = needed_, .rows = strip.rows};
+    const KeyRows& keys = sequence_->k;
+    const int64_t head = strip.kv_head;
+    const bool in_place = keys.has_groups(kernels_.lanes);
+    if (!in_place)
+      kernels_.decode.pack_rows(keys.tile(head, first_key_, needed_), needed_, false, keys_);
+    kernels_.decode.score(queries,
+                          in_place ? keys.groups(head, first_key_, needed_)
+                                   : packed_groups(kernels_, keys_, problem_.head_dim),
+                          scores, coming);
+    return scores;
+  }
+
+  /// Whether `cap` or `adjust` would do anything.
+  bool has_options(const TileClass& tile) const {
+    return problem_.softcap || sequence_->alibi_slopes || tile.biased || tile.masked;
+  }
+
+  void cap(const Tile& scores) const {
     if (problem_.softcap) kernels_.softcap(scores, static_cast<Real>(*problem_.softcap));
   }
 
@@ -153,8 +166,11 @@ class Scorer {
   Real* keys_;
   Real* bias_;
   Real* draws_;
+  Real* row_scores_;
   cpu::KeyPanel<Real> panel_{};
+  const Block* block_ = nullptr;
   const Sequence* sequence_ = nullptr;
+  cpu::KeySpan needed_;
   int64_t first_key_ = 0;
 };
 

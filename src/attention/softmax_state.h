@@ -31,8 +31,10 @@ struct SoftmaxState {
   /// What turns weighted sums into means. A row that saw no key stays 0.
   Real normaliser() const { return sum == 0 ? 0 : 1 / sum; }
 
-  /// This part's sum, counted from the maximum of a state that includes it.
-  Real share_of(Real top) const { return sum == 0 ? 0 : sum * std::exp(max - top); }
+  /// What to multiply this part's sums by, to count them from the maximum of a state that includes
+  /// it.
+  Real factor_to(Real top) const { return sum == 0 ? 0 : std::exp(max - top); }
+  Real share_of(Real top) const { return sum * factor_to(top); }
 
   void merge(const SoftmaxState& other) {
     const Real top = std::fmax(max, other.max);

@@ -33,7 +33,15 @@ struct DTypeInfo {
 
 constexpr DTypeInfo dtype_table[] = {{"float32", 4}, {"bfloat16", 2}, {"float16", 2},
                                      {"float64", 8}, {"bool", 1},     {"int32", 4},
-                                     {"int64", 8}};
+                                     {"int64", 8},   {"int8", 1}};
+
+constexpr bool is_known(DType dtype) {
+  return static_cast<std::size_t>(dtype) < std::size(dtype_table);
+}
+
+constexpr std::string_view name_of(DType dtype) {
+  return is_known(dtype) ? dtype_table[static_cast<int>(dtype)].name : "unknown";
+}
 
 constexpr std::int64_t size_of(DType dtype) {
   return dtype_table[static_cast<int>(dtype)].size;

@@ -1,7 +1,6 @@
 #include "base/errors.h"
 
 #include <algorithm>
-#include <iterator>
 
 #include "base/elements.h"
 #include "base/shapes.h"
@@ -15,11 +14,11 @@ std::ostream& operator<<(std::ostream& stream, const Dims& dims) {
 }
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) {
-  return stream << dtype_table[static_cast<int>(dtype)].name;
+  return stream << name_of(dtype);
 }
 
 void Checker::well_formed(Name name, const ConstView& view) const {
-  if (static_cast<std::size_t>(view.dtype()) >= std::size(dtype_table)) {
+  if (!is_known(view.dtype())) {
     refuse<WrongType>(name, " has type number ", static_cast<int>(view.dtype()),
                       ", expected a DType");
   }

@@ -20,9 +20,11 @@ struct Products {
 
   void (*pack_queries)(const RowList<const std::byte>& queries, Real scale, Real* packed);
   /// Both have [tile_keys][packed_pitch(width)] to write to.
-  KeyPanel<Real> (*pack_keys)(const RowRun& keys, KeySpan span, Real* packed);
-  /// Packs NaN and Inf as 0, since a weight of 0 would not hide them, and says if it met any.
-  bool (*pack_values)(const RowRun& values, KeySpan span, Real* packed);
+  KeyPanel<Real> (*pack_keys)(const RowList<const std::byte>& keys, KeySpan span, Real* packed);
+  /// Values, or the `rows` of a QuerySum. `finite_only` packs NaN and Inf as 0, since a weight of 0
+  /// would not hide them, and then the result says if there were any.
+  bool (*pack_rows)(const RowList<const std::byte>& rows, KeySpan span, bool finite_only,
+                    Real* packed);
 
   void (*score)(const Real* queries, const KeyPanel<Real>& keys, Real scale,
                 const Tile<Real>& scores, FetchQueue& fetch);
@@ -31,8 +33,6 @@ struct Products {
   void (*accumulate)(const Tile<Real>& weights, const Real* values, int value_dim,
                      const Real* rescale, Real* out, FetchQueue& fetch);
 
-  /// The `rows` of a QuerySum, for one strip. `finite_only` packs NaN and Inf as 0.
-  void (*pack_query_rows)(const RowList<const std::byte>& rows, bool finite_only, Real* packed);
   /// Copies a tile into its strip's columns of a QuerySum's `wide`.
   void (*spread)(const Tile<Real>& tile, Real* wide, int wide_pitch);
   void (*sum_over_queries)(const QuerySum<Real>& sum, FetchQueue& fetch);
@@ -41,17 +41,40 @@ struct Products {
   double (*exercise)(int64_t rounds);
 };
 
+/// The kernels for a few rows. Their sums are [row][packed_pitch(width)], and their keys
+/// and values contiguous rows of whole vectors. The products fetch the rows `coming` meanwhile.
+template <class Real>
+struct DecodeKernels {
+  using Rows = RowList<const std::byte>;
+
+  /// With more rows than this, a strip is faster. It is at most `strip_rows`.
+  int most_rows;
+
+  void (*pack_queries)(const Rows& queries, Real scale, Real* packed);
+  /// As in Products, but always to Real.
+  bool (*pack_rows)(const Rows& rows, KeySpan span, bool finite_only, Real* packed);
+  void (*score)(const Real* queries, const RowGroups& keys, const RowTile<Real>& scores,
+                const RowGroups& coming);
+  void (*absorb)(const RowTile<Real>& scores, const Softmax<Real>& softmax);
+  /// May overwrite `weights`.
+  void (*accumulate)(const RowTile<Real>& weights, const RowGroups& values, const Real* rescale,
+                     Real* out, const RowGroups& coming);
+};
+
 template <class Real>
 struct Kernels {
   int lanes;
   int strip_rows;
   Products<Real> products;
+  DecodeKernels<Real> decode;
 
   /// strip[column][lane] = rows[lane][column] · factor. Spare lanes repeat the last row.
   void (*load_strip)(const RowList<const std::byte>& rows, Real factor, Real* strip);
   /// rows[lane][column] = strip[column][lane] · factors[lane]
   void (*store_strip)(const Real* strip, const Real* factors, const RowList<std::byte>& rows);
-  /// sum[column] += row[column] · weight, where `sum` has room for whole vectors.
+  /// values[column] = row[column], where `values` has room for whole vectors.
+  void (*load_row)(const std::byte* row, const RowFormat& format, Real* values);
+  /// sum[column] += row[column] · weight, likewise.
   void (*add_row)(const std::byte* row, const RowFormat& format, Real weight, Real* sum);
   /// Sets rows[key] to packed[key] · factor, or adds that to it.
   void (*store_rows)(const Real* packed, KeySpan span, Real factor, bool add,

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/quantised.h"
 #include "base/shapes.h"
 #include "regard/view.h"
 
@@ -12,6 +13,8 @@ namespace regard::cpu {
 /// Keys in a tile. One 64-bit word then says which of them a query sees, and a strip's scores take
 /// at most half of a 32 KB L1 cache.
 constexpr int tile_keys = 64;
+
+constexpr int cache_line = 64;
 constexpr int max_lanes = 16;
 constexpr int max_strip_rows = 64;
 
@@ -35,9 +38,21 @@ struct RowFormat {
   DType dtype;
   int width;
   int64_t column_stride;
+  int group_shift = 0;  // For int8: see base/quantised.h.
+
+  /// Of a contiguous row.
+  constexpr int64_t bytes() const {
+    return dtype == DType::int8 ? quantised_bytes(width, group_shift) : width * size_of(dtype);
+  }
 };
 
-/// Equally spaced rows of the caller's: the keys or values of a tile.
+/// How much of a row is worth fetching ahead.
+constexpr int64_t bytes_to_fetch(const RowFormat& format) {
+  constexpr int64_t most = 1024;  // In a longer row the hardware's own prefetcher takes over.
+  return format.column_stride == size_of(format.dtype) ? std::min(format.bytes(), most) : 0;
+}
+
+/// Equally spaced rows of the caller's.
 template <class Byte>
 struct BasicRowRun {
   Byte* data;
@@ -49,14 +64,30 @@ struct BasicRowRun {
 using RowRun = BasicRowRun<const std::byte>;
 using MutableRowRun = BasicRowRun<std::byte>;
 
-/// Rows of the caller's at any addresses: one for each lane of a strip.
+/// Rows of the caller's at any addresses: one for each lane of a strip, or each key of a tile.
 template <class Byte>
 struct RowList {
+  static_assert(max_strip_rows >= tile_keys);
   Byte* rows[max_strip_rows];
   int count;
   RowFormat format;
 
   Byte* row(int index) const { return rows[index]; }
+};
+
+/// The decode kernels finish this many keys before they start on the next, so that they read memory
+/// at an even pace. Passes over a whole tile lost a fifth of the bandwidth on Zen 5.
+constexpr int group_keys = 16;
+
+/// A tile's keys or values as groups of equally spaced rows. A null group is not needed.
+struct RowGroups {
+  const std::byte* groups[tile_keys / group_keys];
+  int64_t row_stride;
+  RowFormat format;
+
+  const std::byte* row(unsigned key) const {
+    return groups[key / group_keys] + key % group_keys * row_stride;
+  }
 };
 
 /// A strip is up to `strip_rows` queries, one in each vector lane. All that belongs to it is stored
@@ -67,6 +98,16 @@ struct Tile {
   Real* data;
   KeySpan keys;
   int vectors;
+};
+
+/// A tile as the decode kernels hold it: [row][key of the tile].
+template <class Real>
+struct RowTile {
+  Real* data;
+  KeySpan keys;
+  int rows;
+
+  Real* row(int index) const { return data + index * tile_keys; }
 };
 
 /// A tile's keys as a product reads them: [key of the tile][pitch].

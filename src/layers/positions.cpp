@@ -152,10 +152,8 @@ class Rotation {
       return row_address(view, own_axes_, index) +
              offset_of(other, shared_axes_, view.strides()) * size_of(view.dtype());
     };
-    const cpu::KeySpan one{.begin = 0, .end = 1};
     Real row[max_head_dim];
-    kernels_.products.pack_keys({.data = address(x_), .row_stride = 0, .format = row_format(x_)},
-                                one, row);
+    kernels_.load_row(address(x_), row_format(x_), row);
     const auto turn_pairs = [&](Real* first, Real* second, int step) {
       for (int pair = 0; pair < pairs_; ++pair) {
         const Real a = first[pair * step];
@@ -165,7 +163,7 @@ class Rotation {
       }
     };
     options_.interleaved ? turn_pairs(row, row + 1, 2) : turn_pairs(row, row + pairs_, 1);
-    kernels_.store_rows(row, one, 1, false,
+    kernels_.store_rows(row, {.begin = 0, .end = 1}, 1, false,
                         {.data = address(out_), .row_stride = 0, .format = row_format(out_)});
   }
 

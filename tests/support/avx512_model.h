@@ -55,6 +55,16 @@ inline __m512i _mm512_cvtepu16_epi32(__m256i a) {
       a, [](auto x) { return x; });
 }
 
+inline __m512i _mm512_cvtepi8_epi32(__m128i a) {
+  return regard::model::map_lanes<__m512i, std::int8_t, std::int32_t, 16>(a,
+                                                                          [](auto x) { return x; });
+}
+
+inline __m512 _mm512_cvtepi32_ps(__m512i a) {
+  return regard::model::map_lanes<__m512, std::int32_t, float, 16>(
+      a, [](auto x) { return static_cast<float>(x); });
+}
+
 inline __m256i _mm512_cvtepi32_epi16(__m512i a) {
   return regard::model::map_lanes<__m256i, std::uint32_t, std::uint16_t, 16>(
       a, [](auto x) { return x & 0xffff; });

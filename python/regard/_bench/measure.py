@@ -17,8 +17,10 @@ from regard._kinds import DTYPE_NUMBERS, Kind, is_tensor
 
 # The largest difference from a peer, as a fraction of the largest output.
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+# Regard itself as a peer, on the workloads with dropout and on those that decode.
 WITHOUT_DROPOUT = "no dropout"
-"""Regard itself as a peer, on the workloads with dropout."""
+PAGED = "paged cache"
+INT8 = "int8 cache"
 _PEAK_ROUNDS = 5_000_000  # About 10 ms.
 
 
@@ -70,6 +72,25 @@ def _own_step(work: Workload, kind: Kind, inputs: list[Any]) -> Callable[[], Seq
         return out, gradients.q, gradients.k, gradients.v
 
     return without_autograd
+
+
+def _cached_step(work: Workload, dtype: str, inputs: list[Any]) -> Callable[[], Sequence[Any]]:
+    q, k, v, _ = inputs
+    cache = regard.KVCache(1, work.kv_heads, work.head_dim, dtype=dtype)
+    sequences = [cache.new_sequence() for _ in range(work.batch)]
+    for sequence, keys, values in zip(sequences, k, v, strict=True):
+        cache.append(sequence, keys, values)
+    return lambda: [cache.attend(sequences, q, causal=work.causal)]
+
+
+def _own_variants(
+    work: Workload, kind: Kind, dtype: str, inputs: list[Any]
+) -> dict[str, Callable[[], Any]]:
+    if work.dropout:
+        return {WITHOUT_DROPOUT: _own_step(replace(work, dropout=0.0), kind, inputs)}
+    if work.group == "decoding" and dtype != "float64":
+        return {PAGED: _cached_step(work, dtype, inputs), INT8: _cached_step(work, "int8", inputs)}
+    return {}
 
 
 def _step(
@@ -146,11 +167,8 @@ def measure(work: Workload, dtype: str, peers: Sequence[str], seconds: float) ->
     prepared = {name: _prepare_peer(name, work, inputs, ours, dtype) for name in peers}
     at_limit, amount, unit = _limit(work, kind, dtype)
 
+    prepared.update(_own_variants(work, kind, dtype, inputs))
     ready = {name: peer for name, peer in prepared.items() if not isinstance(peer, str)}
-    if work.dropout:
-        prepared[WITHOUT_DROPOUT] = ready[WITHOUT_DROPOUT] = _own_step(
-            replace(work, dropout=0.0), kind, inputs
-        )
     timings = race({"regard": call, "limit": at_limit, **ready}, seconds)
     own = timings["regard"]
     speed, limit = amount / own.seconds / 1e9, at_limit() / timings["limit"].seconds / 1e9

@@ -3,7 +3,7 @@
 They live in the namespace `torch.ops.regard`, which is private.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import torch
@@ -19,10 +19,12 @@ def needs_operator(function: str, tensors: Iterable[Tensor]) -> bool:
     if torch.compiler.is_compiling():
         return True
     recording = torch.is_grad_enabled()
+    dual = forward_ad._current_level >= 0
     needed = False
     for tensor in tensors:
-        needed = needed or type(tensor) not in _PLAIN_TYPES or (recording and tensor.requires_grad)
-        if forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None:
+        if type(tensor) not in _PLAIN_TYPES or (recording and tensor.requires_grad):
+            needed = True
+        if dual and isinstance(tensor, Tensor) and _unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(f"{function}: Regard has no forward-mode derivatives")
     return (
         needed
@@ -37,6 +39,19 @@ def refuse_gradient(function: str, name: str, tensor: Tensor | None) -> None:
         raise NotImplementedError(
             f"{function}: {name} requires a gradient, expected a constant: Regard has none for it"
         )
+
+
+def refuse_gradients(function: str, tensors: Mapping[str, Tensor]) -> None:
+    """For a function that is no operator."""
+    if needs_operator(function, tensors.values()):
+        for name, tensor in tensors.items():
+            if tensor.requires_grad and torch.is_grad_enabled():
+                raise NotImplementedError(
+                    f"{function}: {name} requires a gradient, expected a constant: the cache has no "
+                    "gradients, so call it under torch.no_grad()"
+                )
+        if torch._C._get_tracing_state() is not None:
+            raise NotImplementedError(f"{function}: a trace cannot record the cache")
 
 
 def refuse_second_derivative(*_: Any) -> NoReturn:

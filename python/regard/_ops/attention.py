@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from regard import _request, _tensors
-from regard._ops import needs_operator, refuse_gradient, refuse_second_derivative
+from regard import _core, _request, _tensors
+from regard._ops import needs_operator, refuse_gradient, refuse_gradients, refuse_second_derivative
 from regard._request import DIFFERENTIABLE, Request, allocate
 
 call_counts: Counter[str] = Counter()
@@ -45,12 +45,16 @@ _SCHEMA = ", ".join(
 _SIGN = 2**63
 
 
+def _draw_seed() -> Tensor:
+    return torch.randint(-_SIGN // 2, _SIGN // 2, (), device="cpu")
+
+
 def to_arguments(request: Request) -> list[Any]:
     arrays = dict(request.arrays)
     if "seed" in request.scalars:
         arrays["seed"] = torch.tensor(request.scalars["seed"] - _SIGN, device="cpu")
     elif request.scalars.get("dropout"):
-        arrays["seed"] = torch.randint(-_SIGN // 2, _SIGN // 2, (), device="cpu")
+        arrays["seed"] = _draw_seed()
     scalars = [request.scalars.get(name) for name in _SCALARS]
     return [
         *(arrays.get(name) for name in _ARRAYS),
@@ -177,6 +181,35 @@ def _differentiate(
 
 operator.register_autograd(_differentiate, setup_context=_save)
 backward_operator.register_autograd(refuse_second_derivative)
+
+
+def run_directly(
+    q: Any,
+    k: Any,
+    v: Any,
+    scale: object,
+    causal: object,
+    query_offset: int | None,
+    grouped: bool,
+    heads_inner: bool,
+) -> Tensor | None:
+    """The output of a call without other options, or None if it has to take the general way."""
+    if needs_operator("attention", (q, k, v)) or torch.is_autocast_enabled("cpu"):
+        return None
+    out: Tensor | None = _core.attend_directly(
+        q, k, v, scale, causal, query_offset, grouped, heads_inner, _tensors.executor()
+    )
+    if out is not None:
+        call_counts["regard"] += 1
+    return out
+
+
+def prepare_constant_call(request: Request) -> None:
+    """Autocast and PyTorch's random numbers, for a call that has no gradients."""
+    refuse_gradients(request.function, request.arrays)
+    request.arrays["q"] = _tensors.autocast(request.arrays["q"])
+    if request.scalars.get("dropout") and "seed" not in request.scalars:
+        request.scalars["seed"] = int(_draw_seed()) + _SIGN
 
 
 def run(request: Request, want_lse: bool, want_state: bool) -> tuple[Any, Any, Any]:

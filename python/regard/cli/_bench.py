@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 
 import regard
-from regard._bench.measure import WITHOUT_DROPOUT, PeerResult, Result, measure
+from regard._bench.measure import INT8, PAGED, WITHOUT_DROPOUT, PeerResult, Result, measure
 from regard._bench.workloads import WORKLOADS, Workload
 
 _PEERS = ("pytorch", "flex")
@@ -107,6 +107,10 @@ def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterato
             elif name == WITHOUT_DROPOUT and peer_result.ratio:
                 cost = 1 / peer_result.ratio
                 yield f"{result.workload.name} takes {cost:.2f}× its time without dropout"
+    for result in results:
+        if PAGED in result.peers:
+            paged, int8 = (result.peers[name].ratio for name in (PAGED, INT8))
+            yield f"{result.workload.name} takes {paged:.2f}× its time from a KVCache, and {int8:.2f}× from one in int8"
     for (name, error), workloads in failures.items():
         yield f"{name} on {', '.join(workloads)}: {error}"
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from regard import _core
-from regard._ops.attention import call_counts
+from regard._ops.attention import call_counts, run_directly
 from regard._request import make_request, run
 from regard._tensors import autocast
 
@@ -100,6 +100,10 @@ def scaled_dot_product_attention(
     A call that the kernel cannot take, such as one on a GPU, is handed on to PyTorch.
     `regard.torch.call_counts()` says how many were, and why.
     """
+    if attn_mask is None and type(dropout_p) is float and not dropout_p:
+        direct = run_directly(query, key, value, scale, is_causal, 0, enable_gqa is True, True)
+        if direct is not None:
+            return direct
     tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
         found = ", ".join(type(tensor).__name__ for tensor in tensors)

@@ -55,9 +55,11 @@ void differentiate(const Tile<Real<Isa>>& scores, Real<Isa>* d_weights,
       store<Isa>(weight, tile.data + at);
     }
 
-    // The forward pass summed the same numbers in the same order, so equality is the right test.
-    const Vec<Isa> mean =
-        load<Isa>(rows.sink + lane) + here == sum ? weighted / sum : load<Isa>(rows.mean + lane);
+    // The forward pass summed the same numbers, though perhaps in another order.
+    here += load<Isa>(rows.sink + lane);
+    const Vec<Isa> mean = here >= sum * (1 - 4 * std::numeric_limits<Real<Isa>>::epsilon())
+                              ? weighted / here
+                              : load<Isa>(rows.mean + lane);
     const Vec<Isa> offset = mean - load<Isa>(rows.d_lse + lane);
     const Vec<Isa> normaliser = 1 / sum;
     REGARD_PRAGMA(GCC unroll 2)

@@ -51,7 +51,8 @@ struct Paired {
     transpose_in<Isa>(queries, 0, pair_count(queries.format.width), pairs, packed);
   }
 
-  static KeyPanel<float> pack_keys(const RowRun& keys, KeySpan span, float* packed) {
+  static KeyPanel<float> pack_keys(const RowList<const std::byte>& keys, KeySpan span,
+                                   float* packed) {
     const int pairs = pair_count(keys.format.width);
     const std::ptrdiff_t pitch = packed_pitch(pairs);
     for (int key = span.begin; key < span.end; ++key) {
@@ -63,8 +64,9 @@ struct Paired {
   }
 
   /// packed[pair][column] holds that column of two neighbouring rows.
-  template <class Source, class Filter>
-  static void interleave(const Source& source, KeySpan span, float* packed, Filter& filter) {
+  template <class Filter>
+  static void interleave(const RowList<const std::byte>& source, KeySpan span, float* packed,
+                         Filter& filter) {
     const RowAccess<Isa, BFloat16> access(source.format);
     const std::ptrdiff_t pitch = packed_pitch(source.format.width);
     for (int pair = span.begin / 2; pair < pair_count(span.end); ++pair) {
@@ -79,18 +81,13 @@ struct Paired {
     }
   }
 
-  static bool pack_values(const RowRun& values, KeySpan span, float* packed) {
-    FiniteFilter<Isa> filter;
-    interleave(values, span, packed, filter);
-    return filter.met_others();
-  }
-
-  static void pack_query_rows(const RowList<const std::byte>& rows, bool finite_only,
-                              float* packed) {
+  static bool pack_rows(const RowList<const std::byte>& rows, KeySpan span, bool finite_only,
+                        float* packed) {
     const auto pack = [&](auto filter) {
-      interleave(rows, {.begin = 0, .end = rows.count}, packed, filter);
+      interleave(rows, span, packed, filter);
+      return filter.met_others();
     };
-    finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
+    return finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
   }
 
   static void score(const float* queries, const KeyPanel<float>& keys, float scale,
@@ -123,10 +120,10 @@ consteval Products<float> make_paired_products() {
   return {.steps_per_element = 2,
           .pack_queries = Paired<Isa>::pack_queries,
           .pack_keys = Paired<Isa>::pack_keys,
-          .pack_values = Paired<Isa>::pack_values,
+          .pack_rows = Paired<Isa>::pack_rows,
           .score = Paired<Isa>::score,
           .accumulate = Paired<Isa>::accumulate,
-          .pack_query_rows = Paired<Isa>::pack_query_rows,
+
           .spread = spread<Isa, BFloat16>,
           .sum_over_queries = multiply_queries<Isa, typename Paired<Isa>::Step>,
           .exercise = exercise<Isa, typename Paired<Isa>::Step>};

@@ -94,11 +94,10 @@ REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
 
 template <class Isa>
 REGARD_INLINE void fetch_rows(FetchQueue& queue, int count) {
-  constexpr int line = 64;
   for (const int end = std::min(queue.fetched + count, queue.count); queue.fetched < end;
        ++queue.fetched) {
     const FetchQueue::Row& row = queue.rows[queue.fetched];
-    for (int64_t offset = 0; offset < row.bytes; offset += line) {
+    for (int64_t offset = 0; offset < row.bytes; offset += cache_line) {
       __builtin_prefetch(row.data + offset, 0, 2);
     }
     __builtin_prefetch(row.data + row.bytes - 1, 0, 2);

@@ -86,10 +86,10 @@ REGARD_INLINE void read_row(const Access& access, const std::byte* row, int widt
 }
 
 /// packed[key][column] = filter(source.row(key)[column])
-template <class Isa, class Source, class Filter>
-REGARD_INLINE void pack_rows(const Source& source, KeySpan span, Real<Isa>* packed,
-                             Filter& filter) {
-  with_access<Isa>(source.format, [&](const auto access) {
+template <class Isa, class Filter>
+REGARD_INLINE void pack_through(const RowList<const std::byte>& source, KeySpan span,
+                                Real<Isa>* packed, Filter& filter) {
+  with_key_access<Isa>(source.format, [&](const auto access) {
     const int width = source.format.width;  // Copies that the stores cannot alias.
     Filter local = filter;
     const std::ptrdiff_t pitch = packed_pitch(width);
@@ -105,6 +105,7 @@ REGARD_INLINE void pack_rows(const Source& source, KeySpan span, Real<Isa>* pack
 template <class Isa>
 struct NoFilter {
   REGARD_INLINE Vec<Isa> operator()(Vec<Isa> vector) const { return vector; }
+  bool met_others() const { return false; }
 };
 
 /// Passes finite numbers, turns the rest into 0, and remembers if there were any.
@@ -131,25 +132,28 @@ class FiniteFilter {
 };
 
 template <class Isa>
-KeyPanel<Real<Isa>> pack_keys(const RowRun& keys, KeySpan span, Real<Isa>* packed) {
-  NoFilter<Isa> unchanged;
-  pack_rows<Isa>(keys, span, packed, unchanged);
+bool pack_rows(const RowList<const std::byte>& rows, KeySpan span, bool finite_only,
+               Real<Isa>* packed) {
+  const auto pack = [&](auto filter) {
+    pack_through<Isa>(rows, span, packed, filter);
+    return filter.met_others();
+  };
+  return finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
+}
+
+template <class Isa>
+KeyPanel<Real<Isa>> pack_keys(const RowList<const std::byte>& keys, KeySpan span,
+                              Real<Isa>* packed) {
+  pack_rows<Isa>(keys, span, false, packed);
   return {.data = packed, .pitch = packed_pitch(keys.format.width), .width = keys.format.width};
 }
 
 template <class Isa>
-bool pack_values(const RowRun& values, KeySpan span, Real<Isa>* packed) {
-  FiniteFilter<Isa> filter;
-  pack_rows<Isa>(values, span, packed, filter);
-  return filter.met_others();
-}
-
-template <class Isa>
-void pack_query_rows(const RowList<const std::byte>& rows, bool finite_only, Real<Isa>* packed) {
-  const auto pack = [&](auto filter) {
-    pack_rows<Isa>(rows, {.begin = 0, .end = rows.count}, packed, filter);
-  };
-  finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
+void load_row(const std::byte* row, const RowFormat& format, Real<Isa>* values) {
+  with_access<Isa>(format, [&](const auto access) {
+    read_row<Isa>(access, row, format.width,
+                  [&](Vec<Isa> vector, int column) { store<Isa>(vector, values + column); });
+  });
 }
 
 template <class Isa>

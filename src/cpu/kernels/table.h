@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/additive.h"
+#include "cpu/kernels/decode.h"
 #include "cpu/kernels/dropout.h"
 #include "cpu/kernels/gradients.h"
 #include "cpu/kernels/limits.h"
@@ -18,25 +19,34 @@ void score(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys, Real<Isa> 
   multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, scores, fetch);
 }
 
-/// `Isa` is a struct from simd/ with two sizes added: `strip_vectors`, the vectors in a strip, and
-/// `accumulators`, the registers that a product may fill with sums.
+/// `Isa` is a struct from simd/ with three sizes added: `strip_vectors`, the vectors in a strip;
+/// `accumulators`, the registers that a product may fill with sums; and `decode_rows`, the most
+/// rows for which the decode kernels beat a strip.
 template <class Isa>
 consteval Kernels<Real<Isa>> make_kernels() noexcept {
   static_assert(Isa::lanes <= max_lanes && strip_rows<Isa> <= max_strip_rows);
+  static_assert(Isa::decode_rows <= strip_rows<Isa>);
   return {.lanes = Isa::lanes,
           .strip_rows = strip_rows<Isa>,
           .products = {.steps_per_element = 1,
                        .pack_queries = load_strip<Isa>,
                        .pack_keys = pack_keys<Isa>,
-                       .pack_values = pack_values<Isa>,
+                       .pack_rows = pack_rows<Isa>,
                        .score = score<Isa>,
                        .accumulate = multiply_values<Isa, FusedMultiplyAdd<Isa>>,
-                       .pack_query_rows = pack_query_rows<Isa>,
+
                        .spread = spread<Isa, Real<Isa>>,
                        .sum_over_queries = multiply_queries<Isa, FusedMultiplyAdd<Isa>>,
                        .exercise = exercise<Isa, FusedMultiplyAdd<Isa>>},
+          .decode = {.most_rows = Isa::decode_rows,
+                     .pack_queries = pack_query_blocks<Isa>,
+                     .pack_rows = pack_rows<Isa>,
+                     .score = score_rows<Isa>,
+                     .absorb = absorb_rows<Isa>,
+                     .accumulate = accumulate_rows<Isa>},
           .load_strip = load_strip<Isa>,
           .store_strip = store_strip<Isa>,
+          .load_row = load_row<Isa>,
           .add_row = add_row<Isa>,
           .store_rows = store_rows<Isa>,
           .softcap = softcap<Isa>,

@@ -38,23 +38,32 @@ REGARD_INLINE void store(Vec<Isa> vector, void* address) {
   std::memcpy(address, &vector, sizeof vector);
 }
 
-/// Adds halves to halves, in a fixed order.
+/// Combines halves with halves, in a fixed order, until every lane holds the result over all.
+template <class Isa, int Half = Isa::lanes / 2, class Combine>
+REGARD_INLINE Vec<Isa> across_lanes(Vec<Isa> vector, const Combine& combine) {
+  if constexpr (Half == 0) {
+    return vector;
+  } else {
+    const auto swapped = [&]<int... Lane>(std::integer_sequence<int, Lane...>)
+                             __attribute__((always_inline)) {
+                               return __builtin_shufflevector(vector, vector, (Lane ^ Half)...);
+                             };
+    return across_lanes<Isa, Half / 2>(
+        combine(vector, swapped(std::make_integer_sequence<int, Isa::lanes>())), combine);
+  }
+}
+
 template <class Isa>
 REGARD_INLINE Real<Isa> sum_lanes(Vec<Isa> vector) {
-  Real<Isa> values[Isa::lanes];
-  store<Isa>(vector, values);
-  REGARD_UNROLL
-  for (int half = Isa::lanes / 2; half > 0; half /= 2) {
-    REGARD_UNROLL
-    for (int lane = 0; lane < half; ++lane) values[lane] += values[lane + half];
-  }
-  return values[0];
+  return across_lanes<Isa>(vector, [](Vec<Isa> a, Vec<Isa> b) { return a + b; })[0];
 }
 
 /// Reads and writes the vector of `Element`s that starts at one column of a row.
 template <class Isa, class Element>
 class RowAccess {
  public:
+  static constexpr std::ptrdiff_t size = sizeof(Element);
+
   explicit RowAccess(const RowFormat& format)
       : stride_(format.column_stride),
         width_(format.width),
@@ -63,7 +72,7 @@ class RowAccess {
   /// The columns before this one are whole, contiguous vectors.
   int whole() const { return whole_; }
 
-  REGARD_INLINE static Vec<Isa> load_whole(const std::byte* row, int column) {
+  REGARD_INLINE static Vec<Isa> load_whole(const std::byte* row, std::ptrdiff_t column) {
     const std::byte* address = row + column * size;
     if constexpr (std::is_same_v<Element, Real<Isa>>) {
       return cpu::load<Isa>(address);
@@ -76,6 +85,10 @@ class RowAccess {
       }
       return vector;
     }
+  }
+
+  REGARD_INLINE static Vec<Isa> load_unscaled(const std::byte* row, std::ptrdiff_t column) {
+    return load_whole(row, column);
   }
 
   REGARD_INLINE static void store_whole(Vec<Isa> vector, std::byte* row, int column) {
@@ -106,8 +119,6 @@ class RowAccess {
   }
 
  private:
-  static constexpr std::ptrdiff_t size = sizeof(Element);
-
   [[gnu::noinline]] Vec<Isa> gather(const std::byte* row, int column) const {
     std::byte near[Isa::lanes * size]{};
     for (int lane = 0; lane < std::min(Isa::lanes, width_ - column); ++lane) {
@@ -142,6 +153,49 @@ REGARD_INLINE void with_access(const RowFormat& format, const Function& function
     default:
       return function(RowAccess<Isa, float>(format));
   }
+}
+
+/// Reads rows of int8 codes and their scales. No vector spans two groups.
+template <class Isa>
+class QuantisedAccess {
+ public:
+  static constexpr std::ptrdiff_t size = 1;
+
+  explicit QuantisedAccess(const RowFormat& format)
+      : width_(format.width), shift_(format.group_shift) {}
+
+  int whole() const { return width_ - width_ % Isa::lanes; }
+
+  REGARD_INLINE static Vec<Isa> load_unscaled(const std::byte* row, std::ptrdiff_t column) {
+    return Isa::load(std::int8_t{}, row + column);
+  }
+
+  REGARD_INLINE Vec<Isa> load_whole(const std::byte* row, std::ptrdiff_t column) const {
+    return load_unscaled(row, column) * read<float>(row + scale_offset(width_, shift_, column));
+  }
+
+  [[gnu::noinline]] Vec<Isa> load(const std::byte* row, int column) const {
+    Vec<Isa> vector{};
+    for (int lane = 0; lane < std::min(Isa::lanes, width_ - column); ++lane) {
+      vector[lane] = dequantise(row, width_, shift_, column + lane);
+    }
+    return vector;
+  }
+
+ private:
+  int width_;
+  int shift_;
+};
+
+/// `with_access` for the types of keys and values.
+template <class Isa, class Function>
+REGARD_INLINE void with_key_access(const RowFormat& format, const Function& function) {
+  if constexpr (std::is_same_v<Real<Isa>, float>) {
+    if (format.dtype == DType::bfloat16) return function(RowAccess<Isa, BFloat16>(format));
+    if (format.dtype == DType::float16) return function(RowAccess<Isa, Float16>(format));
+    if (format.dtype == DType::int8) return function(QuantisedAccess<Isa>(format));
+  }
+  function(RowAccess<Isa, Real<Isa>>(format));
 }
 
 /// Calls `function.operator()<count>()`, for a `count` from 1 to `Most` known only at run time.

@@ -22,10 +22,17 @@ struct Avx2 {
   }
 
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
-    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_half(address)), 16));
+    // One shuffle in place of a widening and a shift. A source byte of 0x80 gives 0.
+    constexpr Bits sources = Bits{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
+    return _mm256_castsi256_ps(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_half(address)),
+                                                   reinterpret_cast<__m256i>(sources)));
   }
   static Vec load(Float16 /*type*/, const std::byte* address) {
     return _mm256_cvtph_ps(load_half(address));
+  }
+  static Vec load(std::int8_t /*type*/, const std::byte* address) {
+    return _mm256_cvtepi32_ps(
+        _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i_u*>(address))));
   }
 
   static void store(BFloat16 /*type*/, Vec vector, std::byte* address) {

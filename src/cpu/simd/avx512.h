@@ -24,11 +24,19 @@ struct Avx512 {
   }
 
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
-    return reinterpret_cast<Vec>(reinterpret_cast<Bits>(_mm512_cvtepu16_epi32(load_half(address)))
-                                 << 16);
+    // One shuffle in place of a widening and a shift.
+    constexpr Bits sources = Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
+    return reinterpret_cast<Vec>(
+        _mm512_maskz_permutexvar_epi16(0xaaaaaaaa, reinterpret_cast<__m512i>(sources),
+                                       _mm512_castsi256_si512(load_half(address))));
   }
   static Vec load(Float16 /*type*/, const std::byte* address) {
     return _mm512_cvtph_ps(load_half(address));
+  }
+  static Vec load(std::int8_t /*type*/, const std::byte* address) {
+    __m128i codes;
+    std::memcpy(&codes, address, sizeof codes);
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(codes));
   }
 
   static void store(BFloat16 /*type*/, Vec vector, std::byte* address) {

@@ -24,6 +24,10 @@ struct Neon {
   static Vec load(Float16 /*type*/, const std::byte* address) {
     return vcvt_f32_f16(read<float16x4_t>(address));
   }
+  static Vec load(std::int8_t /*type*/, const std::byte* address) {
+    const int8x8_t codes = vcreate_s8(read<std::uint32_t>(address));
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(codes))));
+  }
 
   static void store(BFloat16 /*type*/, Vec vector, std::byte* address) {
     const Bits bits = vreinterpretq_u32_f32(vector);

@@ -39,6 +39,13 @@ struct Portable {
     return vector;
   }
 
+  /// Widens `lanes` signed bytes.
+  static Vec load(std::int8_t /*type*/, const std::byte* address) {
+    Vec vector{};
+    for (int lane = 0; lane < lanes; ++lane) vector[lane] = read<std::int8_t>(address + lane);
+    return vector;
+  }
+
   /// Rounds to `lanes` 16-bit elements, ties to even.
   template <class Element>
   static void store(Element /*type*/, Vec vector, std::byte* address) {

@@ -13,6 +13,7 @@ namespace {
 struct Tuned : simd::Avx2 {
   static constexpr int strip_vectors = 3;
   static constexpr int accumulators = 12;
+  static constexpr int decode_rows = 12;
 };
 
 constexpr Kernels<float> kernels = make_kernels<Tuned>();

@@ -12,6 +12,7 @@ namespace {
 struct Tuned : simd::Avx512<Tuned> {
   static constexpr int strip_vectors = 4;
   static constexpr int accumulators = 24;
+  static constexpr int decode_rows = 28;
 };
 
 }  // namespace

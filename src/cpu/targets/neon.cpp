@@ -10,6 +10,7 @@ namespace {
 struct Tuned : simd::Neon {
   static constexpr int strip_vectors = 4;
   static constexpr int accumulators = 24;
+  static constexpr int decode_rows = 8;
 };
 
 constexpr Kernels<float> kernels = make_kernels<Tuned>();

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <numbers>
 #include <type_traits>
+#include <utility>
 
 #include "base/elements.h"
 #include "cpu/target.h"

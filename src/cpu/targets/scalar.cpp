@@ -11,6 +11,7 @@ template <class Real>
 struct Tuned : simd::Portable<Real> {
   static constexpr int strip_vectors = 4;
   static constexpr int accumulators = 8;
+  static constexpr int decode_rows = 4;
 };
 
 constexpr Kernels<float> kernels = make_kernels<Tuned<float>>();

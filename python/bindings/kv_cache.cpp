@@ -1,0 +1,77 @@
+// Every call that takes the cache's lock releases the GIL first.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+
+#include "bindings.h"
+
+namespace regard::python {
+namespace {
+
+using Id = std::int64_t;
+using Size = std::int64_t;
+
+void attend(const KVCache& cache, const std::vector<Id>& sequences, Size layer, const Views& inputs,
+            const nb::dict& scalars, const Views& outputs, Executor& executor) {
+  AttentionOptions options = to_options(inputs, scalars);
+  options.lse = outputs.find("lse");
+  options.state = outputs.find("state");
+  options.executor = &executor;
+  const nb::gil_scoped_release release;
+  if (const std::optional<View> q_offsets = inputs.find("q_offsets")) {
+    cache.attend_varlen(sequences, inputs.at("q"), *q_offsets, outputs.at("out"), layer, options);
+  } else {
+    cache.attend(sequences, inputs.at("q"), outputs.at("out"), layer, options);
+  }
+}
+
+}  // namespace
+
+void bind_kv_cache(nb::module_& module) {
+  const nb::exception<CacheFull> full(module, "CacheFullError", PyExc_ValueError);
+  full.attr("__module__") = "regard";
+  full.attr("__doc__") = "An append would pass the cache's `max_bytes`.";
+
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  nb::class_<KVCache>(module, "KVCache")
+      .def(
+          "__init__",
+          [](KVCache* cache, Size layers, Size kv_heads, Size head_dim,
+             std::optional<Size> value_dim, int dtype, Size page_size,
+             std::optional<Size> max_bytes, const std::map<std::string, std::string>& metadata) {
+            new (cache) KVCache({layers, kv_heads, head_dim, value_dim, static_cast<DType>(dtype),
+                                 page_size, max_bytes, metadata});
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(),
+          nb::arg())
+      .def("options",
+           [](const KVCache& cache) {
+             const KVCacheOptions& given = cache.options();
+             return nb::make_tuple(given.layers, given.kv_heads, given.head_dim, given.value_dim,
+                                   static_cast<int>(given.dtype), given.page_size, given.max_bytes,
+                                   given.metadata);
+           })
+      .def("bytes_used", &KVCache::bytes_used, unlocked)
+      .def("sequences", &KVCache::sequences, unlocked)
+      .def("length", &KVCache::length, unlocked)
+      .def("new_sequence", &KVCache::new_sequence, unlocked)
+      .def("fork", &KVCache::fork, unlocked)
+      .def("truncate", &KVCache::truncate, unlocked)
+      .def("release", &KVCache::release, unlocked)
+      .def(
+          "append",
+          [](KVCache& cache, Id sequence, Size layer, const Views& arrays, Executor& executor) {
+            cache.append(sequence, arrays.at("k"), arrays.at("v"), layer, &executor);
+          },
+          unlocked)
+      .def(
+          "read",
+          [](const KVCache& cache, Id sequence, Size layer, const Views& arrays) {
+            cache.read(sequence, arrays.at("k"), arrays.at("v"), layer);
+          },
+          unlocked)
+      .def("attend", attend)
+      .def("save", &KVCache::save, unlocked)
+      .def_static("load", &KVCache::load, unlocked);
+}
+
+}  // namespace regard::python

@@ -1,0 +1,277 @@
+"""The paged cache of keys and values. docs/cache.md describes it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regard import _arrays, _core
+from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of
+from regard._request import make_outputs, make_request, results_asked_for
+from regard._scalars import flag, integer, refuse_type
+
+_STORED_TYPES = ("float32", "bfloat16", "float16", "int8")
+
+
+def _dtype_number(dtype: Any) -> int:
+    """From a name, or a NumPy or torch type."""
+    name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    if name not in _STORED_TYPES:
+        raise ValueError(f"KVCache: dtype is {dtype!r}, expected one of {', '.join(_STORED_TYPES)}")
+    return DTYPE_NUMBERS[name]
+
+
+def _texts(metadata: Mapping[str, str] | None) -> dict[str, str]:
+    if metadata is None:
+        return {}
+    if not isinstance(metadata, Mapping):
+        refuse_type("KVCache", "metadata", metadata, "a dictionary of strings")
+    for key, value in metadata.items():
+        for name, text in (("a key of metadata", key), (f"metadata[{key!r}]", value)):
+            if not isinstance(text, str):
+                refuse_type("KVCache", name, text, "a string")
+            try:
+                text.encode()
+            except UnicodeEncodeError:
+                raise ValueError(f"KVCache: {name} has a lone surrogate, expected text") from None
+    return dict(metadata)
+
+
+def _path(function: str, path: Any) -> bytes:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        refuse_type(function, "path", path, "a path")
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"{function}: path is {path!r}, expected one without a null byte")
+    return encoded
+
+
+class KVCache:
+    """Keys and values of many sequences, in pages that forked sequences share.
+
+    Any number of threads may use one cache, and a call that raises has changed nothing.
+
+    Args:
+        layers: The model's layers. A page holds its tokens for all of them.
+        kv_heads: The KV heads of each layer.
+        head_dim: The size of a key.
+        value_dim: The size of a value. The default is `head_dim`.
+        dtype: What is stored: "float32", "bfloat16", "float16" or "int8".
+        page_size: The tokens in a page. Multiples of 16 are the fastest.
+        max_bytes: An append that would take `bytes_used` past this raises `CacheFullError`.
+        metadata: Strings of your own, saved with the cache.
+    """
+
+    def __init__(
+        self,
+        layers: int,
+        kv_heads: int,
+        head_dim: int,
+        *,
+        value_dim: int | None = None,
+        dtype: Any = "float32",
+        page_size: int = 64,
+        max_bytes: int | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
+        self._wrap(
+            _core.KVCache(
+                integer("KVCache", "layers", layers),
+                integer("KVCache", "kv_heads", kv_heads),
+                integer("KVCache", "head_dim", head_dim),
+                None if value_dim is None else integer("KVCache", "value_dim", value_dim),
+                _dtype_number(dtype),
+                integer("KVCache", "page_size", page_size),
+                None if max_bytes is None else integer("KVCache", "max_bytes", max_bytes),
+                _texts(metadata),
+            )
+        )
+
+    def _wrap(self, cache: _core.KVCache) -> None:
+        self._cache = cache
+        self._options = cache.options()
+
+    def __repr__(self) -> str:
+        return (
+            f"<KVCache of {self.layers} layers × {self.kv_heads} heads × {self.head_dim} in "
+            f"{self.dtype}: {len(self.sequences)} sequences, {self.bytes_used:,} bytes>"
+        )
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a KVCache cannot be pickled or copied: use `save`, or `fork` a sequence")
+
+    @property
+    def layers(self) -> int:
+        return self._options[0]
+
+    @property
+    def kv_heads(self) -> int:
+        return self._options[1]
+
+    @property
+    def head_dim(self) -> int:
+        return self._options[2]
+
+    @property
+    def value_dim(self) -> int:
+        return self._options[3]
+
+    @property
+    def dtype(self) -> str:
+        return _core.dtype_names[self._options[4]]
+
+    @property
+    def page_size(self) -> int:
+        return self._options[5]
+
+    @property
+    def max_bytes(self) -> int | None:
+        return self._options[6]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A copy."""
+        return dict(self._options[7])
+
+    @property
+    def bytes_used(self) -> int:
+        """The bytes in pages. A page that sequences share counts once."""
+        return self._cache.bytes_used()
+
+    @property
+    def sequences(self) -> list[int]:
+        """The ids in use, in rising order. No id is ever used twice."""
+        return self._cache.sequences()
+
+    def new_sequence(self) -> int:
+        """Returns the id of an empty sequence."""
+        return self._cache.new_sequence()
+
+    def length(self, sequence: int, layer: int = 0) -> int:
+        function = "KVCache.length"
+        return self._cache.length(
+            integer(function, "sequence", sequence), integer(function, "layer", layer)
+        )
+
+    def fork(self, sequence: int) -> int:
+        """Returns the id of a copy, which shares its pages until either is appended to."""
+        return self._cache.fork(integer("KVCache.fork", "sequence", sequence))
+
+    def truncate(self, sequence: int, length: int) -> None:
+        """Cuts every layer to `length`, which none may be short of."""
+        function = "KVCache.truncate"
+        self._cache.truncate(
+            integer(function, "sequence", sequence), integer(function, "length", length)
+        )
+
+    def release(self, sequence: int) -> None:
+        """Ends a sequence, and frees the pages that no other one shares."""
+        self._cache.release(integer("KVCache.release", "sequence", sequence))
+
+    def append(self, sequence: int, k: Array, v: Array, layer: int = 0) -> None:
+        """Adds k (Hkv, n, D) and v (Hkv, n, Dv), of any floating type, rounded to the cache's."""
+        function = "KVCache.append"
+        arrays = {"k": k, "v": v}
+        kind = kind_of(function, arrays)
+        if kind is not _arrays:
+            import regard._ops
+
+            regard._ops.refuse_gradients(function, arrays)
+        self._cache.append(
+            integer(function, "sequence", sequence),
+            integer(function, "layer", layer),
+            _core.Views(kind.describe, function, arrays),
+            kind.executor(),
+        )
+
+    def read(self, sequence: int, layer: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Copies of k (Hkv, n, D) and v (Hkv, n, Dv) in the cache's type, or float32 for int8."""
+        function = "KVCache.read"
+        sequence = integer(function, "sequence", sequence)
+        layer = integer(function, "layer", layer)
+        rows = self.kv_heads, self._cache.length(sequence, layer)
+        dtype = DTYPE_NUMBERS["float32" if self.dtype == "int8" else self.dtype]
+        k, v = (_arrays.empty((*rows, width), dtype) for width in (self.head_dim, self.value_dim))
+        self._cache.read(sequence, layer, _core.Views(_arrays.describe, function, {"k": k, "v": v}))
+        return k, v
+
+    def attend(
+        self,
+        sequences: Iterable[int],
+        q: Array,
+        layer: int = 0,
+        q_offsets: ArrayLike | None = None,
+        *,
+        scale: float | None = None,
+        causal: bool = False,
+        window: tuple[int | None, int | None] | None = None,
+        query_offset: int | ArrayLike | None = None,
+        softcap: float | None = None,
+        alibi_slopes: ArrayLike | None = None,
+        sinks: ArrayLike | None = None,
+        dropout: float = 0.0,
+        seed: int | None = None,
+        return_lse: bool = False,
+        return_state: bool = False,
+    ) -> Array | Any:
+        """Attention over what one layer holds of each sequence, with the options of `attention`.
+
+        q is (B, H, Lq, D), with an entry for each of `sequences`. With `q_offsets` it is packed as
+        in `attention_varlen`, so that sequences can have different numbers of queries. By default
+        they stand at the sequence's end, so append their keys first.
+        """
+        function = "KVCache.attend"
+        if not isinstance(sequences, Iterable):
+            refuse_type(function, "sequences", sequences, "a list of ids")
+        ids = [integer(function, "an entry of sequences", sequence) for sequence in sequences]
+        want_lse = flag(function, "return_lse", return_lse)
+        want_state = flag(function, "return_state", return_state)
+        request = make_request(
+            function,
+            {"q": q},
+            {},
+            q_offsets=q_offsets,
+            scale=scale,
+            causal=causal,
+            window=window,
+            query_offset=query_offset,
+            softcap=softcap,
+            alibi_slopes=alibi_slopes,
+            sinks=sinks,
+            dropout=dropout,
+            seed=seed,
+        )
+        kind = kind_of(function, {"q": q})
+        if kind is not _arrays:
+            import regard._ops.attention
+
+            regard._ops.attention.prepare_constant_call(request)
+        inputs = _core.Views(kind.describe, function, request.arrays)
+        shape = (*q.shape[:-1], self.value_dim)
+        outputs = make_outputs(kind, request, shape, inputs.dtype("q"), want_lse, want_state)
+        self._cache.attend(
+            ids,
+            integer(function, "layer", layer),
+            inputs,
+            request.scalars,
+            _core.Views(kind.describe, function, outputs),
+            kind.executor(),
+        )
+        return results_asked_for(
+            outputs["out"], outputs["lse"], outputs["state"], want_lse, want_state
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one safetensors file. An earlier file is replaced only once the new one is whole."""
+        self._cache.save(_path("KVCache.save", path))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Raises ValueError for a file that is cut, altered, foreign or too new."""
+        cache = cls.__new__(cls)
+        cache._wrap(_core.KVCache.load(_path("KVCache.load", path)))
+        return cache

@@ -1,0 +1,45 @@
+#include "attention/key_rows.h"
+
+#include <algorithm>
+
+namespace regard {
+
+KeyRows::KeyRows(Side side, const InputSlice& slice, int width, const PageTable* pages,
+                 int64_t sequence)
+    : side_(side), slice_(slice), format_(slice.format(width)), pages_(pages), sequence_(sequence) {
+  format_.group_shift = group_shift(side);
+}
+
+KeyRows::Run KeyRows::run_from(int64_t head, int64_t key) const {
+  if (pages_ == nullptr) return {.data = slice_.at(head, key), .rows = cpu::tile_keys};
+  const int64_t size = pages_->page_size();
+  return {.data = pages_->page(side_, sequence_, key / size) + head * slice_.head_stride +
+                  key % size * slice_.row_stride,
+          .rows = static_cast<int>(std::min<int64_t>(size - key % size, cpu::tile_keys))};
+}
+
+cpu::RowGroups KeyRows::groups(int64_t head, int64_t first_key, cpu::KeySpan span) const {
+  cpu::RowGroups groups{.groups = {}, .row_stride = slice_.row_stride, .format = format_};
+  for (int key = span.begin / cpu::group_keys * cpu::group_keys; key < span.end;) {
+    const Run run = run_from(head, first_key + key);
+    for (int row = 0; row < run.rows && key < span.end;
+         row += cpu::group_keys, key += cpu::group_keys) {
+      groups.groups[key / cpu::group_keys] = run.data + row * slice_.row_stride;
+    }
+  }
+  return groups;
+}
+
+void KeyRows::list(int64_t head, int64_t first_key, cpu::KeySpan span, List& list) const {
+  list.count = span.end;
+  list.format = format_;
+  const int64_t stride = slice_.row_stride;
+  for (int key = span.begin; key < span.end;) {
+    const Run run = run_from(head, first_key + key);
+    const int count = std::min(run.rows, span.end - key);
+    for (int row = 0; row < count; ++row) list.rows[key + row] = run.data + row * stride;
+    key += count;
+  }
+}
+
+}  // namespace regard

@@ -1,0 +1,92 @@
+// Where a sequence's keys and values lie. Dense, packed or paged, a tile of them is a list of rows.
+#pragma once
+
+#include <optional>
+
+#include "attention/operand.h"
+#include "base/quantised.h"
+
+namespace regard {
+
+enum class Side : std::uint8_t { keys, values };
+constexpr Side both_sides[] = {Side::keys, Side::values};
+
+constexpr int group_shift(Side side) {
+  return side == Side::keys ? key_group_shift : value_group_shift;
+}
+
+/// The pages of a batch of sequences. Each holds `page_size` tokens of all KV heads.
+class PageTable {
+ public:
+  PageTable(int64_t page_size, int64_t sequences) : page_size_(page_size), sequences_(sequences) {}
+  virtual ~PageTable() = default;
+
+  int64_t page_size() const { return page_size_; }
+  int64_t sequences() const { return sequences_; }
+  virtual int64_t length(int64_t sequence) const = 0;
+  /// The first element in a sequence's page number `index`.
+  virtual const std::byte* page(Side side, int64_t sequence, int64_t index) const = 0;
+
+ private:
+  int64_t page_size_;
+  int64_t sequences_;
+};
+
+/// One sequence's keys, or its values.
+class KeyRows {
+ public:
+  using List = cpu::RowList<const std::byte>;
+
+  KeyRows() = default;
+  /// With `pages`, `slice` gives only the type and the strides within a page.
+  KeyRows(Side side, const InputSlice& slice, int width, const PageTable* pages, int64_t sequence);
+
+  /// Entry j, for j in `span`, is the row of key `first_key + j`.
+  void list(int64_t head, int64_t first_key, cpu::KeySpan span, List& list) const;
+  List tile(int64_t head, int64_t first_key, cpu::KeySpan span) const {
+    List rows;
+    list(head, first_key, span, rows);
+    return rows;
+  }
+
+  /// Whether the decode kernels can read the rows where they lie: they must be whole vectors at
+  /// rising addresses, and no group may span two pages.
+  bool has_groups(int lanes) const {
+    return format_.column_stride == size_of(format_.dtype) && format_.width % lanes == 0 &&
+           slice_.row_stride >= 0 &&
+           (pages_ == nullptr || pages_->page_size() % cpu::group_keys == 0);
+  }
+  /// The groups that hold the keys in `span`.
+  cpu::RowGroups groups(int64_t head, int64_t first_key, cpu::KeySpan span) const;
+
+  /// The tile where it lies, if that is one contiguous matrix of Real.
+  template <class Real>
+  std::optional<cpu::KeyPanel<Real>> panel(int64_t head, int64_t first_key,
+                                           cpu::KeySpan span) const {
+    constexpr int64_t size = sizeof(Real);
+    if (size_of(format_.dtype) != size || format_.column_stride != size ||
+        slice_.row_stride != format_.width * size) {
+      return std::nullopt;
+    }
+    const Run run = run_from(head, first_key);
+    if (run.rows < span.end || reinterpret_cast<std::uintptr_t>(run.data) % size != 0) {
+      return std::nullopt;
+    }
+    return {{reinterpret_cast<const Real*>(run.data), format_.width, format_.width}};
+  }
+
+ private:
+  struct Run {
+    const std::byte* data;
+    int rows;  // To the end of the page, or of a tile.
+  };
+  Run run_from(int64_t head, int64_t key) const;
+
+  Side side_ = Side::keys;
+  InputSlice slice_;
+  cpu::RowFormat format_{};
+  const PageTable* pages_ = nullptr;
+  int64_t sequence_ = 0;
+};
+
+}  // namespace regard

@@ -1,0 +1,73 @@
+// The sizes of the kernels' layouts, and the ways from one to another.
+#pragma once
+
+#include <algorithm>
+
+#include "attention/key_rows.h"
+#include "cpu/target.h"
+
+namespace regard {
+
+/// The elements in a strip of `width` columns, whose kernels work on whole blocks of columns, or in
+/// as many packed rows.
+inline int64_t strip_size(int width, int64_t strip_rows) {
+  return cpu::packed_pitch(width) * strip_rows;
+}
+
+/// The elements in a tile of packed keys or values.
+inline int64_t packed_size(int width) {
+  return int64_t{cpu::tile_keys} * cpu::packed_pitch(width);
+}
+
+/// Rows `span` of a matrix of our own.
+template <class Byte, class Real>
+cpu::RowList<Byte> matrix_rows(Real* matrix, int pitch, cpu::KeySpan span, int width) {
+  cpu::RowList<Byte> list;
+  list.count = span.end;
+  list.format = {.dtype = detail::dtype_of(matrix), .width = width, .column_stride = sizeof(Real)};
+  for (int row = span.begin; row < span.end; ++row) {
+    list.rows[row] = reinterpret_cast<Byte*>(matrix + row * pitch);
+  }
+  return list;
+}
+
+/// Packed rows, with the zeros that make them whole vectors.
+template <class Real>
+cpu::RowGroups packed_groups(const cpu::Kernels<Real>& kernels, const Real* packed, int width) {
+  const int64_t stride = cpu::packed_pitch(width) * int64_t{sizeof(Real)};
+  cpu::RowGroups rows{.groups = {},
+                      .row_stride = stride,
+                      .format = {detail::dtype_of(packed),
+                                 static_cast<int>(round_up(width, kernels.lanes)), sizeof(Real)}};
+  for (int group = 0; group < std::ssize(rows.groups); ++group) {
+    rows.groups[group] =
+        reinterpret_cast<const std::byte*>(packed) + group * cpu::group_keys * stride;
+  }
+  return rows;
+}
+
+/// The keys where they lie, if they are contiguous rows of Real, and otherwise packed.
+template <class Real>
+cpu::KeyPanel<Real> key_panel(const cpu::Kernels<Real>& kernels, const KeyRows& keys, int64_t head,
+                              int64_t first_key, cpu::KeySpan span, Real* packed) {
+  if (const auto panel = keys.panel<Real>(head, first_key, span)) return *panel;
+  return kernels.products.pack_keys(keys.tile(head, first_key, span), span, packed);
+}
+
+template <class Real>
+void to_strip(const cpu::Kernels<Real>& kernels, const cpu::RowTile<Real>& tile, Real* strip) {
+  kernels.load_strip(
+      matrix_rows<const std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys), 1,
+      strip);
+}
+
+template <class Real>
+void to_rows(const cpu::Kernels<Real>& kernels, const Real* strip, const cpu::RowTile<Real>& tile) {
+  Real ones[cpu::max_strip_rows];
+  std::fill_n(ones, cpu::max_strip_rows, 1);
+  kernels.store_strip(
+      strip, ones,
+      matrix_rows<std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys));
+}
+
+}  // namespace regard

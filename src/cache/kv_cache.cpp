@@ -1,0 +1,188 @@
+#include "regard/kv_cache.h"
+
+#include <algorithm>
+#include <mutex>
+#include <shared_mutex>
+
+#include "attention/call.h"
+
+#include "base/parallel.h"
+#include "cache/cache_file.h"
+#include "cache/token_copy.h"
+
+namespace regard {
+namespace {
+
+void check_layer(const Checker& check, const PageStore& store, int64_t layer) {
+  check.in_range("layer", layer, 0, store.options().layers - 1);
+}
+
+/// One layer of some of the cache's sequences.
+class CachedPages final : public PageTable {
+ public:
+  CachedPages(const Checker& check, const PageStore& store, std::span<const int64_t> ids,
+              int64_t layer)
+      : PageTable(store.options().page_size, std::ssize(ids)),
+        layout_(store.layout()),
+        layer_(layer) {
+    check_layer(check, store, layer);
+    sequences_.reserve(ids.size());
+    for (const int64_t id : ids) sequences_.push_back(&store.find(check, id));
+  }
+
+  int64_t length(int64_t sequence) const override { return sequences_[sequence]->lengths[layer_]; }
+
+  const std::byte* page(Side side, int64_t sequence, int64_t index) const override {
+    return sequences_[sequence]->pages[index].get() + layout_.offset(side, layer_);
+  }
+
+ private:
+  const PageLayout& layout_;
+  int64_t layer_;
+  std::vector<const CachedSequence*> sequences_;
+};
+
+void attend_in(const PageStore& store, std::span<const int64_t> ids, const ConstView& q,
+               const std::optional<ConstView>& q_offsets, const View& out, int64_t layer,
+               const AttentionOptions& options) {
+  const Checker check("KVCache.attend");
+  const CachedPages pages(check, store, ids, layer);
+  run_forward(check,
+              {.q = q,
+               .k = store.layout().layer_view(Side::keys),
+               .v = store.layout().layer_view(Side::values),
+               .q_offsets = q_offsets,
+               .pages = &pages},
+              out, options);
+}
+
+}  // namespace
+
+/// Calls that change nothing run side by side. A writer holds the door while it waits for them, so
+/// that a stream of readers cannot starve it.
+struct KVCache::State {
+  explicit State(std::unique_ptr<PageStore> pages) : store(std::move(pages)) {}
+
+  template <class Lock>
+  Lock lock() {
+    const std::scoped_lock held(door);
+    return Lock(mutex);
+  }
+  auto reading() { return lock<std::shared_lock<std::shared_mutex>>(); }
+  auto writing() { return lock<std::unique_lock<std::shared_mutex>>(); }
+
+  std::mutex door;
+  std::shared_mutex mutex;
+  std::unique_ptr<PageStore> store;
+};
+
+KVCache::KVCache(std::unique_ptr<State> state) : state_(std::move(state)) {}
+KVCache::KVCache(const KVCacheOptions& options)
+    : KVCache(std::make_unique<State>(std::make_unique<PageStore>(Checker("KVCache"), options))) {}
+KVCache::KVCache(KVCache&& other) noexcept = default;
+KVCache& KVCache::operator=(KVCache&& other) noexcept = default;
+KVCache::~KVCache() = default;
+
+const KVCacheOptions& KVCache::options() const {
+  return state_->store->options();
+}
+
+int64_t KVCache::bytes_used() const {
+  const auto lock = state_->reading();
+  return state_->store->bytes_used();
+}
+
+std::vector<int64_t> KVCache::sequences() const {
+  const auto lock = state_->reading();
+  std::vector<int64_t> ids;
+  for (const auto& [id, sequence] : state_->store->sequences()) ids.push_back(id);
+  return ids;
+}
+
+int64_t KVCache::length(int64_t sequence, int64_t layer) const {
+  const Checker check("KVCache.length");
+  const auto lock = state_->reading();
+  check_layer(check, *state_->store, layer);
+  return state_->store->find(check, sequence).lengths[layer];
+}
+
+int64_t KVCache::new_sequence() {
+  const auto lock = state_->writing();
+  return state_->store->add({.lengths = std::vector<int64_t>(options().layers), .pages = {}});
+}
+
+int64_t KVCache::fork(int64_t sequence) {
+  const Checker check("KVCache.fork");
+  const auto lock = state_->writing();
+  const CachedSequence& source = state_->store->find(check, sequence);
+  PageStore::require_even(check, sequence, source);
+  return state_->store->add(source);
+}
+
+void KVCache::truncate(int64_t sequence, int64_t length) {
+  const Checker check("KVCache.truncate");
+  const auto lock = state_->writing();
+  CachedSequence& target = state_->store->find(check, sequence);
+  check.in_range("length", length, 0, std::ranges::min(target.lengths));
+  std::ranges::fill(target.lengths, length);
+  target.pages.resize(ceil_div(length, options().page_size));
+}
+
+void KVCache::release(int64_t sequence) {
+  const auto lock = state_->writing();
+  state_->store->find(Checker("KVCache.release"), sequence);
+  state_->store->remove(sequence);
+}
+
+void KVCache::append(int64_t sequence, const ConstView& k, const ConstView& v, int64_t layer,
+                     Executor* executor) {
+  const Checker check("KVCache.append");
+  PageStore& store = *state_->store;
+  check_layer(check, store, layer);
+  const int64_t tokens = check_tokens(check, store, k, v);
+  const auto lock = state_->writing();
+  CachedSequence& target = store.find(check, sequence);
+  const int64_t first = target.lengths[layer];
+  check.in_range("the length after it", first + tokens, 0, max_length);
+  store.grow(check, target, layer, tokens, [&] {
+    write_tokens(store, target, layer, first, k, v, executor_or_default(executor));
+  });
+}
+
+void KVCache::read(int64_t sequence, const View& k, const View& v, int64_t layer,
+                   Executor* executor) const {
+  const Checker check("KVCache.read");
+  const PageStore& store = *state_->store;
+  check_layer(check, store, layer);
+  const int64_t tokens = check_tokens(check, store, k, v);
+  check.output("k", k, k.dtype(), k.shape());
+  check.output("v", v, v.dtype(), v.shape());
+  const auto lock = state_->reading();
+  const CachedSequence& source = store.find(check, sequence);
+  check.in_range("the length of k", tokens, 0, source.lengths[layer]);
+  read_tokens(store, source, layer, k, v, executor_or_default(executor));
+}
+
+void KVCache::attend(std::span<const int64_t> sequences, const ConstView& q, const View& out,
+                     int64_t layer, const AttentionOptions& options) const {
+  const auto lock = state_->reading();
+  attend_in(*state_->store, sequences, q, std::nullopt, out, layer, options);
+}
+
+void KVCache::attend_varlen(std::span<const int64_t> sequences, const ConstView& q,
+                            const ConstView& q_offsets, const View& out, int64_t layer,
+                            const AttentionOptions& options) const {
+  const auto lock = state_->reading();
+  attend_in(*state_->store, sequences, q, q_offsets, out, layer, options);
+}
+
+void KVCache::save(const std::filesystem::path& path) const {
+  const auto lock = state_->reading();
+  save_cache(*state_->store, path);
+}
+
+KVCache KVCache::load(const std::filesystem::path& path) {
+  return KVCache(std::make_unique<State>(load_cache(path)));
+}
+
+}  // namespace regard

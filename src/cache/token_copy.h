@@ -1,0 +1,20 @@
+// Copying tokens between the caller's arrays and a sequence's pages.
+#pragma once
+
+#include "cache/page_store.h"
+#include "regard/executor.h"
+
+namespace regard {
+
+/// Checks k (Hkv, n, D) and v (Hkv, n, Dv) against the cache, and returns n.
+int64_t check_tokens(const Checker& check, const PageStore& store, const ConstView& k,
+                     const ConstView& v);
+
+/// Writes them from token `first` on. The pages must be the sequence's own.
+void write_tokens(const PageStore& store, const CachedSequence& sequence, int64_t layer,
+                  int64_t first, const ConstView& k, const ConstView& v, Executor& executor);
+
+void read_tokens(const PageStore& store, const CachedSequence& sequence, int64_t layer,
+                 const View& k, const View& v, Executor& executor);
+
+}  // namespace regard
