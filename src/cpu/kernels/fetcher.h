@@ -10,19 +10,17 @@ namespace regard::cpu {
 /// Addresses are integers, because a cursor may run past the rows' end.
 template <class Isa, int Lines>
 struct FetchCursor {
-  std::uintptr_t address = 0;
-  std::uintptr_t stride = 0;       // 0 if there is nothing to fetch.
-  std::uintptr_t to_previous = 0;  // From this group to the one before it.
-  std::uintptr_t end = UINTPTR_MAX;
+  std::uintptr_t address;
+  std::uintptr_t stride;       // 0 if there is nothing to fetch.
+  std::uintptr_t end;
 
   REGARD_INLINE void step() {
     if (stride == 0) return;
     REGARD_UNROLL
     for (int line = 0; line < Lines; ++line) {
       __builtin_prefetch(std::bit_cast<const void*>(address + line * cache_line));
-      // Steps this wide outrun the memory, so each line is asked for again one group later.
-      if (Lines >= 4)
-        __builtin_prefetch(std::bit_cast<const void*>(address + to_previous + line * cache_line));
+      // Steps this wide outrun the memory, so each line is asked for again a little later.
+      if (Lines >= 4) __builtin_prefetch(std::bit_cast<const void*>(address - 8 * stride + line * cache_line));
     }
     address += stride;
   }
@@ -38,38 +36,31 @@ template <class Isa, int Lines>
 class Fetcher {
  public:
   /// A group takes `passes` passes of `steps` steps.
-  REGARD_INLINE Fetcher(const RowGroups& own, const RowGroups& coming, int passes, int steps)
-      : own_(own),
-        coming_(coming),
-        bytes_(static_cast<int>(coming.format.bytes())),
-        steps_(steps),
-        stride_(std::min((group_keys * bytes_ + passes * steps - 1) / (passes * steps),
-                         Lines * cache_line)) {}
+  REGARD_INLINE Fetcher(const RowGroups& coming, int passes, int steps) : groups_(coming.groups), passes_(passes) {
+    constexpr unsigned step_bytes = Lines * cache_line;
+    const auto bytes = static_cast<unsigned>(coming.format.bytes());
+    if (coming.row_stride == bytes) {
+      stride_ = std::min((group_keys * bytes - 1) / (passes * steps) + 1, step_bytes);
+      pass_bytes_ = steps * stride_;
+    } else if (coming.row_stride > 0) {
+      stride_ = coming.row_stride;
+      pass_bytes_ = std::max(steps / group_keys, 1) * step_bytes;
+      passes_ = static_cast<int>((bytes - 1) / pass_bytes_ + 1);
+      span_ = group_keys * stride_;
+    }
+  }
 
-  REGARD_INLINE FetchCursor<Isa, Lines> begin_pass(int group, int pass) const {
-    const auto first = reinterpret_cast<std::uintptr_t>(coming_.groups[group]);
-    if (first == 0) return {};
-    const std::byte* previous = group > 0 ? coming_.groups[group - 1] : std::end(own_.groups)[-1];
-    const std::uintptr_t back =
-        previous == nullptr ? 0 : reinterpret_cast<std::uintptr_t>(previous) - first;
-    if (coming_.row_stride == bytes_) {
-      return {first + pass * steps_ * stride_, static_cast<std::uintptr_t>(stride_), back};
-    }
-    const int column = pass * steps_ / group_keys * Lines * cache_line;
-    if (coming_.row_stride > 0 && column < bytes_) {
-      const auto stride = static_cast<std::uintptr_t>(coming_.row_stride);
-      return {first + column, stride, back, first + group_keys * stride};
-    }
-    return {};
+  REGARD_INLINE FetchCursor<Isa, Lines> begin_pass(unsigned group, int pass) const {
+    const auto first = reinterpret_cast<std::uintptr_t>(groups_[group]);
+    return {first + pass * pass_bytes_, first != 0 && pass < passes_ ? stride_ : 0, first + span_};
   }
 
  private:
-  const RowGroups& own_;
-  const RowGroups& coming_;
-  int bytes_;
-
-  int steps_;
-  int stride_;
+  const std::byte* const* groups_;
+  int passes_;  // That have something to fetch.
+  std::uintptr_t stride_ = 0;
+  std::uintptr_t pass_bytes_ = 0;
+  std::uintptr_t span_ = UINTPTR_MAX / 2;  // Where a cursor wraps.
 };
 
 }  // namespace regard::cpu
