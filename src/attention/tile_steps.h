@@ -63,6 +63,7 @@ class TileSteps {
               RowSums<Real>* all_sums) {
     TileClass classes[max_block_strips];
     classifier_.classify(block, first_key, classes);
+    const bool fetches = Lookahead::helps_decoding(block);
     for (int index = 0; index < block.count; ++index) {
       const cpu::KeySpan keys = classes[index].keys;
       if (keys.empty()) continue;
@@ -71,10 +72,10 @@ class TileSteps {
       const Real* rescale = sums.begin_tile(first_key / block.chunk_keys);
       const KeyRows& source = block.sequence.v;
       const cpu::RowGroups values = source.groups(strip.kv_head, first_key, keys);
-      const cpu::RowGroups coming = lookahead_.next_keys(block, next, first_key, index);
+      const cpu::RowGroups coming = fetches ? lookahead_.next_keys(block, next, first_key, index) : cpu::RowGroups{};
 
       scorer_.begin_tile(block, first_key, keys);
-      const cpu::RowTile<Real> tile = scorer_.score_rows(strip, queries[index], values);
+      const cpu::RowTile<Real> tile = scorer_.score_rows(strip, queries[index], fetches ? values : coming);
       if (scorer_.has_options(classes[index])) adjust(strip, classes[index], tile);
       kernels_.decode.absorb(tile, sums.softmax());
       if (problem_.dropout) drop(strip, tile);

@@ -158,7 +158,10 @@ def measure(work: Workload, dtype: str, peers: Sequence[str], seconds: float) ->
         from regard import _tensors
 
         kind = _tensors
-    inputs = [kind.adopt("bench", "input", array) for array in work.inputs(dtype)]
+    inputs = []
+    for array in work.inputs(dtype):  # In the kind's own memory, with its usual alignment.
+        inputs.append(kind.empty(array.shape, DTYPE_NUMBERS[dtype]))
+        inputs[-1][...] = kind.adopt("bench", "input", array)
     if peers and work.backward:
         for tensor in inputs[:3]:
             tensor.requires_grad_()
