@@ -4,9 +4,9 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
-PRESETS := release asan tsan aarch64
+PRESETS := release asan tsan fuzz aarch64
 
-PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
+PACKAGE_SOURCES := CMakeLists.txt cmake/json.cmake pyproject.toml \
   $(shell find include src python -type f -not -name '*.pyc')
 CXX_FILES := $(shell find include src python tests examples -name '*.h' -o -name '*.cpp')
 
@@ -50,10 +50,12 @@ tidy: test-tools
 	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON \
 	  -D Python_EXECUTABLE=$(abspath $(BIN)/python) \
 	  -D nanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
-	@printf '%s\n' $(filter-out %/neon.cpp,$(filter %.cpp,$(CXX_FILES))) \
+	@printf '%s\n' $(filter-out %/neon.cpp tests/fuzz/%,$(filter %.cpp,$(CXX_FILES))) \
 	  | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
 	cmake --preset aarch64 --log-level=WARNING
 	$(BIN)/clang-tidy --quiet -p build/aarch64 src/cpu/targets/neon.cpp
+	cmake --preset fuzz --log-level=WARNING
+	$(BIN)/clang-tidy --quiet -p build/fuzz $(filter tests/fuzz/%,$(CXX_FILES))
 
 $(PRESETS:%=test-%): test-%: test-tools
 	cmake --preset $* --log-level=WARNING

@@ -18,15 +18,21 @@ add_executable(regard_tests
   attention/accuracy_test.cpp
   attention/backward_test.cpp
   attention/classifier_test.cpp
+  attention/decode_test.cpp
   attention/determinism_test.cpp
   attention/dropout_test.cpp
   attention/edge_cases_test.cpp
   attention/errors_test.cpp
   attention/merge_test.cpp
+  attention/paged_test.cpp
   attention/varlen_test.cpp
   base/executor_test.cpp
   base/memory_test.cpp
+  base/safetensors_test.cpp
   base/system_test.cpp
+  cache/cache_file_test.cpp
+  cache/kv_cache_test.cpp
+  cache/model_test.cpp
   cpu/kernels_test.cpp
   layers/positions_test.cpp
   support/bound.cpp
@@ -37,6 +43,7 @@ add_executable(regard_tests
   support/tensor.cpp)
 regard_configure(regard_tests)
 target_include_directories(regard_tests PRIVATE .)
+target_compile_definitions(regard_tests PRIVATE REGARD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(regard_tests PRIVATE regard GTest::gtest_main)
 # The tests themselves would take longer to optimise than to run; the reference is the exception.
 target_compile_options(regard_tests PRIVATE -O0)

@@ -167,7 +167,8 @@ void forward_in(const Problem& problem, Executor& executor) {
   const KeySplit& split = scratch.shared().split;
   run_workers(executor, workers, split.tasks(), [&](TaskQueue& queue, int number) {
     Worker<Real> worker = scratch.worker(number);
-    if (number < split.tasks() && split.tasks() <= workers) {  // Always the same task, whose keys its cache may still hold.
+    if (number < split.tasks() &&
+        split.tasks() <= workers) {  // Always the same task, whose keys its cache may still hold.
       if (const Block block = split.block(number); block.count > 0) worker.run(block, nullptr);
       return;
     }

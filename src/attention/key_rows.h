@@ -61,7 +61,8 @@ class KeyRows {
 
   /// Whether elements have this size, and rows follow each other without a gap.
   bool is_matrix_of(int64_t size) const {
-    return size_of(format_.dtype) == size && format_.column_stride == size && slice_.row_stride == format_.width * size;
+    return size_of(format_.dtype) == size && format_.column_stride == size &&
+           slice_.row_stride == format_.width * size;
   }
 
   /// The tile where it lies, if that is one contiguous matrix of Real.

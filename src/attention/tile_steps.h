@@ -72,10 +72,12 @@ class TileSteps {
       const Real* rescale = sums.begin_tile(first_key / block.chunk_keys);
       const KeyRows& source = block.sequence.v;
       const cpu::RowGroups values = source.groups(strip.kv_head, first_key, keys);
-      const cpu::RowGroups coming = fetches ? lookahead_.next_keys(block, next, first_key, index) : cpu::RowGroups{};
+      const cpu::RowGroups coming =
+          fetches ? lookahead_.next_keys(block, next, first_key, index) : cpu::RowGroups{};
 
       scorer_.begin_tile(block, first_key, keys);
-      const cpu::RowTile<Real> tile = scorer_.score_rows(strip, queries[index], fetches ? values : coming);
+      const cpu::RowTile<Real> tile =
+          scorer_.score_rows(strip, queries[index], fetches ? values : coming);
       if (scorer_.has_options(classes[index])) adjust(strip, classes[index], tile);
       kernels_.decode.absorb(tile, sums.softmax());
       if (problem_.dropout) drop(strip, tile);

@@ -77,7 +77,7 @@ TEST_P(Accuracy, MoreHeadsInAGroupThanRowsInAStrip) {
 
 TEST_P(Accuracy, KeysOverSeveralChunks) {
   Random random(7);
-  Case call = normal_inputs(random, {.query_len = 5, .key_len = 6200});
+  Case call = normal_inputs(random, {.heads = light() ? 1 : 7, .query_len = 5, .key_len = 6200});
   call.sinks = Tensor(DType::float32, {1}, 5);
   // Row i sees no key of chunk i.
   call.mask = Tensor(DType::boolean, {5, 6200}, [flat = -1]() mutable {

@@ -95,7 +95,9 @@ TEST_P(Backward, EachGradientCanBeAskedForAlone) {
   }
 }
 
-TEST_P(Backward, ARowWithNoVisibleKeyHasNoGradient) {
+ON_EVERY_KERNEL(BackwardEdgeCase);
+
+TEST_P(BackwardEdgeCase, ARowWithNoVisibleKeyHasNoGradient) {
   Random random(4);
   Case call = with_ones(normal_inputs(random, {.query_len = 4, .key_len = 4}));
   call.causal = true;
@@ -109,7 +111,7 @@ TEST_P(Backward, ARowWithNoVisibleKeyHasNoGradient) {
   EXPECT_TRUE(same_bits(call.run(), clean));
 }
 
-TEST_P(Backward, KeysHiddenFromEveryQueryChangeNoBit) {
+TEST_P(BackwardEdgeCase, KeysHiddenFromEveryQueryChangeNoBit) {
   for (int seed = 0; seed < cases(100); ++seed) {
     Random random(seed);
     Case call = random_training_case(random, 140);
@@ -129,7 +131,7 @@ TEST_P(Backward, KeysHiddenFromEveryQueryChangeNoBit) {
   }
 }
 
-TEST_P(Backward, NanInAnyInputReachesTheGradients) {
+TEST_P(BackwardEdgeCase, NanInAnyInputReachesTheGradients) {
   for (int input = 0; input < 4; ++input) {
     Random random(5);
     const Case call = with_ones(normal_inputs(random, {.query_len = 5, .key_len = 5}));
@@ -138,13 +140,13 @@ TEST_P(Backward, NanInAnyInputReachesTheGradients) {
   }
 }
 
-TEST_P(Backward, AHugeFiniteBiasKeepsItsSum) {
+TEST_P(BackwardEdgeCase, AHugeFiniteBiasKeepsItsSum) {
   Case call = with_ones(uniform_inputs({.query_len = 3, .key_len = 3}));
   call.bias = Tensor(DType::float32, {3, 1}, {std::numeric_limits<float>::lowest(), 0, 0});
   EXPECT_TRUE(near(call.run().d_v, Values(24, 1)));
 }
 
-TEST_P(Backward, ASingleKeyGivesQueriesAndKeysNoGradient) {
+TEST_P(BackwardEdgeCase, ASingleKeyGivesQueriesAndKeysNoGradient) {
   Random random(6);
   Case call = normal_inputs(random, {.query_len = 3, .key_len = 1, .head_dim = 200});
   call.add_normal_gradients(random);
@@ -154,7 +156,7 @@ TEST_P(Backward, ASingleKeyGivesQueriesAndKeysNoGradient) {
   EXPECT_TRUE(identical(result.d_k, Values(200, 0)));
 }
 
-TEST_P(Backward, ThroughTheSoftcap) {
+TEST_P(BackwardEdgeCase, ThroughTheSoftcap) {
   Case call = with_ones(uniform_inputs({.key_len = 2, .head_dim = 1}));
   call.q.assign({1});
   call.k.assign({2, 0});
@@ -166,13 +168,13 @@ TEST_P(Backward, ThroughTheSoftcap) {
   EXPECT_TRUE(near(result.d_k, {0.0141, -0.1999}, 1e-4));
 }
 
-TEST_P(Backward, GroupedHeadsShareTheirValues) {
+TEST_P(BackwardEdgeCase, GroupedHeadsShareTheirValues) {
   Case call = uniform_inputs({.heads = 6, .kv_heads = 2, .value_dim = 1});
   call.d_out = Tensor(DType::float32, {1, 6, 1, 1}, {1, 2, 3, 4, 5, 6});
   EXPECT_TRUE(near(call.run().d_v, {6, 15}));
 }
 
-TEST_P(Backward, EmptyInputsGiveZeros) {
+TEST_P(BackwardEdgeCase, EmptyInputsGiveZeros) {
   for (const Sizes& sizes :
        {Sizes{.query_len = 0}, Sizes{.key_len = 0}, Sizes{.heads = 0}, Sizes{.batch = 0}}) {
     Case call = with_ones(uniform_inputs(sizes));

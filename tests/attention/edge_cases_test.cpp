@@ -22,7 +22,7 @@ void fill_row(const Tensor& tensor, int64_t batch, int64_t row, double value) {
   for (int64_t d = 0; d < tensor.shape()[3]; ++d) tensor.set({batch, 0, row, d}, value);
 }
 
-ON_EVERY_TARGET(EdgeCase);
+ON_EVERY_KERNEL(EdgeCase);
 
 TEST_P(EdgeCase, ARowWithNoVisibleKeyIsZero) {
   Case call = uniform_inputs({.query_len = 4, .key_len = 4});

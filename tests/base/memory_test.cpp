@@ -4,6 +4,7 @@
 #include <new>
 #include <thread>
 
+#include "regard/kv_cache.h"
 #include "support/case.h"
 
 namespace {
@@ -20,7 +21,7 @@ std::atomic<bool> failing = false;
 
 }  // namespace
 
-// The kernels' working memory is the only thing with an alignment of its own.
+// Only the kernels' working memory and a cache's pages have an alignment of their own.
 void* operator new(std::size_t bytes, std::align_val_t alignment) {
   return allocate(bytes, static_cast<std::size_t>(alignment));
 }
@@ -72,6 +73,19 @@ TEST(Memory, AFailedAllocationIsAnExceptionAndWritesNothing) {
     EXPECT_EQ(out.values(), Values(8, 77));
     EXPECT_EQ(call.run().out, Values(8, 1));
   });
+}
+
+TEST(Memory, AFailedAllocationLeavesACacheAsItWas) {
+  KVCache cache({.layers = 1, .kv_heads = 1, .head_dim = 1, .page_size = 2});
+  const Tensor tokens(DType::float32, {1, 3, 1}, {1, 2, 3});
+  const int64_t parent = cache.new_sequence();
+  cache.append(parent, tokens, tokens);
+  const int64_t child = cache.fork(parent);
+  failing = true;
+  EXPECT_THROW(cache.append(child, tokens, tokens), std::bad_alloc);
+  failing = false;
+  EXPECT_EQ(cache.length(child), 3);
+  EXPECT_EQ(cache.bytes_used(), 2 * 16);
 }
 
 }  // namespace

@@ -131,10 +131,11 @@ def test_gradcheck_through_merges(result):
 )
 def test_gradients_meet_the_bound_against_pytorch(dtype, options):
     tensors = [
-        leaf(2, heads, 300, 64, seed=seed, dtype=dtype) for seed, heads in enumerate((4, 2, 2))
+        leaf(8, heads, 150, 64, seed=seed, dtype=dtype) for seed, heads in enumerate((4, 2, 2))
     ]
-    tensors += [leaf(4, 300, 300, dtype=dtype), leaf(4, dtype=dtype)]
-    d_out = normal(2, 4, 300, 64, dtype=dtype)
+    # Many sinks: over a few, the plain formula's largest error is a matter of luck.
+    tensors += [leaf(4, 150, 150, dtype=dtype), leaf(8, 4, dtype=dtype)]
+    d_out = normal(8, 4, 150, 64, dtype=dtype)
 
     def gradients(function, q, k, v, bias, sinks):
         out = function(q, k, v, bias=bias, sinks=sinks, **options)

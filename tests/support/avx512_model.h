@@ -50,9 +50,10 @@ inline float flush(float value) {
   return c;
 }
 
-inline __m512i _mm512_cvtepu16_epi32(__m256i a) {
-  return regard::model::map_lanes<__m512i, std::uint16_t, std::uint32_t, 16>(
-      a, [](auto x) { return x; });
+#undef _mm512_castsi256_si512
+inline __m512i _mm512_castsi256_si512(__m256i a) {
+  return std::bit_cast<__m512i>(
+      std::array<std::array<char, 32>, 2>{std::bit_cast<std::array<char, 32>>(a)});
 }
 
 inline __m512i _mm512_cvtepi8_epi32(__m128i a) {

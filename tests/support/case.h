@@ -70,7 +70,10 @@ Case uniform_inputs(const Sizes& n, DType dtype = DType::float32);
 /// Random sizes up to `longest`, types, layouts and options.
 Case random_case(Random& random, int64_t longest);
 
-/// The same with gradients, and at times dropout or additive scores.
+/// Random types, layouts and options.
+Case random_case(Random& random, const Sizes& sizes);
+
+/// Random sizes, with gradients, and at times dropout or additive scores.
 Case random_training_case(Random& random, int64_t longest);
 
 constexpr DType floating_types[] = {DType::float32, DType::bfloat16, DType::float16,

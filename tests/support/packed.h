@@ -17,10 +17,12 @@ struct Packed {
   DType dtype;
   std::vector<Case> sequences;  // They differ only in their inputs.
 
-  explicit Packed(Random& random)
-      : sizes{.kv_heads = random.between(1, 2)}, dtype(floating_types[random.between(0, 3)]) {
+  /// With a `head_dim` of 16, values have that size too: whole vectors on every target.
+  explicit Packed(Random& random, int64_t head_dim = 8)
+      : sizes{.kv_heads = random.between(1, 2), .head_dim = head_dim},
+        dtype(floating_types[random.between(0, 3)]) {
     sizes.heads = sizes.kv_heads * random.between(1, 3);
-    sizes.value_dim = random.between(1, 20);
+    if (head_dim != 16) sizes.value_dim = random.between(1, 20);
     Case shared = uniform_inputs({});
     shared.causal = random.chance(0.5);
     if (random.chance(0.3)) shared.window.left = random.between(0, 40);

@@ -79,6 +79,10 @@ Case random_case(Random& random, int64_t longest) {
   sizes.head_dim = random.chance(0.5) ? random.pick({16, 32, 64}) : random.between(1, 70);
   sizes.value_dim = random.chance(0.6) ? sizes.head_dim : random.between(1, 70);
 
+  return random_case(random, sizes);
+}
+
+Case random_case(Random& random, const Sizes& sizes) {
   const DType dtype = random.pick(
       {DType::float32, DType::float32, DType::bfloat16, DType::float16, DType::float64});
   Case call = normal_inputs(random, sizes, dtype);

@@ -30,6 +30,24 @@ std::vector<TestedTarget> tested_targets() {
   return targets;
 }
 
+std::vector<TestedTarget> tested_kernels() {
+  std::vector<TestedTarget> targets = tested_targets();
+  for (TestedTarget tested : tested_targets()) {
+    tested.name += "_strips";
+    tested.strips_only = true;
+    targets.push_back(tested);
+  }
+  return targets;
+}
+
+void OnEveryTarget::SetUp() {
+  target_ = *GetParam().target;
+  kernels_ = *target_.kernels;
+  if (GetParam().strips_only) kernels_.decode.most_rows = 0;
+  target_.kernels = &kernels_;
+  cpu::use_target(target_);
+}
+
 bool light_effort() {
   return environment("REGARD_TEST_EFFORT") == "light";
 }

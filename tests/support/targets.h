@@ -14,6 +14,7 @@ struct TestedTarget {
   std::string name;
   const cpu::Target* target;
   bool modelled;
+  bool strips_only = false;  // Without the decode kernels, which take all small inputs.
 };
 
 inline std::ostream& operator<<(std::ostream& stream, const TestedTarget& tested) {
@@ -23,23 +24,31 @@ inline std::ostream& operator<<(std::ostream& stream, const TestedTarget& tested
 /// The targets that this CPU runs, and software models of those that it does not.
 std::vector<TestedTarget> tested_targets();
 
+/// Each of those, with and without its decode kernels.
+std::vector<TestedTarget> tested_kernels();
+
 /// Whether REGARD_TEST_EFFORT=light asks for fewer and smaller cases, as under an emulator.
 bool light_effort();
 
 class OnEveryTarget : public testing::TestWithParam<TestedTarget> {
  protected:
-  void SetUp() override { cpu::use_target(*GetParam().target); }
+  void SetUp() override;
   void TearDown() override { cpu::use_target(*cpu::available_targets().front()); }
 
   static bool light() { return light_effort() || GetParam().modelled; }
 
   /// How many of `full` random cases to run. REGARD_TEST_EFFORT=<n> multiplies it for a long run.
   static int cases(int full);
+
+ private:
+  cpu::Target target_{};
+  cpu::Kernels<float> kernels_{};
 };
 
 }  // namespace regard::test
 
-#define ON_EVERY_TARGET(Suite)                                             \
-  using Suite = OnEveryTarget;                                             \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(tested_targets()), \
-                           testing::PrintToStringParamName())
+#define REGARD_SUITE_ON(Suite, targets) \
+  using Suite = OnEveryTarget;          \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(targets), testing::PrintToStringParamName())
+#define ON_EVERY_TARGET(Suite) REGARD_SUITE_ON(Suite, tested_targets())
+#define ON_EVERY_KERNEL(Suite) REGARD_SUITE_ON(Suite, tested_kernels())

@@ -101,7 +101,8 @@ template <class Isa>
 void score_rows(const Real<Isa>* queries, const RowGroups& keys, const RowTile<Real<Isa>>& scores,
                 const RowGroups& coming) {
   with_key_access<Isa>(keys.format, [&]<class Access>(const Access access) {
-    const Fetcher<Isa, step_lines<Isa, Access>> fetcher(coming, static_cast<int>(ceil_div(scores.rows, block_rows)),
+    const Fetcher<Isa, step_lines<Isa, Access>> fetcher(
+        coming, static_cast<int>(ceil_div(scores.rows, block_rows)),
         group_keys / step_vectors<Isa> * (access.whole() / Isa::lanes));
     for (int key = scores.keys.begin / group_keys * group_keys; key < scores.keys.end;
          key += group_keys) {
@@ -242,22 +243,28 @@ void accumulate_rows(const RowTile<Real<Isa>>& weights, const RowGroups& values,
     const Real<Isa>* keep = rescale;
     for (unsigned key = tile.keys.begin, last = tile.keys.end; key < last; keep = ones) {
       const unsigned end = std::min((key / group_keys + 1) * group_keys, last);
-      if constexpr (Access::size == 1) scale_weights<Isa>({tile.data, {static_cast<int>(key), static_cast<int>(end)}, tile.rows}, values);
+      if constexpr (Access::size == 1)
+        scale_weights<Isa>({tile.data, {static_cast<int>(key), static_cast<int>(end)}, tile.rows},
+                           values);
       const std::byte* const first = values.row(key);
       Group group{first, values.row_stride, static_cast<int>(end - key)};
       for (int row = 0, pass = 0; row < tile.rows; row += block_rows) {
-        with_constant<block_rows>(std::min(block_rows, tile.rows - row), [&]<int Rows>() __attribute__((always_inline)) {
-          RowTargets<Isa> targets{out + row * pitch, pitch, keep == nullptr ? nullptr : keep + row};
-          group.first = first;
-          for (int left = vectors; left > 0; left -= panel) {
-            const auto cursor = fetcher.begin_pass(key / group_keys, pass++);
-            with_constant<panel>(std::min(panel, left), [&]<int Vectors>() __attribute__((always_inline)) {
-              accumulate_group<Isa, Rows, Vectors, Access>(group, tile.row(row) + key, targets, cursor);
+        with_constant<block_rows>(
+            std::min(block_rows, tile.rows - row), [&]<int Rows>() __attribute__((always_inline)) {
+              RowTargets<Isa> targets{out + row * pitch, pitch,
+                                      keep == nullptr ? nullptr : keep + row};
+              group.first = first;
+              for (int left = vectors; left > 0; left -= panel) {
+                const auto cursor = fetcher.begin_pass(key / group_keys, pass++);
+                with_constant<panel>(std::min(panel, left),
+                                     [&]<int Vectors>() __attribute__((always_inline)) {
+                                       accumulate_group<Isa, Rows, Vectors, Access>(
+                                           group, tile.row(row) + key, targets, cursor);
+                                     });
+                group.first += panel * Isa::lanes * Access::size;
+                targets.out += panel * Isa::lanes;
+              }
             });
-            group.first += panel * Isa::lanes * Access::size;
-            targets.out += panel * Isa::lanes;
-          }
-        });
       }
       key = end;
     }

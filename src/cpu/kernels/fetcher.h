@@ -1,6 +1,6 @@
 // While a decode kernel works on one group of its rows, this fetches that group of the next
-// kernel's. It asks for `Lines` cache lines at each step of the innermost loop: Zen 5 drops part of
-// a burst of requests, and then reads a fifth slower.
+// kernel's. It asks for up to `Lines` cache lines at each step of the innermost loop: Zen 5 drops
+// part of a burst of requests, and then reads a fifth slower.
 #pragma once
 
 #include "cpu/kernels/vectors.h"
@@ -11,16 +11,19 @@ namespace regard::cpu {
 template <class Isa, int Lines>
 struct FetchCursor {
   std::uintptr_t address;
-  std::uintptr_t stride;       // 0 if there is nothing to fetch.
+  std::uintptr_t stride;  // 0 if there is nothing to fetch.
   std::uintptr_t end;
 
   REGARD_INLINE void step() {
-    if (stride == 0) return;
+    const auto fetch = [](std::uintptr_t line) __attribute__((always_inline)) {
+      __builtin_prefetch(std::bit_cast<const void*>(line));
+    };
     REGARD_UNROLL
-    for (int line = 0; line < Lines; ++line) {
-      __builtin_prefetch(std::bit_cast<const void*>(address + line * cache_line));
+    for (std::uintptr_t offset = 0; offset < Lines * cache_line; offset += cache_line) {
+      if (offset >= stride) break;
+      fetch(address + offset);
       // Steps this wide outrun the memory, so each line is asked for again a little later.
-      if (Lines >= 4) __builtin_prefetch(std::bit_cast<const void*>(address - 8 * stride + line * cache_line));
+      if (Lines >= 4) fetch(address + offset - 8 * stride);
     }
     address += stride;
   }
@@ -36,7 +39,8 @@ template <class Isa, int Lines>
 class Fetcher {
  public:
   /// A group takes `passes` passes of `steps` steps.
-  REGARD_INLINE Fetcher(const RowGroups& coming, int passes, int steps) : groups_(coming.groups), passes_(passes) {
+  REGARD_INLINE Fetcher(const RowGroups& coming, int passes, int steps)
+      : groups_(coming.groups), passes_(passes) {
     constexpr unsigned step_bytes = Lines * cache_line;
     const auto bytes = static_cast<unsigned>(coming.format.bytes());
     if (coming.row_stride == bytes) {

@@ -1,0 +1,37 @@
+"""Plain calls on tensors take a shorter way to the kernel, which must change nothing."""
+
+import pytest
+import torch
+
+import regard
+import regard.torch
+from helpers import normal
+from regard import _core, _request, _tensors
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_it_is_taken_and_gives_the_general_ways_bits(monkeypatch, calls, causal):
+    q, k, v = normal(2, 3, 4, 16).transpose(1, 2), normal(1, 2, 9, 16), normal(2, 2, 9, 5)
+    general, _ = regard.attention(q, k, v, causal=causal, scale=0.3, return_lse=True)
+    top_left = regard.attention(q[:, :, :1], k, v, causal=causal, query_offset=0)
+    monkeypatch.delattr(_request, "forward")
+    direct = regard.attention(q, k, v, causal=causal, scale=0.3)
+    assert torch.equal(direct, general)
+    assert direct.is_contiguous()
+    sdpa = regard.torch.scaled_dot_product_attention
+    assert torch.equal(sdpa(q[:, :, :1], k, v, is_causal=causal, enable_gqa=True), top_left)
+    assert calls() == {"regard": 4}
+
+
+def test_unusual_tensors_go_the_general_way():
+    x = normal(1, 2, 3, 4)
+    negated = torch.complex(x, x).conj().imag
+    assert negated.is_neg()
+    for unusual in (negated, x.to("meta"), x.to_sparse(), x.to(torch.float8_e5m2), x.int()):
+        assert (
+            _core.attend_directly(
+                *[unusual] * 3, None, False, None, True, False, _tensors.executor()
+            )
+            is None
+        )
+    assert torch.equal(regard.attention(x, x, negated), regard.attention(x, x, -x))
