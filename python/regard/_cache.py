@@ -193,11 +193,22 @@ class KVCache:
         function = "KVCache.read"
         sequence = integer(function, "sequence", sequence)
         layer = integer(function, "layer", layer)
-        rows = self.kv_heads, self._cache.length(sequence, layer)
         dtype = DTYPE_NUMBERS["float32" if self.dtype == "int8" else self.dtype]
-        k, v = (_arrays.empty((*rows, width), dtype) for width in (self.head_dim, self.value_dim))
-        self._cache.read(sequence, layer, _core.Views(_arrays.describe, function, {"k": k, "v": v}))
-        return k, v
+        while True:
+            rows = self.kv_heads, self._cache.length(sequence, layer)
+            k, v = (
+                _arrays.empty((*rows, width), dtype) for width in (self.head_dim, self.value_dim)
+            )
+            arrays = _core.Views(_arrays.describe, function, {"k": k, "v": v})
+            try:
+                self._cache.read(sequence, layer, arrays)
+            except ValueError as error:
+                if "the length of k" not in str(
+                    error
+                ):  # Else another thread has just truncated it.
+                    raise
+            else:
+                return k, v
 
     def attend(
         self,

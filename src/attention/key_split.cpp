@@ -10,10 +10,6 @@ namespace {
 // memory that their keys do.
 constexpr int64_t most_rows = 256;
 
-int64_t chunks_in(const KeyRange& range, int64_t chunk_keys) {
-  return range.end <= range.begin ? 0 : (range.end - 1) / chunk_keys - range.begin / chunk_keys + 1;
-}
-
 }  // namespace
 
 /// Of one KV head.
@@ -27,7 +23,7 @@ bool KeySplit::is_heavy(const Block& block) const {
   return block.count > 0 && block.sequence.query_len * problem_.group() <= most_rows &&
          cost(block.sequence) * plan_.block_heads() >
              largest_cost_ * static_cast<double>(block.siblings) &&
-         chunks_in(classifier_.reach(block), block.chunk_keys) > 1;
+         block.chunks().count(classifier_.reach(block)) > 1;
 }
 
 template <class Visit>
@@ -61,7 +57,7 @@ KeySplit::KeySplit(const Problem& problem, const Plan& plan, const Classifier& c
   if (next != nullptr) heavy_ = {next, next + count};
   int64_t bytes = 0;
   for_each_heavy_block([&](const Block& block) {
-    const int64_t parts = chunks_in(classifier.reach(block), block.chunk_keys);
+    const int64_t parts = block.chunks().count(classifier.reach(block));
     const int64_t part_bytes = result_bytes(problem, block, plan.strip_rows());
     if (next != nullptr) new (next++) Heavy{block.task, parts_, parts, bytes, part_bytes, parts};
     parts_ += parts;
@@ -80,8 +76,9 @@ Block KeySplit::block(int64_t task) const {
   const Heavy* whole = whole_of(task);
   Block block = plan_.block(whole != nullptr ? whole->task : task);
   if (whole != nullptr) {
-    const int64_t chunk = classifier_.reach(block).begin / block.chunk_keys + part_of(*whole, task);
-    block.keys = {.begin = chunk * block.chunk_keys, .end = (chunk + 1) * block.chunk_keys};
+    const Chunks chunks = block.chunks();
+    const int64_t chunk = chunks.index(classifier_.reach(block).begin) + part_of(*whole, task);
+    block.keys = {.begin = chunks.first_key(chunk), .end = chunks.first_key(chunk + 1)};
     block.task = task;
   } else if (parts_ > 0 && is_heavy(block)) {
     block.count = 0;

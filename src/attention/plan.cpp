@@ -71,8 +71,6 @@ Block Plan::block(int64_t task) const {
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
   block.decodes = rows <= decode_rows_;
-  // Short chunks give a short sequence enough tasks; long ones keep a long one's sum accurate.
-  block.chunk_keys = shortest_chunk * (block.decodes && block.sequence.key_len <= 65536 ? 1 : 4);
   if (block.rank >= block.siblings) return block;
 
   // A head's blocks are of even size, and depend on no other sequence.

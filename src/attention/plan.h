@@ -17,6 +17,27 @@ constexpr int64_t tasks_per_worker = 8;
 /// The fewest keys in a chunk: some ten microseconds of decoding.
 constexpr int64_t shortest_chunk = 512;
 
+/// Where chunks of keys start. It does not depend on the length, so padding changes no bit.
+struct Chunks {
+  static constexpr int64_t long_chunk = 4 * shortest_chunk;
+
+  /// Up to this key they are short, which gives decoding enough tasks. Long ones keep a long sum
+  /// accurate.
+  int64_t short_until = 0;
+
+  int64_t index(int64_t key) const {
+    return std::min(key, short_until) / shortest_chunk +
+           std::max<int64_t>(key - short_until, 0) / long_chunk;
+  }
+  int64_t first_key(int64_t index) const {
+    const int64_t short_ones = std::min(index, short_until / shortest_chunk);
+    return short_ones * shortest_chunk + (index - short_ones) * long_chunk;
+  }
+  int64_t count(const KeyRange& keys) const {
+    return keys.end <= keys.begin ? 0 : index(keys.end - 1) - index(keys.begin) + 1;
+  }
+};
+
 /// A task: consecutive strips of one KV head, which share each tile of keys that is packed. Or, for
 /// decoding, the only strips of consecutive KV heads.
 struct Block {
@@ -24,15 +45,16 @@ struct Block {
       : sequence(problem, sequence_index), task(task) {}
 
   int64_t kv_head() const { return strips[0].kv_head; }
+  Chunks chunks() const { return {.short_until = decodes ? 65536 : 0}; }
 
   Sequence sequence;
   int64_t task;
   int64_t siblings = 0;  // The blocks of this KV head, which are consecutive tasks.
   int64_t rank = 0;      // How many of them come before this one.
   KeyRange keys{.begin = 0, .end = max_length};  // Less, if its keys are split between tasks.
-  // These two decide the bits, so they follow from the sequence's shape alone.
-  bool decodes = false;  // Whether a KV head has so few rows that the decode kernels take them.
-  int64_t chunk_keys = 0;
+  // Whether a KV head has so few rows that the decode kernels take them. That decides the bits, so
+  // it follows from the sequence's shape alone.
+  bool decodes = false;
   int count = 0;  // 0 for a task that has nothing to do.
   Strip strips[max_block_strips];
 };

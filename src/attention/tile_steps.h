@@ -44,7 +44,7 @@ class TileSteps {
       const cpu::Tile<Real> tile{
           .data = scores_, .keys = classes[index].keys, .vectors = strip.vectors};
       RowSums<Real>& sums = all_sums[index];
-      const Real* rescale = sums.begin_tile(first_key / block.chunk_keys);
+      const Real* rescale = sums.begin_tile(block.chunks().index(first_key));
       cpu::FetchQueue& fetch = plan_fetches(block, next, index);
 
       scorer_.score(queries[index], tile, fetch);
@@ -69,7 +69,7 @@ class TileSteps {
       if (keys.empty()) continue;
       const Strip& strip = block.strips[index];
       RowSums<Real>& sums = all_sums[index];
-      const Real* rescale = sums.begin_tile(first_key / block.chunk_keys);
+      const Real* rescale = sums.begin_tile(block.chunks().index(first_key));
       const KeyRows& source = block.sequence.v;
       const cpu::RowGroups values = source.groups(strip.kv_head, first_key, keys);
       const cpu::RowGroups coming =

@@ -64,6 +64,10 @@ void InputFile::read(std::int64_t offset, std::span<std::byte> bytes) const {
 ReplacingFile::ReplacingFile(fs::path path) : path_(std::move(path)) {
   if (path_.empty()) fail("cannot write", path_, ENOENT);
   target_ = fs::weakly_canonical(fs::absolute(path_));
+  for (int links = 0; fs::is_symlink(target_); ++links) {  // To a file that does not exist yet.
+    if (links == 40) fail("cannot write", path_, ELOOP);
+    target_ = fs::weakly_canonical(target_.parent_path() / fs::read_symlink(target_));
+  }
   struct stat earlier{};
   const bool replaces = stat(target_.c_str(), &earlier) == 0;
   if (replaces) require_regular(earlier, "cannot write", path_);

@@ -123,7 +123,11 @@ void KVCache::truncate(int64_t sequence, int64_t length) {
   const Checker check("KVCache.truncate");
   const auto lock = state_->writing();
   CachedSequence& target = state_->store->find(check, sequence);
-  check.in_range("length", length, 0, std::ranges::min(target.lengths));
+  const auto shortest = std::ranges::min_element(target.lengths);
+  if (length < 0 || length > *shortest) {
+    check.refuse("length is ", length, ", expected 0 to the ", *shortest, " tokens in layer ",
+                 shortest - target.lengths.begin());
+  }
   std::ranges::fill(target.lengths, length);
   target.pages.resize(ceil_div(length, options().page_size));
 }

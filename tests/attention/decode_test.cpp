@@ -64,6 +64,18 @@ TEST_P(Decode, OneLongHeadUsesAllWorkersForTheSameBits) {
   }
 }
 
+TEST(DecodeChunks, DoNotDependOnPadding) {
+  Random random(5);
+  Case padded = normal_inputs(random, {.key_len = 71000, .head_dim = 1, .value_dim = 4});
+  Threads threads(3);
+  for (const int64_t length : {3000, 70000}) {
+    padded.key_lengths = Tensor(DType::int64, {1}, static_cast<double>(length));
+    const Case cut{
+        .q = padded.q, .k = padded.k.narrowed(2, 0, length), .v = padded.v.narrowed(2, 0, length)};
+    EXPECT_TRUE(same_bits(padded.run(&threads), cut.run(&serial_executor())));
+  }
+}
+
 TEST_P(Decode, InterleavedHeadsGiveTheBitsOfSeparateOnes) {
   Random random(3);
   const int64_t heads = light() ? 3 : 19;  // More than a block holds.

@@ -177,9 +177,9 @@ TEST_F(CacheFile, StaysWholeIfTheDiskFills) {
 }
 
 TEST_F(CacheFile, IsReplacedThroughALinkAndKeepsItsPermissions) {
-  overwrite(path, "earlier");
+  fs::create_symlink("cache", folder / "link");
+  example(DType::float16).save(folder / "link");
   fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
-  fs::create_symlink(path, folder / "link");
   example(DType::int8).save(folder / "link");
   EXPECT_TRUE(contents(path) == sound);
   EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_read | fs::perms::owner_write);

@@ -141,7 +141,7 @@ TEST_F(SmallCache, RefusesWrongIdsLayersAndLengths) {
   EXPECT_EQ(refusal([&] { cache.length(sequence, 2); }),
             "KVCache.length: layer is 2, expected 0 to 1");
   EXPECT_EQ(refusal([&] { cache.truncate(sequence, 6); }),
-            "KVCache.truncate: length is 6, expected 0 to 5");
+            "KVCache.truncate: length is 6, expected 0 to the 5 tokens in layer 0");
   const Tokens six = make_tokens(cache, 6, 0.0);
   EXPECT_EQ(refusal([&] { cache.read(sequence, six.k, six.v); }),
             "KVCache.read: the length of k is 6, expected 0 to 5");

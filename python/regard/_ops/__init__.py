@@ -50,8 +50,10 @@ def refuse_gradients(function: str, tensors: Mapping[str, Tensor]) -> None:
                     f"{function}: {name} requires a gradient, expected a constant: the cache has no "
                     "gradients, so call it under torch.no_grad()"
                 )
-        if torch._C._get_tracing_state() is not None:
-            raise NotImplementedError(f"{function}: a trace cannot record the cache")
+        if torch._C._get_tracing_state() is not None or torch._C._are_functorch_transforms_active():
+            raise NotImplementedError(
+                f"{function}: a cache cannot be traced, or transformed by torch.func"
+            )
 
 
 def refuse_second_derivative(*_: Any) -> NoReturn:
