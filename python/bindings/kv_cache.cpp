@@ -10,12 +10,28 @@ namespace {
 using Id = std::int64_t;
 using Size = std::int64_t;
 
-void attend(const KVCache& cache, const std::vector<Id>& sequences, Size layer, const Views& inputs,
-            const nb::dict& scalars, const Views& outputs, Executor& executor) {
-  AttentionOptions options = to_options(inputs, scalars);
+AttentionOptions with_outputs(AttentionOptions options, const Views& outputs, Executor& executor) {
   options.lse = outputs.find("lse");
   options.state = outputs.find("state");
   options.executor = &executor;
+  return options;
+}
+
+void attend_paged(const Views& inputs, const nb::dict& scalars, const Views& outputs,
+                  Executor& executor) {
+  const AttentionOptions options = with_outputs(to_options(inputs, scalars), outputs, executor);
+  const KeyPages pages{inputs.at("k"), inputs.at("v"), inputs.at("table"), inputs.at("lengths")};
+  const nb::gil_scoped_release release;
+  if (const std::optional<View> q_offsets = inputs.find("q_offsets")) {
+    attention_paged_varlen(inputs.at("q"), pages, *q_offsets, outputs.at("out"), options);
+  } else {
+    attention_paged(inputs.at("q"), pages, outputs.at("out"), options);
+  }
+}
+
+void attend(const KVCache& cache, const std::vector<Id>& sequences, Size layer, const Views& inputs,
+            const nb::dict& scalars, const Views& outputs, Executor& executor) {
+  const AttentionOptions options = with_outputs(to_options(inputs, scalars), outputs, executor);
   const nb::gil_scoped_release release;
   if (const std::optional<View> q_offsets = inputs.find("q_offsets")) {
     cache.attend_varlen(sequences, inputs.at("q"), *q_offsets, outputs.at("out"), layer, options);
@@ -27,6 +43,8 @@ void attend(const KVCache& cache, const std::vector<Id>& sequences, Size layer, 
 }  // namespace
 
 void bind_kv_cache(nb::module_& module) {
+  module.def("attend_paged", attend_paged);
+
   const nb::exception<CacheFull> full(module, "CacheFullError", PyExc_ValueError);
   full.attr("__module__") = "regard";
   full.attr("__doc__") = "An append would pass the cache's `max_bytes`.";

@@ -175,7 +175,7 @@ class KVCache:
     def append(self, sequence: int, k: Array, v: Array, layer: int = 0) -> None:
         """Adds k (Hkv, n, D) and v (Hkv, n, Dv), of any floating type, rounded to the cache's."""
         function = "KVCache.append"
-        arrays = {"k": k, "v": v}
+        arrays: dict[str, Any] = {"k": k, "v": v}
         kind = kind_of(function, arrays)
         if kind is not _arrays:
             import regard._ops
@@ -277,7 +277,7 @@ class KVCache:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one safetensors file. An earlier file is replaced only once the new one is whole."""
+        """Writes one safetensors file, which replaces an earlier one only once it is whole."""
         self._cache.save(_path("KVCache.save", path))
 
     @classmethod

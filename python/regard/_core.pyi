@@ -45,6 +45,9 @@ def attend_directly(
     executor: Executor,
     /,
 ) -> Any: ...
+def attend_paged(
+    inputs: Views, scalars: dict[str, float], outputs: Views, executor: Executor, /
+) -> None: ...
 
 class CacheFullError(ValueError): ...
 

@@ -55,9 +55,8 @@ def describe(function: str, name: str, array: torch.Tensor) -> Description:
 
 
 def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
-    tensor = torch.empty(
-        *shape or [()], dtype=DTYPES[dtype], device=_CPU
-    )  # A tuple is parsed slowly.
+    sizes: Any = shape or [()]  # Separate sizes are parsed faster than a tuple.
+    tensor = torch.empty(*sizes, dtype=DTYPES[dtype], device=_CPU)
     # As NumPy does: a fault for each small page costs several percent.
     if tensor.nbytes >= 4 << 20:
         _core.advise_huge_pages(tensor.data_ptr(), tensor.nbytes)

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as stock
 
 import regard.torch
@@ -32,6 +33,9 @@ def arguments(draw):
         normal(*lead, *size, dtype=torch.float64, seed=seed)
         for seed, (lead, size) in enumerate(zip(leading, sizes, strict=True))
     ]
+    for index, x in enumerate(tensors):  # The same values, with two axes swapped in memory.
+        axes = [draw(st.integers(0, x.dim() - 1)) for _ in "ab"]
+        tensors[index] = x.transpose(*axes).contiguous().transpose(*axes)
     options = {"enable_gqa": gqa, "scale": draw(st.sampled_from([None, 0.3]))}
     masking = draw(st.sampled_from(["none", "causal", "bool", "float"]))
     if masking in ("bool", "float"):
@@ -70,6 +74,43 @@ def test_agrees_with_pytorch(call):
     assert regard.torch.call_counts()["regard"] == before + 1
 
 
+@settings(max_examples=100)
+@given(arguments(), st.sampled_from([torch.float32, torch.bfloat16, torch.float16]), st.booleans())
+def test_agrees_with_pytorch_in_every_type(call, dtype, wide_mask):
+    tensors, options = [x.to(dtype) for x in call[0]], call[1]
+    if "attn_mask" in options and options["attn_mask"].is_floating_point():
+        options["attn_mask"] = options["attn_mask"].to(torch.float32 if wide_mask else dtype)
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = stock(*tensors, **options)
+    tolerance = 16 * torch.finfo(dtype).eps
+    torch.testing.assert_close(ours(*tensors, **options), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("bias", [causal_lower_right, causal_upper_left])
+def test_causal_biases_need_no_mask(bias, calls):
+    q, k = normal(2, 2, 3, 8), normal(2, 2, 7, 8)
+    torch.testing.assert_close(ours(q, k, k, bias(3, 7)), stock(q, k, k, bias(3, 7)))
+    assert calls() == {"regard": 1}
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 3, 8), (2, 2, 0, 8)])
+def test_empty_inputs_and_scalars_as_tensors(shape):
+    x = normal(*shape)
+    q = normal(shape[0], 2, 4, 8)
+    options = {"scale": torch.tensor(0.5), "dropout_p": 0}
+    torch.testing.assert_close(ours(q, x, x, **options), stock(q, x, x, **options))
+
+
+def test_derivatives_that_regard_lacks_go_to_pytorch(calls):
+    x = normal(1, 2, 3, 8, dtype=torch.float64).requires_grad_()
+    first, expected = (torch.func.grad(lambda y, f=f: f(y, y, y).sum())(x) for f in (ours, stock))
+    torch.testing.assert_close(first, expected)
+    assert calls() == {"pytorch: torch.func or forward-mode derivatives": 1}
+    with sdpa_kernel(SDPBackend.MATH):
+        assert torch.autograd.gradgradcheck(lambda y: ours(y, y, y), x, fast_mode=True)
+    assert set(calls()) == {"pytorch: sdpa_kernel allows no fused kernel"}
+
+
 def test_the_output_is_laid_out_as_pytorch_lays_it_out():
     x = normal(2, 9, 4, 8)
     for query in (x, x.transpose(1, 2)):
@@ -106,9 +147,17 @@ X = torch.zeros(2, 4, 3, 8)
         {"attn_mask": torch.ones(3, 5, dtype=torch.bool)},
         {"query": X[0, 0, 0]},
         {"dropout_p": 1.5},
+        {"attn_mask": torch.ones(3, dtype=torch.bool)},
+        {"query": X.int(), "key": X.int(), "value": X.int()},
+        {"query": X.numpy()},
+        {"is_causal": 1},
+        {"scale": "1"},
+        {"enable_gqa": None},
     ],
 )
 def test_refuses_what_pytorch_refuses(changes):
-    for function in (stock, ours):
-        with pytest.raises(RuntimeError):
-            function(**{"query": X, "key": X, "value": X} | changes)
+    call = {"query": X, "key": X, "value": X} | changes
+    with pytest.raises((RuntimeError, IndexError, TypeError)) as theirs:
+        stock(**call)
+    with pytest.raises(theirs.type):
+        ours(**call)

@@ -1,118 +1,264 @@
-"""Pretrained and tiny random models on the "regard" back end, against stock Transformers."""
-
-import copy
+"""Tiny random models on the "regard" back end, against eager attention."""
 
 import pytest
 import torch
 import transformers
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers import AutoModel, AutoModelForCausalLM, masking_utils
 
-import regard.transformers  # noqa: F401
-from regard.cli._demo import demo_text
+from regard.transformers import Cache
+from regard.transformers._masks import CompactMask, make_mask
 
-TEXTS = ["The tide came in.", demo_text()[:700], "A float, a wire, a wheel and a needle on a dial."]
-
-
-def both(auto, name):
-    return auto.from_pretrained(name), auto.from_pretrained(name, attn_implementation="regard")
-
-
-@pytest.fixture(scope="module")
-def gpt2():
-    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2", padding_side="left")
-    tokenizer.pad_token = tokenizer.eos_token
-    return tokenizer, *both(AutoModelForCausalLM, "openai-community/gpt2")
-
-
-def assert_equal_to_rounding(ours, stock, **inputs):
-    """We are as close to the model in float64 as stock float32 is."""
-    exact = copy.deepcopy(stock).double()(**inputs)[0]
-    real = inputs["attention_mask"].bool()
-    our_error, stock_error = (
-        (model(**inputs)[0] - exact)[real].abs().max() for model in (ours, stock)
-    )
-    assert our_error <= 2 * stock_error
-    assert our_error <= 1e-5 * exact.abs().max()
-
-
-@torch.no_grad()
-def test_gpt2_logits_on_1024_tokens(gpt2, calls):
-    tokenizer, stock, ours = gpt2
-    inputs = tokenizer(demo_text(), truncation=True, return_tensors="pt")
-    assert inputs.input_ids.shape == (1, 1024)
-    assert_equal_to_rounding(ours, stock, **inputs)
-    assert calls() == {"regard": 12}
-
-
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
-@pytest.mark.parametrize("texts", [TEXTS[:1], TEXTS[::2]], ids=["alone", "padded"])
-def test_gpt2_generates_the_same_tokens(gpt2, calls, cache, texts):
-    tokenizer, stock, ours = gpt2
-    inputs = tokenizer(texts, padding=True, return_tensors="pt")
-    options = {
-        "max_new_tokens": 8,
-        "cache_implementation": cache,
-        "pad_token_id": tokenizer.eos_token_id,
-    }
-    assert torch.equal(ours.generate(**inputs, **options), stock.generate(**inputs, **options))
-    assert calls() == {"regard": 12 * 8}
-
-
-@torch.no_grad()
-def test_minilm_on_a_padded_batch(calls):
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    stock, ours = both(AutoModel, name)
-    inputs = AutoTokenizer.from_pretrained(name)(TEXTS, padding=True, return_tensors="pt")
-    assert not inputs.attention_mask.all()
-    assert_equal_to_rounding(ours, stock, **inputs)
-    assert calls() == {"regard": 6}
-
-
-DECODER = {
+SIZES = {
     "vocab_size": 50,
     "hidden_size": 32,
     "intermediate_size": 32,
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 8,
     "initializer_range": 0.3,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": None,
 }
-TINY = {
-    "grouped heads": lambda: transformers.LlamaConfig(**DECODER),
-    "window": lambda: transformers.MistralConfig(**DECODER, sliding_window=4),
-    "softcap": lambda: transformers.Gemma2Config(
+DECODER = SIZES | {"num_key_value_heads": 2, "head_dim": 8}
+DECODERS = {
+    "llama": lambda: transformers.LlamaConfig(**DECODER),
+    "mistral": lambda: transformers.MistralConfig(**DECODER, sliding_window=4),
+    "qwen": lambda: transformers.Qwen2Config(
+        **DECODER, use_sliding_window=True, sliding_window=5, max_window_layers=1
+    ),
+    "gemma2": lambda: transformers.Gemma2Config(
         **DECODER, sliding_window=4, attn_logit_softcapping=0.2
     ),
-    "sinks": lambda: transformers.GptOssConfig(
+    "gpt-oss": lambda: transformers.GptOssConfig(
         **DECODER, sliding_window=4, num_local_experts=2, num_experts_per_tok=1
     ),
-    "position bias": lambda: transformers.T5Config(
+}
+TINY = DECODERS | {
+    "modernbert": lambda: transformers.ModernBertConfig(
+        **SIZES, local_attention=6, cls_token_id=1, sep_token_id=2
+    ),
+    "t5": lambda: transformers.T5Config(
         vocab_size=50, d_model=32, d_kv=8, d_ff=32, num_layers=1, num_heads=4, dropout_rate=0.0
     ),
 }
+IDS = torch.arange(5, 45).reshape(2, 20)
+PADDING = {
+    "none": torch.ones(2, 20, dtype=torch.int64),
+    "right": (torch.arange(20) < torch.tensor([[20], [13]])).long(),
+    "left": (torch.arange(20) >= torch.tensor([[0], [7]])).long(),
+}
 
 
-def tiny(name, implementation):
+def tiny(name, implementation, auto=AutoModel):
     torch.manual_seed(0)
-    return AutoModel.from_config(TINY[name](), attn_implementation=implementation).eval()
+    return auto.from_config(TINY[name](), attn_implementation=implementation).eval()
 
 
-def tiny_inputs(model, padded):
-    ids = torch.arange(40).reshape(2, 20)
-    inputs = {"input_ids": ids, "attention_mask": (ids < (33 if padded else 40)).long()}
-    return inputs | ({"decoder_input_ids": ids[:, :7]} if model.config.is_encoder_decoder else {})
+@pytest.fixture
+def no_dense_mask(monkeypatch):
+    monkeypatch.delattr(CompactMask, "dense")
+
+
+def with_gradients(model, real, **inputs):
+    out = model.train()(**inputs)[0][real]
+    (out * torch.linspace(-1, 1, 32)).sum().backward()
+    return {"out": out} | {name: value.grad for name, value in model.named_parameters()}
+
+
+def assert_trains_as_eager(name, real, **inputs):
+    actual, expected = (
+        with_gradients(tiny(name, each), real, **inputs) for each in ("regard", "eager")
+    )
+    torch.testing.assert_close(actual["out"], expected["out"], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.usefixtures("no_dense_mask")
+@pytest.mark.parametrize("padding", PADDING)
+@pytest.mark.parametrize("name", TINY)
+def test_outputs_and_gradients_match_eager_attention(name, padding, calls):
+    inputs, real = {"input_ids": IDS, "attention_mask": PADDING[padding]}, PADDING[padding].bool()
+    if name == "t5":
+        inputs, real = inputs | {"decoder_input_ids": IDS[:, :7]}, ...
+    assert_trains_as_eager(name, real, **inputs)
+    assert set(calls()) == {"regard"}
+
+
+@pytest.mark.usefixtures("no_dense_mask")
+@pytest.mark.parametrize("name", ["llama", "gemma2"])
+def test_packed_batches(name):
+    positions = torch.tensor([[*range(9), *range(11)], [0, *range(19)]])
+    assert_trains_as_eager(name, ..., input_ids=IDS, position_ids=positions, use_cache=False)
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("padded", [False, True])
-@pytest.mark.parametrize("name", TINY)
-def test_model_features_match_eager_attention(name, padded, calls):
-    eager, ours = tiny(name, "eager"), tiny(name, "regard")
-    inputs = tiny_inputs(eager, padded)
-    actual, expected = ours(**inputs)[0], eager(**inputs)[0]
-    torch.testing.assert_close(actual[:, :13], expected[:, :13], rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_a_flattened_batch_keeps_its_sequences_apart_by_its_offsets(name):
+    model = tiny(name, "regard")
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    batch = collate([{"input_ids": ids.tolist()} for ids in IDS])
+    torch.testing.assert_close(
+        model(**batch)[0].view(2, 20, -1), model(IDS)[0], rtol=1e-4, atol=1e-4
+    )
+
+
+@pytest.mark.usefixtures("no_dense_mask")
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_gradient_checkpointing(reentrant):
+    inputs = {"input_ids": IDS, "attention_mask": PADDING["left"], "use_cache": False}
+    model = tiny("mistral", "regard")
+    model.activation_checkpointing_enable({"use_reentrant": reentrant})
+    torch.testing.assert_close(
+        *(with_gradients(each, ..., **inputs) for each in (model, tiny("mistral", "regard")))
+    )
+
+
+SEARCHES = {
+    "greedy": {},
+    "sampling": {"do_sample": True},
+    "beams": {"num_beams": 3},
+    "static cache": {"cache_implementation": "static"},
+    "chunked prefill": {"prefill_chunk_size": 6},
+}
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.parametrize("name", DECODERS)
+def test_generation_gives_the_same_tokens(name, search, calls):
+    def generate(implementation, own_cache):
+        model = tiny(name, implementation, AutoModelForCausalLM)
+        options = SEARCHES[search] | ({"cache": Cache(model.config)} if own_cache else {})
+        return model.generate(IDS, attention_mask=PADDING["left"], max_new_tokens=6, **options)
+
+    expected = generate("eager", False)
+    assert torch.equal(generate("regard", False), expected)
+    assert search == "static cache" or torch.equal(generate("regard", True), expected)
     assert set(calls()) == {"regard"}
+
+
+def test_the_cache_appends_in_place_and_follows_every_change():
+    ours, stock = Cache(), transformers.DynamicCache()
+
+    def append(count, batch=2):
+        k, v = torch.randn(2, batch, 3, count, 4)
+        results = ours.update(k, v, 0)
+        torch.testing.assert_close(results, stock.update(k, v, 0), rtol=0, atol=0)
+        return results[0].data_ptr()
+
+    with torch.inference_mode():
+        append(1)
+    with torch.no_grad():
+        assert len({append(1) for _ in range(200)}) <= 4
+        address = append(1)
+        for cache in (ours, stock):
+            cache.crop(-5)
+        assert append(2) == address
+        for change, batch in (
+            (lambda cache: cache.reorder_cache(torch.tensor([1, 1])), 2),
+            (lambda cache: cache.batch_repeat_interleave(2), 4),
+            (lambda cache: cache.batch_select_indices(torch.tensor([2])), 1),
+            (lambda cache: cache.reset(), 2),
+        ):
+            change(ours)
+            change(stock)
+            append(3, batch)
+        with pytest.raises(ValueError, match="expected one that continues"):
+            ours.update(*torch.zeros(2, 1, 3, 1, 4), 0)
+    append(1)  # With gradients on.
+
+
+def packed(inner):
+    ids = torch.tensor([[0] * 4 + [1] * 5, [0] + [1] * 8])
+    return masking_utils.and_masks(inner, masking_utils.packed_sequence_mask_function(ids))
+
+
+@pytest.mark.parametrize(
+    ("function", "sizes"),
+    [
+        (masking_utils.causal_mask_function, (5, 12, 4, 0)),
+        (masking_utils.bidirectional_mask_function, (5, 9, 0, 0)),
+        (masking_utils.sliding_window_causal_mask_function(4), (5, 6, 4, 3)),
+        (masking_utils.sliding_window_bidirectional_mask_function(2), (9, 9, 0, 0)),
+        (packed(masking_utils.sliding_window_causal_mask_function(3)), None),
+    ],
+)
+def test_a_model_that_computes_with_its_mask_gets_transformers_own(function, sizes):
+    arguments = dict(
+        zip(("q_length", "kv_length", "q_offset", "kv_offset"), sizes or (9, 9, 0, 0), strict=True)
+    )
+    arguments |= {"batch_size": 2, "mask_function": function, "allow_is_causal_skip": False}
+    arguments["attention_mask"] = PADDING["left"][:, 3:12].bool() if sizes else None
+    mask = make_mask(**arguments)
+    assert isinstance(mask, CompactMask)
+    assert torch.equal(~mask, ~masking_utils.sdpa_mask(**arguments))
+    mask[:, :, 0] = False
+    assert not mask.is_compact
+    assert not mask[:, :, 0].any()
+
+
+def test_other_masks_pass_as_they_are():
+    function = masking_utils.or_masks(masking_utils.causal_mask_function, lambda b, h, q, k: k < 2)
+    mask = make_mask(
+        batch_size=1, q_length=3, kv_length=3, mask_function=function, allow_is_causal_skip=False
+    )
+    assert type(mask) is torch.Tensor
+    additive = torch.randn(2, 1, 20, 20, generator=torch.Generator().manual_seed(0))
+    assert_trains_as_eager("llama", ..., input_ids=IDS, attention_mask=additive)
+
+
+@torch.no_grad()
+def test_a_long_padded_batch_allocates_nothing_quadratic():
+    class Largest(TorchDispatchMode):
+        bytes = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            sizes = [
+                x.untyped_storage().nbytes() for x in tree_leaves(result) if type(x) is torch.Tensor
+            ]
+            self.bytes = max([self.bytes, *sizes])
+            return result
+
+    length = 16384
+    config = transformers.LlamaConfig(
+        **DECODER | {"num_hidden_layers": 1}, max_position_embeddings=length
+    )
+    model = AutoModel.from_config(config, attn_implementation="regard")
+    kept = torch.arange(length) >= torch.tensor([[0], [100]])
+    with Largest() as largest:
+        out = model(torch.ones(2, length, dtype=torch.int64), attention_mask=kept)[0]
+    assert out.isfinite().all()
+    assert out.nbytes <= largest.bytes <= 2 * out.nbytes < length**2 // 16
+
+
+@torch.no_grad()
+def test_a_compiled_model_generates_with_a_static_cache(calls):
+    options = {
+        "attention_mask": PADDING["left"],
+        "max_new_tokens": 2,
+        "cache_implementation": "static",
+    }
+    model = tiny("llama", "regard", AutoModelForCausalLM)
+    expected = model.generate(IDS, **options)
+    model.forward = torch.compile(model.forward, fullgraph=True, backend="aot_eager")
+    assert torch.equal(model.generate(IDS, **options), expected)
+    assert calls() == {"regard": 8}
+
+
+@torch.no_grad()
+def test_a_decoder_that_does_not_say_it_is_causal():
+    def decode(implementation):
+        torch.manual_seed(0)
+        config = transformers.PegasusXConfig(
+            vocab_size=50, d_model=32, encoder_layers=1, decoder_layers=1, init_std=0.3
+        )
+        return (
+            AutoModel.from_config(config, attn_implementation=implementation).eval().decoder(IDS)[0]
+        )
+
+    torch.testing.assert_close(decode("regard"), decode("eager"), rtol=1e-3, atol=1e-3)
 
 
 def test_a_model_with_its_own_attention_code_is_refused():
@@ -124,38 +270,5 @@ def test_a_model_with_its_own_attention_code_is_refused():
 
 @torch.no_grad()
 def test_asking_for_weights_says_what_to_use():
-    model = tiny("grouped heads", "regard")
     with pytest.raises(ValueError, match='attn_implementation="eager"'):
-        model(**tiny_inputs(model, False), output_attentions=True)
-
-
-@pytest.mark.parametrize("name", TINY)
-def test_model_features_train_as_eager_attention_does(name, calls):
-    def gradients(model):
-        out = model.train()(**tiny_inputs(model, True))[0][:, :13]
-        (out * torch.linspace(-1, 1, 32)).sum().backward()
-        return {key: value.grad for key, value in model.named_parameters()}
-
-    torch.testing.assert_close(
-        gradients(tiny(name, "regard")), gradients(tiny(name, "eager")), rtol=1e-3, atol=1e-3
-    )
-    assert set(calls()) == {"regard"}
-
-
-def test_fine_tuning_follows_the_stock_loss_curve(calls):
-    name = "distilbert/distilgpt2"
-    tokens = AutoTokenizer.from_pretrained(name)(demo_text(), return_tensors="pt").input_ids[0]
-
-    def losses(model):
-        optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
-        for step in range(20):  # Dropout is off, as the model is in evaluation mode.
-            batch = tokens[step * 40 : step * 40 + 80][None]
-            loss = model(batch, labels=batch).loss
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            yield loss.item()
-
-    stock, ours = both(AutoModelForCausalLM, name)
-    assert list(losses(ours)) == pytest.approx(list(losses(stock)), abs=1e-3)
-    assert calls() == {"regard": 20 * 6}
+        tiny("llama", "regard")(IDS, output_attentions=True)

@@ -24,7 +24,7 @@ def needs_operator(function: str, tensors: Iterable[Tensor]) -> bool:
     for tensor in tensors:
         if type(tensor) not in _PLAIN_TYPES or (recording and tensor.requires_grad):
             needed = True
-        if dual and isinstance(tensor, Tensor) and _unpack_dual(tensor).tangent is not None:
+        if dual and _unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(f"{function}: Regard has no forward-mode derivatives")
     return (
         needed
@@ -47,8 +47,8 @@ def refuse_gradients(function: str, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():
             if tensor.requires_grad and torch.is_grad_enabled():
                 raise NotImplementedError(
-                    f"{function}: {name} requires a gradient, expected a constant: the cache has no "
-                    "gradients, so call it under torch.no_grad()"
+                    f"{function}: {name} requires a gradient, expected a constant: the cache has "
+                    "no gradients, so call it under torch.no_grad()"
                 )
         if torch._C._get_tracing_state() is not None or torch._C._are_functorch_transforms_active():
             raise NotImplementedError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from regard import _core, _request, _tensors
 from regard._ops import needs_operator, refuse_gradient, refuse_gradients, refuse_second_derivative
@@ -194,7 +195,11 @@ def run_directly(
     heads_inner: bool,
 ) -> Tensor | None:
     """The output of a call without other options, or None if it has to take the general way."""
-    if needs_operator("attention", (q, k, v)) or torch.is_autocast_enabled("cpu"):
+    if (
+        forward_ad._current_level >= 0
+        or needs_operator("attention", (q, k, v))
+        or torch.is_autocast_enabled("cpu")
+    ):
         return None
     out: Tensor | None = _core.attend_directly(
         q, k, v, scale, causal, query_offset, grouped, heads_inner, _tensors.executor()

@@ -110,7 +110,10 @@ def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterato
     for result in results:
         if PAGED in result.peers:
             paged, int8 = (result.peers[name].ratio for name in (PAGED, INT8))
-            yield f"{result.workload.name} takes {paged:.2f}× its time from a KVCache, and {int8:.2f}× from one in int8"
+            yield (
+                f"{result.workload.name} takes {paged:.2f}× its time from a KVCache, "
+                f"and {int8:.2f}× from one in int8"
+            )
     for (name, error), workloads in failures.items():
         yield f"{name} on {', '.join(workloads)}: {error}"
 

@@ -1,9 +1,11 @@
 """Drop-in replacements for PyTorch's attention."""
 
 from regard._ops import attention as _attention
+from regard.torch._multihead import MultiheadAttention
+from regard.torch._patch import patch
 from regard.torch._sdpa import scaled_dot_product_attention
 
-__all__ = ["call_counts", "scaled_dot_product_attention"]
+__all__ = ["MultiheadAttention", "call_counts", "patch", "scaled_dot_product_attention"]
 
 
 def call_counts() -> dict[str, int]:

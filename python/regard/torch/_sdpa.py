@@ -1,38 +1,25 @@
 """PyTorch's `scaled_dot_product_attention`, translated to Regard's options."""
 
 import math
+import sys
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from regard import _core
-from regard._ops.attention import call_counts, run_directly
+from regard._ops.attention import run_directly
 from regard._request import make_request, run
+from regard._scalars import flag, number
 from regard._tensors import autocast
+from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 
 _FUNCTION = "scaled_dot_product_attention"
 _pytorch_attention = torch._C._nn.scaled_dot_product_attention
 
 
-class ArgumentError(RuntimeError, ValueError):
-    """PyTorch raises RuntimeError for bad arguments, and Regard ValueError. This is both."""
-
-
-def reason_to_hand_on(tensors: tuple[Tensor | None, ...]) -> str | None:
-    """Why Regard's kernel cannot take a call on these tensors, if it cannot."""
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if not tensor.is_cpu:
-            return f"device {tensor.device.type}"
-        if tensor.is_nested or tensor.layout is not torch.strided:
-            return "nested or sparse tensor"
-    return None
-
-
-def count_handed_on(reason: str) -> None:
-    if not torch.compiler.is_compiling():  # A compiled graph would be specialised to the count.
-        call_counts[f"pytorch: {reason}"] += 1
+class ArgumentError(RuntimeError, IndexError, ValueError):
+    """For bad arguments PyTorch raises one of the first two, and Regard the third."""
 
 
 def _heads(tensor: Tensor) -> int:
@@ -67,6 +54,21 @@ def _match_heads(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Ten
     return _with_heads(q, heads), _with_heads(k, kv_heads), _with_heads(v, kv_heads)
 
 
+def _as_causal_bias(mask: Tensor | None) -> Any:
+    """Importing its module would take seconds, and whoever has one has done that."""
+    if mask is None or type(mask) is Tensor:
+        return None
+    module = sys.modules.get("torch.nn.attention.bias")
+    return mask if module is not None and isinstance(mask, module.CausalBias) else None
+
+
+def _number(name: str, value: Any) -> Any:
+    """PyTorch also takes True and False, and a tensor without axes or a gradient."""
+    if isinstance(value, Tensor) and value.dim() == 0 and not value.requires_grad:
+        return float(value)
+    return float(value) if isinstance(value, bool) else number(_FUNCTION, name, value)
+
+
 def _check(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool) -> None:
     """Refuses what PyTorch refuses and Regard would take."""
     if not q.dtype == k.dtype == v.dtype:
@@ -78,6 +80,10 @@ def _check(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool
         return
     if is_causal:
         raise ValueError(f"{_FUNCTION}: attn_mask is given with is_causal=True, expected only one")
+    if mask.dim() < 2:
+        raise ValueError(
+            f"{_FUNCTION}: attn_mask has shape {tuple(mask.shape)}, expected (..., L, S)"
+        )
     if mask.dtype not in (torch.bool, torch.float32, q.dtype):
         raise TypeError(
             f"{_FUNCTION}: attn_mask has type {mask.dtype}, expected bool, float32 or {q.dtype}"
@@ -100,14 +106,29 @@ def scaled_dot_product_attention(
     A call that the kernel cannot take, such as one on a GPU, is handed on to PyTorch.
     `regard.torch.call_counts()` says how many were, and why.
     """
-    if attn_mask is None and type(dropout_p) is float and not dropout_p:
-        direct = run_directly(query, key, value, scale, is_causal, 0, enable_gqa is True, True)
+    if (
+        attn_mask is None
+        and type(dropout_p) is float
+        and not dropout_p
+        and type(enable_gqa) is bool
+    ):
+        direct = run_directly(query, key, value, scale, is_causal, 0, enable_gqa, True)
         if direct is not None:
             return direct
     tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
         found = ", ".join(type(tensor).__name__ for tensor in tensors)
         raise TypeError(f"{_FUNCTION}: the arguments are of types {found}, expected tensors")
+    causal, offset = flag(_FUNCTION, "is_causal", is_causal), 0
+    bias = _as_causal_bias(attn_mask)
+    if bias is not None:
+        if causal:
+            raise ValueError(
+                f"{_FUNCTION}: a CausalBias is given with is_causal=True, expected only one"
+            )
+        tensors, causal = tensors[:3], True
+        if bias.variant.name == "LOWER_RIGHT":
+            offset = bias.seq_len_kv - bias.seq_len_q
     reason = reason_to_hand_on(tensors)
     if reason is None and not all(
         2 <= x.dim() <= _core.max_rank and 1 <= x.shape[-1] <= _core.max_head_dim
@@ -116,23 +137,29 @@ def scaled_dot_product_attention(
         reason = "rank or head size out of range"
     if reason is not None:
         count_handed_on(reason)
-        return _pytorch_attention(
+        # A CausalBias knows PyTorch's function by its place, where `patch` may have put this one.
+        function: Any = _pytorch_attention if bias is None else bias._dispatch
+        handed_on: Tensor = function(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
+        return handed_on
 
+    dropout = _number("dropout_p", dropout_p)
+    scale = None if scale is None else _number("scale", scale)
+    grouped = flag(_FUNCTION, "enable_gqa", enable_gqa)
     q, k, v, *masks = [autocast(tensor) for tensor in tensors]
     mask = masks[0] if masks else None
     try:
         _check(q, k, v, mask, is_causal)
-        q, k, v = _match_heads(q, k, v, enable_gqa)
+        q, k, v = _match_heads(q, k, v, grouped)
         request = make_request(
             _FUNCTION,
             {"q": q, "k": k, "v": v},
             {},
-            dropout=dropout_p,
+            dropout=dropout,
             scale=scale,
-            causal=is_causal,
-            query_offset=0,
+            causal=causal,
+            query_offset=offset,
             **{"mask" if mask is not None and mask.dtype is torch.bool else "bias": mask},
         )
         # As PyTorch does: callers transpose the result back, and may then `view` it.

@@ -1,0 +1,72 @@
+"""Putting Regard in the place of PyTorch's own attention."""
+
+import threading
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from regard.torch import _multihead
+from regard.torch._sdpa import scaled_dot_product_attention
+
+_pytorch_layer_forward = nn.TransformerEncoderLayer.forward
+
+
+def _layer_forward(
+    self: nn.TransformerEncoderLayer,
+    src: Tensor,
+    src_mask: Tensor | None = None,
+    src_key_padding_mask: Tensor | None = None,
+    is_causal: bool = False,
+) -> Tensor:
+    """On a CPU this lacks PyTorch's fast path for inference, which never calls `self_attn`."""
+    if self.training or not src.is_cpu:
+        return _pytorch_layer_forward(self, src, src_mask, src_key_padding_mask, is_causal)
+
+    def attend(x: Tensor) -> Tensor:
+        return self._sa_block(x, src_mask, src_key_padding_mask, is_causal=is_causal)
+
+    if self.norm_first:
+        hidden = src + attend(self.norm1(src))
+        return hidden + self._ff_block(self.norm2(hidden))
+    hidden = self.norm1(src + attend(src))
+    out: Tensor = self.norm2(hidden + self._ff_block(hidden))
+    return out
+
+
+_REPLACEMENTS = (
+    (torch.nn.functional, "scaled_dot_product_attention", scaled_dot_product_attention),
+    (nn.MultiheadAttention, "forward", _multihead.forward),
+    (nn.TransformerEncoderLayer, "forward", _layer_forward),
+)
+_lock = threading.Lock()
+_originals: list[tuple[Any, str, Any]] = []
+_patches = 0
+
+
+def _undo() -> None:
+    global _patches
+    with _lock:
+        _patches -= 1
+        while _patches == 0 and _originals:
+            setattr(*_originals.pop())
+
+
+def patch() -> AbstractContextManager[object]:
+    """Makes PyTorch's own attention run on Regard: for good, or to the end of a `with` block.
+
+    It reaches `torch.nn.functional.scaled_dot_product_attention`, `nn.MultiheadAttention` and the
+    `nn.Transformer` modules, in all threads. Code that has imported the function by name before
+    this call keeps PyTorch's.
+    """
+    global _patches
+    with _lock:
+        if _patches == 0:
+            for owner, name, replacement in _REPLACEMENTS:
+                _originals.append((owner, name, getattr(owner, name)))
+                setattr(owner, name, replacement)
+        _patches += 1
+    stack = ExitStack()
+    stack.callback(_undo)
+    return stack
