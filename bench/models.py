@@ -4,6 +4,7 @@ Times come from one process in which the two take turns, and memory from a proce
 """
 
 import copy
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -48,12 +49,19 @@ def generation_step(model, length, cache):
     return step
 
 
+@functools.lru_cache(maxsize=1)
+def weights(auto, name):
+    """Shared by the contestants, since where they lie moves a time by several percent."""
+    model = auto.from_pretrained(name, dtype=torch.float32)
+    return copy.deepcopy(model).state_dict()  # A copy, so that all of it is resident.
+
+
 def prepare(case, contestant):
     name, batch, length, generates = case
     auto = transformers.AutoModelForCausalLM if generates else transformers.AutoModel
     implementation = None if contestant == "stock" else "regard"
     model = auto.from_pretrained(name, dtype=torch.float32, attn_implementation=implementation)
-    model = copy.deepcopy(model)  # Out of the mapped file, so that all weights count as memory.
+    model.load_state_dict(weights(auto, name), assign=True)
     if generates:
         own = contestant == "regard with Cache"
         return generation_step(
@@ -98,7 +106,5 @@ for number in map(int, sys.argv[1:] or range(len(CASES))):
         command = [sys.executable, __file__, "--memory-of", str(number), each]
         memory = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
         ratio = timings["stock"].seconds / timing.seconds
-        print(
-            f"  {each}: {timing.seconds * 1e3:.1f} ms +{timing.spread:.0%}, {ratio:.2f}×, {memory} MB",
-            flush=True,
-        )
+        time = f"{timing.seconds * 1e3:.1f} ms +{timing.spread:.0%}"
+        print(f"  {each}: {time}, {ratio:.2f}×, {memory} MB", flush=True)

@@ -1,4 +1,4 @@
-// The shortest way from Python to the kernel, for the plainest calls on torch tensors. A decoding
+// The shortest way from Python to the kernel, for ordinary calls on 4-D torch tensors. A decoding
 // step takes some ten microseconds, and the general way would add half as much again.
 #include <stdexcept>
 
@@ -10,41 +10,48 @@
 namespace regard::python {
 namespace {
 
-bool is_plain(const View& q, const View& k, const View& v, bool grouped, bool heads_inner) {
-  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || k.dtype() != q.dtype()) return false;
-  const bool layout_matters = heads_inner && q.shape()[1] > 1 && q.shape()[2] > 1;
-  return !layout_matters && (grouped || k.shape()[1] == q.shape()[1]);
+using Integer = std::optional<int64_t>;
+
+/// False if `array` is given and is not a plain 4-D tensor.
+bool read(nb::handle array, std::optional<ConstView>& view) {
+  if (array.is_none()) return true;
+  view = plain_tensor_view(array);
+  return view && view->rank() == 4;
 }
 
-/// Returns None for a call that is not plain, or is wrong. The general way then deals with it.
-nb::object attend(nb::handle q, nb::handle k, nb::handle v, nb::handle scale, nb::handle causal,
-                  std::optional<int64_t> query_offset, bool grouped, bool heads_inner,
+/// Returns None for a call that is unusual, or wrong. The general way then deals with it. With
+/// `tokens_first` the output is (B, L, H, Dv).
+nb::object attend(const nb::tuple& arrays, nb::handle scale, nb::handle causal,
+                  Integer query_offset, Integer left, Integer right, bool tokens_first,
                   Executor& executor) {
-  const std::optional<View> views[] = {plain_tensor_view(q), plain_tensor_view(k),
-                                       plain_tensor_view(v)};
-  if (!views[0] || !views[1] || !views[2] ||
-      !is_plain(*views[0], *views[1], *views[2], grouped, heads_inner) ||
-      !PyBool_Check(causal.ptr()) || !(scale.is_none() || PyFloat_CheckExact(scale.ptr()))) {
+  std::optional<ConstView> q;
+  std::optional<ConstView> k;
+  std::optional<ConstView> v;
+  AttentionOptions options{.causal = causal.ptr() == Py_True, .window = {left, right}};
+  if (!read(arrays[0], q) || !read(arrays[1], k) || !read(arrays[2], v) || !q || !k || !v ||
+      !read(arrays[3], options.mask) || !read(arrays[4], options.bias) ||
+      k->dtype() != q->dtype() || !PyBool_Check(causal.ptr()) ||
+      !(scale.is_none() || PyFloat_CheckExact(scale.ptr()))) {
     return nb::none();
   }
-  AttentionOptions options{.causal = causal.ptr() == Py_True};
   if (!scale.is_none()) options.scale = PyFloat_AsDouble(scale.ptr());
   if (query_offset) options.query_offset = *query_offset;
   std::optional<Call> call;
   try {
-    call.emplace(Checker("attention"), Arguments{.q = *views[0], .k = *views[1], .v = *views[2]},
-                 options);
+    call.emplace(Checker("attention"), Arguments{.q = *q, .k = *k, .v = *v}, options);
   } catch (const std::invalid_argument&) {
     return nb::none();
   }
 
-  const Dims& shape = call->out_shape();
-  static const nb::handle new_empty = nb::getattr(q.type(), "new_empty").release();
-  nb::object out = new_empty(q, shape[0], shape[1], shape[2], shape[3]);
+  Dims shape = call->out_shape();
+  if (tokens_first) std::swap(shape[1], shape[2]);
+  const nb::object like = arrays[0];
+  static const nb::handle new_empty = nb::getattr(like.type(), "new_empty").release();
+  nb::object out = new_empty(like, shape[0], shape[1], shape[2], shape[3]);
   const std::optional<View> view = plain_tensor_view(out);
   if (!view) return nb::none();
   advise_huge_pages(view->data(), element_count(shape) * size_of(view->dtype()));
-  call->set_outputs(*view, std::nullopt, std::nullopt);
+  call->set_outputs(tokens_first ? view->transposed(1, 2) : *view, std::nullopt, std::nullopt);
   {
     const nb::gil_scoped_release release;
     forward(call->problem(), executor);
@@ -55,8 +62,8 @@ nb::object attend(nb::handle q, nb::handle k, nb::handle v, nb::handle scale, nb
 }  // namespace
 
 void bind_direct(nb::module_& module) {
-  module.def("attend_directly", attend, nb::arg().none(), nb::arg().none(), nb::arg().none(),
-             nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  module.def("attend_directly", attend, nb::arg(), nb::arg().none(), nb::arg().none(),
+             nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace regard::python

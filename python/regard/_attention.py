@@ -57,7 +57,7 @@ def attention(
         for. A row that sees no key is 0.
     """
     if (
-        window is query_offset is key_lengths is mask is bias is softcap is None
+        window is query_offset is key_lengths is softcap is None
         and alibi_slopes is sinks is seed is None
         and return_lse is return_state is False
         and type(dropout) is float
@@ -66,7 +66,7 @@ def attention(
     ):
         import regard._ops.attention
 
-        out = regard._ops.attention.run_directly(q, k, v, scale, causal, None, True, False)
+        out = regard._ops.attention.run_directly((q, k, v, mask, bias), scale, causal)
         if out is not None:
             return out
     request = make_request(

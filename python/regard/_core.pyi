@@ -33,15 +33,15 @@ class Call:
     def forward(self, outputs: Views, executor: Executor, /) -> None: ...
     def backward(self, inputs: Views, gradients: Views, executor: Executor, /) -> None: ...
 
+# `arrays` are q, k, v, mask and bias.
 def attend_directly(
-    q: Any,
-    k: Any,
-    v: Any,
+    arrays: tuple[Any, ...],
     scale: object,
     causal: object,
     query_offset: int | None,
-    grouped: bool,
-    heads_inner: bool,
+    left: int | None,
+    right: int | None,
+    tokens_first: bool,
     executor: Executor,
     /,
 ) -> Any: ...

@@ -6,7 +6,8 @@ import torch
 import regard
 import regard.torch
 from helpers import normal
-from regard import _core, _request, _tensors
+from regard import _request
+from regard._ops.attention import run_directly
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -28,10 +29,6 @@ def test_unusual_tensors_go_the_general_way():
     negated = torch.complex(x, x).conj().imag
     assert negated.is_neg()
     for unusual in (negated, x.to("meta"), x.to_sparse(), x.to(torch.float8_e5m2), x.int()):
-        assert (
-            _core.attend_directly(
-                *[unusual] * 3, None, False, None, True, False, _tensors.executor()
-            )
-            is None
-        )
+        assert run_directly((x, x, unusual, None, None), None, False) is None
+        assert run_directly((x, x, x, None, unusual), None, False) is None
     assert torch.equal(regard.attention(x, x, negated), regard.attention(x, x, -x))

@@ -14,7 +14,7 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _unpack_dual: Any = forward_ad.unpack_dual
 
 
-def needs_operator(function: str, tensors: Iterable[Tensor]) -> bool:
+def needs_operator(function: str, tensors: Iterable[Tensor | None]) -> bool:
     """Whether PyTorch has to see this call. If not, it can skip some 30 µs of dispatch."""
     if torch.compiler.is_compiling():
         return True
@@ -22,6 +22,8 @@ def needs_operator(function: str, tensors: Iterable[Tensor]) -> bool:
     dual = forward_ad._current_level >= 0
     needed = False
     for tensor in tensors:
+        if tensor is None:
+            continue
         if type(tensor) not in _PLAIN_TYPES or (recording and tensor.requires_grad):
             needed = True
         if dual and _unpack_dual(tensor).tangent is not None:

@@ -185,24 +185,23 @@ backward_operator.register_autograd(refuse_second_derivative)
 
 
 def run_directly(
-    q: Any,
-    k: Any,
-    v: Any,
+    arrays: tuple[Any, Any, Any, Any, Any],
     scale: object,
     causal: object,
-    query_offset: int | None,
-    grouped: bool,
-    heads_inner: bool,
+    query_offset: int | None = None,
+    left: int | None = None,
+    right: int | None = None,
+    tokens_first: bool = False,
 ) -> Tensor | None:
-    """The output of a call without other options, or None if it has to take the general way."""
+    """The output for q, k, v, mask and bias, or None if the call has to take the general way."""
     if (
         forward_ad._current_level >= 0
-        or needs_operator("attention", (q, k, v))
+        or needs_operator("attention", arrays)
         or torch.is_autocast_enabled("cpu")
     ):
         return None
     out: Tensor | None = _core.attend_directly(
-        q, k, v, scale, causal, query_offset, grouped, heads_inner, _tensors.executor()
+        arrays, scale, causal, query_offset, left, right, tokens_first, _tensors.executor()
     )
     if out is not None:
         call_counts["regard"] += 1

@@ -90,6 +90,38 @@ def _check(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool
         )
 
 
+def _heads_inner(q: Tensor) -> bool:
+    """PyTorch lays its output out as q: callers transpose it back, and may then `view` it."""
+    strides = q.stride()
+    return len(strides) >= 3 and 0 < strides[-3] < strides[-2]
+
+
+def _directly(
+    q: Any, k: Any, v: Any, mask: Any, causal: Any, scale: Any, grouped: Any
+) -> Tensor | None:
+    if (
+        torch.compiler.is_compiling()
+        or type(q) is not Tensor
+        or type(k) is not Tensor
+        or q.is_nested
+        or k.is_nested
+    ):
+        return None
+    if q.layout is not torch.strided or not (
+        grouped is True or (grouped is False and q.shape[:2] == k.shape[:2])
+    ):
+        return None
+    if mask is None:
+        arrays = q, k, v, None, None
+    elif type(mask) is not Tensor or causal is not False or mask.dtype not in (torch.bool, q.dtype):
+        return None
+    else:
+        arrays = (q, k, v, mask, None) if mask.dtype is torch.bool else (q, k, v, None, mask)
+    swapped = _heads_inner(q)
+    out = run_directly(arrays, scale, causal, 0, None, None, swapped)
+    return out.transpose(1, 2) if swapped and out is not None else out
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -106,13 +138,8 @@ def scaled_dot_product_attention(
     A call that the kernel cannot take, such as one on a GPU, is handed on to PyTorch.
     `regard.torch.call_counts()` says how many were, and why.
     """
-    if (
-        attn_mask is None
-        and type(dropout_p) is float
-        and not dropout_p
-        and type(enable_gqa) is bool
-    ):
-        direct = run_directly(query, key, value, scale, is_causal, 0, enable_gqa, True)
+    if type(dropout_p) is float and not dropout_p:
+        direct = _directly(query, key, value, attn_mask, is_causal, scale, enable_gqa)
         if direct is not None:
             return direct
     tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
@@ -162,8 +189,7 @@ def scaled_dot_product_attention(
             query_offset=offset,
             **{"mask" if mask is not None and mask.dtype is torch.bool else "bias": mask},
         )
-        # As PyTorch does: callers transpose the result back, and may then `view` it.
-        request.heads_inner = q.dim() >= 3 and 0 < q.stride(-3) < q.stride(-2)
+        request.heads_inner = _heads_inner(q)
         out: Tensor = run(request)
     except (ValueError, TypeError) as error:
         raise ArgumentError(*error.args) from None

@@ -29,7 +29,7 @@ def _refuse_unsupported(module: torch.nn.Module, options: dict[str, Any]) -> Non
 
 
 def _offsets_of(ids: Tensor) -> Tensor:
-    """The bounds of the runs of equal ids in (B, L), among its B·L tokens."""
+    """The bounds of the runs of equal ids in (B, 1, 1, L), among its B·L tokens."""
     starts = torch.nn.functional.pad(ids.diff() != 0, (1, 0), value=True).flatten()
     return torch.nn.functional.pad(starts.nonzero().flatten(), (0, 1), value=starts.numel())
 
@@ -42,6 +42,51 @@ def _given_offsets(query: Tensor, key: Tensor, options: dict[str, Any]) -> dict[
     if len(query) != 1 or query.shape[2] != queries[-1] or key.shape[2] != keys[-1]:
         return None  # They are meant for another of the model's layers.
     return {"q_offsets": queries, "k_offsets": keys}
+
+
+def _hand_on(reason: str, module: torch.nn.Module, *arguments: Any, **options: Any) -> Tensor:
+    if any(options.get(name) is not None for name in ("softcap", "s_aux", "sinks")):
+        raise ValueError(
+            f"Regard's kernel cannot take this call ({reason}), and PyTorch's has no softcap "
+            'or sinks: load the model with attn_implementation="eager"'
+        )
+    count_handed_on(reason)
+    dense = [x.dense() if isinstance(x, CompactMask) else x for x in arguments]
+    out: Tensor = sdpa_attention_forward(module, *dense, **options)[0]
+    return out
+
+
+def _read_mask(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None,
+    options: dict[str, Any],
+) -> tuple[Pattern, Tensor | None, dict[str, Tensor] | None]:
+    """Its pattern, what is left of it as a tensor, and the offsets if sequences are packed."""
+    may_pack = options.get("position_bias") is None
+    if mask is None:
+        # Transformers leaves a causal mask out only where PyTorch's top-left alignment is right, or
+        # where a single query sees every key.
+        causal = options.get("is_causal")
+        causal = query.shape[2] > 1 and (
+            getattr(module, "is_causal", True) if causal is None else causal
+        )
+        offsets = _given_offsets(query, key, options) if may_pack else None
+        return Pattern(right=0 if causal else None), None, offsets
+    if not isinstance(mask, CompactMask):
+        return Pattern(), mask, None
+    fits = mask.shape[2:] == (query.shape[2], key.shape[2])
+    if not (mask.is_compact and fits and (may_pack or not mask.is_packed)):
+        return Pattern(), mask.dense(), None
+    if mask.is_packed:
+        return mask.pattern, None, dict.fromkeys(("q_offsets", "k_offsets"), _offsets_of(mask.row))
+    offsets = _given_offsets(query, key, options) if may_pack else None
+    return (
+        (mask.pattern, None, offsets)
+        if offsets and mask.row.all()
+        else (mask.pattern, mask.row, None)
+    )
 
 
 def attend(
@@ -58,54 +103,23 @@ def attend(
     _refuse_unsupported(module, kwargs)
     bias, softcap = kwargs.get("position_bias"), kwargs.get("softcap")
     sinks = kwargs.get("s_aux", kwargs.get("sinks"))
-    if attention_mask is bias is softcap is sinks is None and not dropout and query.shape[2] == 1:
-        out = run_directly(query, key, value, scaling, False, None, True, True)
-        if out is not None:
-            return out.transpose(1, 2), None
-
-    mask, pattern, offsets = attention_mask, Pattern(), None
-    if isinstance(mask, CompactMask):
-        packed = mask.row.dtype is not torch.bool
-        fits = mask.shape[2:] == (query.shape[2], key.shape[2])
-        if not (mask.is_compact and fits) or (packed and bias is not None):
-            mask = mask.dense()
-    reason = reason_to_hand_on(
-        (query, key, value, mask.row if isinstance(mask, CompactMask) else mask, bias, sinks)
-    )
-    if reason is not None:
-        if softcap is not None or sinks is not None:
-            raise ValueError(
-                f"Regard's kernel cannot take this call ({reason}), and PyTorch's has no softcap "
-                'or sinks: load the model with attn_implementation="eager"'
-            )
-        count_handed_on(reason)
-        mask = mask.dense() if isinstance(mask, CompactMask) else mask
-        return sdpa_attention_forward(module, query, key, value, mask, dropout, scaling, **kwargs)[
-            0
-        ], None
-
-    if isinstance(mask, CompactMask):
-        pattern, row = mask.pattern, mask.row
-        mask = row[:, None, None, :] if row.dtype is torch.bool else None
-        if mask is None:
-            offsets = dict.fromkeys(("q_offsets", "k_offsets"), _offsets_of(row))
-        elif bias is None and (given := _given_offsets(query, key, kwargs)) and row.all():
-            offsets, mask = given, None
-    elif mask is None:
-        # Transformers leaves a causal mask out only where PyTorch's top-left alignment is right, or
-        # where a single query sees every key.
-        causal = kwargs.get("is_causal")
-        if (getattr(module, "is_causal", True) if causal is None else causal) and query.shape[
-            2
-        ] > 1:
-            pattern = Pattern(right=0)
-        offsets = _given_offsets(query, key, kwargs) if bias is None else None
-    elif mask.is_floating_point():
+    (left, right, offset), mask, offsets = _read_mask(module, query, key, attention_mask, kwargs)
+    if mask is not None and mask.is_floating_point():
         bias, mask = mask if bias is None else bias + mask, None
+    arrays = query, key, value, mask, bias
+    if offsets is softcap is sinks is None and not dropout:
+        out = run_directly(arrays, scaling, False, offset, left, right, True)
+        if out is not None:
+            return out, None
+    reason = reason_to_hand_on((*arrays, sinks))
+    if reason is not None:
+        return _hand_on(
+            reason, module, query, key, value, attention_mask, dropout, scaling, **kwargs
+        ), None
 
     options = {
         "scale": scaling,
-        "window": (pattern.left, pattern.right),
+        "window": (left, right),
         "softcap": softcap,
         "sinks": sinks,
         "dropout": dropout,
@@ -113,10 +127,10 @@ def attend(
     inputs = {"q": query, "k": key, "v": value}
     if offsets is not None:
         tokens = {name: x.transpose(1, 2).flatten(0, 1) for name, x in inputs.items()}
-        packed_out = run(make_request("attention_varlen", tokens, offsets, **options))
-        return packed_out.unflatten(0, (query.shape[0], -1)), None
+        packed = run(make_request("attention_varlen", tokens, offsets, **options))
+        return packed.unflatten(0, (query.shape[0], -1)), None
     request = make_request(
-        "attention", inputs, {}, query_offset=pattern.offset, mask=mask, bias=bias, **options
+        "attention", inputs, {}, query_offset=offset, mask=mask, bias=bias, **options
     )
     request.heads_inner = True
     return run(request).transpose(1, 2), None

@@ -8,40 +8,42 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 
 class _Buffer:
-    """(B, H, room, D), of which a layer shows the tokens so far as a view."""
+    """(B, H, room, D), of which a layer shows the tokens so far as a view.
+
+    A step of generation runs this with cold caches, so each call into torch counts.
+    """
 
     def __init__(self) -> None:
-        self.memory: Tensor | None = None
-        self.used = 0
-
-    def _continues(self, shown: Tensor, new: Tensor) -> bool:
-        """Transformers may have replaced the layer's tensor, as it does to reorder beams."""
-        memory = self.memory
-        return (
-            memory is not None
-            and self.used + new.shape[2] <= memory.shape[2]
-            and shown.data_ptr() == memory.data_ptr()
-            and shown.stride() == memory.stride()
-            and shown.shape == (*memory.shape[:2], self.used, memory.shape[3])
-            and (torch.is_inference_mode_enabled() or not memory.is_inference())
-        )
+        self.shown: Tensor | None = None
+        self._memory = torch.empty(0)
+        self._inference = False
 
     def append(self, shown: Tensor, new: Tensor) -> Tensor:
-        length = shown.shape[2] if shown.numel() else 0
-        end = length + new.shape[2]
-        if length and (shown.shape[:2] != new.shape[:2] or shown.shape[3] != new.shape[3]):
+        old = shown.shape
+        batch, heads, count, width = new.shape
+        length = old[2] if len(old) == 4 else 0
+        if length and old != (batch, heads, length, width):
             raise ValueError(
                 f"Cache: new states have shape {tuple(new.shape)}, "
-                f"expected one that continues {tuple(shown.shape)}"
+                f"expected one that continues {tuple(old)}"
             )
-        if self.memory is None or not length or not self._continues(shown, new):
+        end = length + count
+        inference = torch.is_inference_mode_enabled()
+        # Transformers may have replaced the layer's tensor, as it does to reorder beams.
+        if (
+            shown is not self.shown
+            or not length
+            or end > self._memory.shape[2]
+            or self._inference != inference
+        ):
             # An eighth more room costs 9 copies of a token over time, and wastes little.
-            self.memory = new.new_empty(*new.shape[:2], end + max(end // 8, 64), new.shape[3])
+            self._memory = new.new_empty(batch, heads, end + max(end // 8, 64), width)
+            self._inference = inference
             if length:
-                self.memory.narrow(2, 0, length).copy_(shown)
-        self.memory.narrow(2, length, end - length).copy_(new)
-        self.used = end
-        return self.memory.narrow(2, 0, end)
+                self._memory.narrow(2, 0, length).copy_(shown)
+        self._memory.narrow(2, length, count).copy_(new)
+        self.shown = self._memory.narrow(2, 0, end)
+        return self.shown
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]
@@ -63,9 +65,10 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         return self.keys, self.values
 
     def crop(self, *args: Any, **kwargs: Any) -> None:
+        in_place = self.keys is self._buffers[0].shown and self.values is self._buffers[1].shown
         super().crop(*args, **kwargs)
-        for buffer in self._buffers:
-            buffer.used = min(buffer.used, self.get_seq_length())
+        if in_place:
+            self._buffers[0].shown, self._buffers[1].shown = self.keys, self.values
 
     def reset(self) -> None:
         super().reset()

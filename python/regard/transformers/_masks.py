@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,8 +15,7 @@ configs_that_need_masks: set[type] = set()
 """Of models that do not support "sdpa". Their layers may not know whether they are causal."""
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     """Query i sees key j if i + offset - left <= j <= i + offset + right. None is an open side."""
 
     left: int | None = None
@@ -28,13 +26,14 @@ class Pattern:
         def tighter(*sides: int | None) -> int | None:
             return min((side for side in sides if side is not None), default=None)
 
-        return replace(self, left=tighter(self.left, left), right=tighter(self.right, right))
+        return self._replace(left=tighter(self.left, left), right=tighter(self.right, right))
 
 
 class CompactMask(Tensor):
     """A boolean (B, 1, Lq, Lk) mask, held as its pattern and one row for each sequence.
 
-    The row says which keys are kept, or if it has integers, which packed sequence each token is in.
+    The rows, (B, 1, 1, Lk), say which keys are kept, or if they hold integers, which packed
+    sequence each token is in.
     A model that computes with its mask gets the dense one, made on first use.
     """
 
@@ -45,9 +44,10 @@ class CompactMask(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, pattern: Pattern, row: Tensor, queries: int) -> CompactMask:
-        shape = row.shape[0], 1, queries, row.shape[1]
+        shape = row.shape[0], 1, queries, row.shape[3]
         mask = Tensor._make_wrapper_subclass(cls, shape, dtype=torch.bool, device=row.device)
         mask.pattern, mask.row, mask._dense = pattern, row, None
+
         return mask
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -58,11 +58,14 @@ class CompactMask(Tensor):
         """False once the dense mask exists, since the model may have changed that."""
         return self._dense is None
 
+    @property
+    def is_packed(self) -> bool:
+        return self.row.dtype is not torch.bool
+
     def dense(self) -> Tensor:
         if self._dense is None:
-            left, right, offset = self.pattern.left, self.pattern.right, self.pattern.offset
-            keys = self.row[:, None, None, :]
-            visible = keys if keys.dtype is torch.bool else keys == keys.mT
+            left, right, offset = self.pattern
+            visible = self.row == self.row.mT if self.is_packed else self.row
             visible = visible.expand(self.shape).clone(memory_format=torch.contiguous_format)
             if left is not None:
                 visible.triu_(offset - left)
@@ -144,14 +147,14 @@ def _compact(
     recognised = _recognise(mask_function)
     if recognised is None or (isinstance(q_offset, Tensor) and q_offset.numel() != 1):
         return None
-    pattern, ids = replace(recognised[0], offset=int(q_offset) - int(kv_offset)), recognised[1]
+    pattern, ids = recognised[0]._replace(offset=int(q_offset) - int(kv_offset)), recognised[1]
     if ids is not None:
         whole = attention_mask is None and ids.shape == (batch_size, q_length) == (
             batch_size,
             kv_length,
         )
         runs = whole and pattern.offset == 0 and bool((ids.diff() >= 0).all())
-        return CompactMask(pattern, ids.long(), q_length) if runs else None
+        return CompactMask(pattern, ids.long()[:, None, None], q_length) if runs else None
     if attention_mask is None:
         kept = torch.ones(1, kv_length, dtype=torch.bool, device=device)
     elif attention_mask.dim() == 2:
@@ -159,7 +162,7 @@ def _compact(
         kept = padded[:batch_size, kv_offset : kv_offset + kv_length].bool()
     else:
         return None
-    return CompactMask(pattern, kept.expand(batch_size, -1), q_length)
+    return CompactMask(pattern, kept.expand(batch_size, -1)[:, None, None], q_length)
 
 
 def make_mask(**arguments: Any) -> Tensor | None:
@@ -170,7 +173,7 @@ def make_mask(**arguments: Any) -> Tensor | None:
     if not isinstance(mask, CompactMask):
         dense: Tensor | None = masking_utils.sdpa_mask(**arguments)
         return dense
-    if mask.row.dtype is torch.bool and mask.pattern.left is None and mask.row.all():
+    if not mask.is_packed and mask.pattern.left is None and mask.row.all():
         if mask.pattern.right is None and arguments.get("allow_is_bidirectional_skip"):
             return None
         square = mask.pattern == Pattern(right=0) and mask.shape[2] == mask.shape[3]
