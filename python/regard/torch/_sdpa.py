@@ -112,7 +112,7 @@ def _directly(
     ):
         return None
     if mask is None:
-        arrays = q, k, v, None, None
+        arrays: tuple[Any, Any, Any, Any, Any] = q, k, v, None, None
     elif type(mask) is not Tensor or causal is not False or mask.dtype not in (torch.bool, q.dtype):
         return None
     else:
