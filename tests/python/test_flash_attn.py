@@ -190,13 +190,15 @@ def test_reading_a_cache_whole_and_packed_queries_over_pages():
         ({"alibi_slopes": torch.ones(3)}, "alibi_slopes has shape"),
         ({"v": torch.ones(2, 2, 1, 16)}, "v is torch.float32"),
         ({"cache_leftpad": LENGTHS}, "expected it alone"),
+        ({"v_cache": torch.zeros(1, 8, 2, 16), "block_table": None}, "v_cache has shape"),
+        ({"v": torch.ones(2, 2, 2, 16, device="meta")}, "v is on the device meta"),
     ],
 )
 def test_a_refused_call_writes_nothing(changes, message):
     caches, new = torch.zeros(2, 6, 8, 2, 16), torch.ones(2, 2, 2, 16)
     call = {"k": new, "v": new, "cache_seqlens": LENGTHS, "block_table": TABLE} | changes
     with pytest.raises(ValueError, match=message):
-        flash.flash_attn_with_kvcache(new, *caches, **call)
+        flash.flash_attn_with_kvcache(new, caches[0], **{"v_cache": caches[1]} | call)
     assert not caches.any()
 
 

@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.attention.bias import causal_lower_right
 
 import regard.torch
 from helpers import normal, script
@@ -170,6 +171,20 @@ def test_patch_nests_and_is_undone_after_an_error(calls):
         nn.Transformer(8, 2, 1, 1, 16, batch_first=True)(x, x).sum().backward()
     assert places() == before
     assert calls() == {"regard": 3}
+
+
+def test_patch_breaks_no_code_that_holds_pytorchs_function():
+    class Attention(nn.Module):
+        def forward(self, x):
+            return nn.functional.scaled_dot_product_attention(x, x, x)
+
+    held = nn.functional.scaled_dot_product_attention
+    q, k = normal(2, 4, 3, 8), normal(2, 4, 5, 8)
+    expected = held(q, k, k, causal_lower_right(3, 5))
+    with regard.torch.patch():
+        torch.testing.assert_close(held(q, k, k, causal_lower_right(3, 5)), expected)
+        traced = torch.fx.symbolic_trace(Attention())
+    torch.testing.assert_close(traced(q), held(q, q, q))
 
 
 def test_patch_lasts_without_a_with_block_and_compiles():

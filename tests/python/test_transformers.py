@@ -1,5 +1,7 @@
 """Tiny random models on the "regard" back end, against eager attention."""
 
+import copy
+
 import pytest
 import torch
 import transformers
@@ -104,6 +106,13 @@ def test_a_flattened_batch_keeps_its_sequences_apart_by_its_offsets(name):
     )
 
 
+@torch.no_grad()
+def test_offsets_that_cannot_be_honoured_are_an_error():
+    offsets = dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), torch.tensor([0, 4, 20]))
+    with pytest.raises(ValueError, match="cannot combine cu_seq_lens_q with padding"):
+        tiny("llama", "regard")(IDS[1:], attention_mask=PADDING["right"][1:], **offsets)
+
+
 @pytest.mark.usefixtures("no_dense_mask")
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing(reentrant):
@@ -193,6 +202,7 @@ def test_a_model_that_computes_with_its_mask_gets_transformers_own(function, siz
     mask = make_mask(**arguments)
     assert isinstance(mask, CompactMask)
     assert torch.equal(~mask, ~masking_utils.sdpa_mask(**arguments))
+    assert copy.deepcopy(mask).tolist() == mask.tolist() == mask.numpy().tolist()
     mask[:, :, 0] = False
     assert not mask.is_compact
     assert not mask[:, :, 0].any()
@@ -270,5 +280,12 @@ def test_a_model_with_its_own_attention_code_is_refused():
 
 @torch.no_grad()
 def test_asking_for_weights_says_what_to_use():
-    with pytest.raises(ValueError, match='attn_implementation="eager"'):
-        tiny("llama", "regard")(IDS, output_attentions=True)
+    config = transformers.GPT2Config(vocab_size=50, n_embd=8, n_layer=1, n_head=2)
+    for model in (
+        tiny("llama", "regard"),
+        AutoModel.from_config(config, attn_implementation="regard"),
+    ):
+        with pytest.raises(ValueError, match='attn_implementation="eager"'):
+            model(IDS, output_attentions=True)
+        model.set_attn_implementation("eager")
+        assert model(IDS, output_attentions=True).attentions[0].shape[2:] == (20, 20)

@@ -55,6 +55,10 @@ def _check_new_tokens(
         raise ValueError(f"{_FUNCTION}: cache_seqlens is None, expected where to write k and v")
     for name, new, cache in (("k", k, k_cache), ("v", v, v_cache)):
         shape = (q.shape[0], k.shape[1], *cache.shape[2:])
+        if not new.is_cpu:
+            raise ValueError(f"{_FUNCTION}: {name} is on the device {new.device}, expected the CPU")
+        if cache.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError(f"{_FUNCTION}: {name}_cache can be written only in inference mode")
         if new.shape != shape or new.dtype != cache.dtype:
             raise ValueError(
                 f"{_FUNCTION}: {name} is {new.dtype} {tuple(new.shape)}, "
@@ -91,6 +95,8 @@ def _attend_rows(
         )
     # Gathering the rows would copy the cache.
     slopes = options["alibi_slopes"]
+    if slopes is not None and slopes.dim() == 2:
+        require_ranks(_FUNCTION, (str(len(q)), "heads"), alibi_slopes=slopes)
     results = []
     for index, row in enumerate(rows.tolist()):
         one = slice(index, index + 1)
@@ -142,6 +148,11 @@ def flash_attn_with_kvcache(
     require_ranks(
         _FUNCTION, ("batch", "length", "heads", "head size"), q=q, k_cache=k_cache, v_cache=v_cache
     )
+    if v_cache.shape[:3] != k_cache.shape[:3]:
+        raise ValueError(
+            f"{_FUNCTION}: v_cache has shape {tuple(v_cache.shape)}, "
+            f"expected one that starts with k_cache's {tuple(k_cache.shape[:3])}"
+        )
     batch, capacity, new = len(q), k_cache.shape[1], 0
     if k is not None or v is not None:
         _check_new_tokens(q, k_cache, v_cache, k, v, cache_seqlens)

@@ -35,11 +35,26 @@ def _layer_forward(
     return out
 
 
-_REPLACEMENTS = (
-    (torch.nn.functional, "scaled_dot_product_attention", scaled_dot_product_attention),
-    (nn.MultiheadAttention, "forward", _multihead.forward),
-    (nn.TransformerEncoderLayer, "forward", _layer_forward),
-)
+def _replacements() -> list[tuple[Any, str, Any]]:
+    from torch.nn.attention.bias import CausalBias  # It takes seconds.
+
+    dispatch: Any = CausalBias.__dict__["__torch_function__"].__func__
+
+    def dispatch_either(cls: type, function: Any, *arguments: Any, **options: Any) -> Any:
+        """A CausalBias knows the function only by its place. Given PyTorch's own, by code that had
+        imported it, the bias would pass for an ordinary mask of arbitrary numbers."""
+        if function is torch._C._nn.scaled_dot_product_attention:
+            function = torch.nn.functional.scaled_dot_product_attention
+        return dispatch(cls, function, *arguments, **options)
+
+    return [
+        (torch.nn.functional, "scaled_dot_product_attention", scaled_dot_product_attention),
+        (CausalBias, "__torch_function__", classmethod(dispatch_either)),
+        (nn.MultiheadAttention, "forward", _multihead.forward),
+        (nn.TransformerEncoderLayer, "forward", _layer_forward),
+    ]
+
+
 _lock = threading.Lock()
 _originals: list[tuple[Any, str, Any]] = []
 _patches = 0
@@ -63,8 +78,8 @@ def patch() -> AbstractContextManager[object]:
     global _patches
     with _lock:
         if _patches == 0:
-            for owner, name, replacement in _REPLACEMENTS:
-                _originals.append((owner, name, getattr(owner, name)))
+            for owner, name, replacement in _replacements():
+                _originals.append((owner, name, vars(owner)[name]))
                 setattr(owner, name, replacement)
         _patches += 1
     stack = ExitStack()

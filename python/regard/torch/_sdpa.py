@@ -144,8 +144,10 @@ def scaled_dot_product_attention(
             return direct
     tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
-        found = ", ".join(type(tensor).__name__ for tensor in tensors)
-        raise TypeError(f"{_FUNCTION}: the arguments are of types {found}, expected tensors")
+        # PyTorch names the wrong argument, or lets a stand-in such as torch.fx's record the call.
+        return _pytorch_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
     causal, offset = flag(_FUNCTION, "is_causal", is_causal), 0
     bias = _as_causal_bias(attn_mask)
     if bias is not None:
@@ -156,6 +158,8 @@ def scaled_dot_product_attention(
         tensors, causal = tensors[:3], True
         if bias.variant.name == "LOWER_RIGHT":
             offset = bias.seq_len_kv - bias.seq_len_q
+            if offset and (bias.seq_len_q, bias.seq_len_kv) != (query.shape[-2], key.shape[-2]):
+                raise ArgumentError(f"{_FUNCTION}: the CausalBias is for other lengths than these")
     reason = reason_to_hand_on(tensors)
     if reason is None and not all(
         2 <= x.dim() <= _core.max_rank and 1 <= x.shape[-1] <= _core.max_head_dim

@@ -21,11 +21,6 @@ def _refuse_unsupported(module: torch.nn.Module, options: dict[str, Any]) -> Non
             )
     if type(options.get("cache")).__name__ == "PagedAttentionCache":
         raise ValueError('"regard" does not support continuous batching: use `generate`')
-    if options.get("output_attentions"):
-        raise ValueError(
-            '"regard" never forms the attention weights: for output_attentions=True, '
-            'load the model with attn_implementation="eager"'
-        )
 
 
 def _offsets_of(ids: Tensor) -> Tensor:
@@ -64,29 +59,37 @@ def _read_mask(
     options: dict[str, Any],
 ) -> tuple[Pattern, Tensor | None, dict[str, Tensor] | None]:
     """Its pattern, what is left of it as a tensor, and the offsets if sequences are packed."""
-    may_pack = options.get("position_bias") is None
-    if mask is None:
+    biased = options.get("position_bias") is not None
+    if isinstance(mask, CompactMask):
+        fits = mask.is_compact and mask.shape[2:] == (query.shape[2], key.shape[2])
+        if not fits or (mask.is_packed and biased):
+            return Pattern(), mask.dense(), None
+        if mask.is_packed:
+            return (
+                mask.pattern,
+                None,
+                dict.fromkeys(("q_offsets", "k_offsets"), _offsets_of(mask.row)),
+            )
+        pattern, kept = mask.pattern, mask.row
+    elif mask is None:
         # Transformers leaves a causal mask out only where PyTorch's top-left alignment is right, or
         # where a single query sees every key.
         causal = options.get("is_causal")
         causal = query.shape[2] > 1 and (
             getattr(module, "is_causal", True) if causal is None else causal
         )
-        offsets = _given_offsets(query, key, options) if may_pack else None
-        return Pattern(right=0 if causal else None), None, offsets
-    if not isinstance(mask, CompactMask):
+        pattern, kept = Pattern(right=0 if causal else None), None
+    else:
         return Pattern(), mask, None
-    fits = mask.shape[2:] == (query.shape[2], key.shape[2])
-    if not (mask.is_compact and fits and (may_pack or not mask.is_packed)):
-        return Pattern(), mask.dense(), None
-    if mask.is_packed:
-        return mask.pattern, None, dict.fromkeys(("q_offsets", "k_offsets"), _offsets_of(mask.row))
-    offsets = _given_offsets(query, key, options) if may_pack else None
-    return (
-        (mask.pattern, None, offsets)
-        if offsets and mask.row.all()
-        else (mask.pattern, mask.row, None)
-    )
+    offsets = _given_offsets(query, key, options)
+    if offsets is None:
+        return pattern, kept, None
+    if biased or (kept is not None and not kept.all()):
+        raise ValueError(
+            '"regard" cannot combine cu_seq_lens_q with padding or a position bias: leave the '
+            "padding out, or give a 4-D mask"
+        )
+    return pattern, None, offsets
 
 
 def attend(

@@ -82,10 +82,11 @@ class Cache(DynamicCache):  # type: ignore[misc]
     in place under `torch.no_grad()`, as in `generate`.
     """
 
-    def __init__(self, config: Any = None) -> None:
-        super().__init__(config=config)
+    def __init__(self, config: Any = None, **options: Any) -> None:
+        super().__init__(config=config, **options)
         self.layers: list[Any] = [
-            _Layer() if type(layer) is DynamicLayer else layer for layer in self.layers
+            _Layer() if type(layer) is DynamicLayer and not layer.is_initialized else layer
+            for layer in self.layers
         ]
         if not self.layers:
             self.layer_class_to_replicate = _Layer

@@ -83,6 +83,16 @@ class CompactMask(Tensor):
         args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs or {}))
         return function(*args, **kwargs)
 
+    # These three bypass the dispatcher.
+    def __deepcopy__(self, _memo: Any) -> Tensor:
+        return self.dense().clone()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.dense().numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self.dense().tolist()
+
     # With these two, a compiled model can take the mask as an input.
     def __tensor_flatten__(self) -> tuple[list[str], Pattern]:
         return ["row"], self.pattern
@@ -159,7 +169,7 @@ def _compact(
         kept = torch.ones(1, kv_length, dtype=torch.bool, device=device)
     elif attention_mask.dim() == 2:
         padded = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
-        kept = padded[:batch_size, kv_offset : kv_offset + kv_length].bool()
+        kept = padded[:batch_size, kv_offset : kv_offset + kv_length].to(torch.bool, copy=True)
     else:
         return None
     return CompactMask(pattern, kept.expand(batch_size, -1)[:, None, None], q_length)
