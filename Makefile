@@ -47,7 +47,7 @@ format: .venv/test.stamp
 
 # Warnings in the bindings are errors here, where clang-tidy compiles them.
 tidy: test-tools
-	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON \
+	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON -D REGARD_TEST_UNITY=OFF \
 	  -D Python_EXECUTABLE=$(abspath $(BIN)/python) \
 	  -D nanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
 	@printf '%s\n' $(filter-out %/neon.cpp tests/fuzz/%,$(filter %.cpp,$(CXX_FILES))) \

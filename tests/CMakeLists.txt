@@ -1,5 +1,7 @@
 option(REGARD_TEST_MODELS "Also test the AVX-512 targets over software models of their intrinsics" ON)
 
+option(REGARD_TEST_UNITY "Compile the tests in a few large units, which takes a third of the time" ON)
+
 if(BUILD_SHARED_LIBS)
   message(FATAL_ERROR "The tests call internal functions, so they need BUILD_SHARED_LIBS=OFF")
 endif()
@@ -48,6 +50,7 @@ target_link_libraries(regard_tests PRIVATE regard GTest::gtest_main)
 # The tests themselves would take longer to optimise than to run; the reference is the exception.
 target_compile_options(regard_tests PRIVATE -O0)
 set_source_files_properties(support/reference.cpp support/tensor.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_target_properties(regard_tests PROPERTIES UNITY_BUILD ${REGARD_TEST_UNITY} UNITY_BUILD_BATCH_SIZE 13)
 
 set(x86 OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

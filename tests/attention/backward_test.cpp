@@ -12,8 +12,6 @@
 namespace regard::test {
 namespace {
 
-constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-
 Case with_ones(Case call) {
   const Sizes n = call.sizes();
   call.d_out = Tensor(call.q.dtype(), {n.batch, n.heads, n.query_len, n.value_dim}, 1);

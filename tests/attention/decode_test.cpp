@@ -1,6 +1,4 @@
 // Few queries against many keys: the decode kernels, and keys that are split between workers.
-#include <limits>
-
 #include "support/bound.h"
 #include "support/targets.h"
 
@@ -98,13 +96,12 @@ TEST_P(Decode, InterleavedHeadsGiveTheBitsOfSeparateOnes) {
 
 TEST_P(Decode, NaNCrossesChunksOnlyWhereItIsVisible) {
   Case call = uniform_inputs({.query_len = 2, .key_len = 4000, .head_dim = 16});
-  call.v.set({0, 0, 700, 0}, std::numeric_limits<double>::quiet_NaN());
+  call.v.set({0, 0, 700, 0}, nan);
   call.mask = Tensor(DType::boolean, {2, 4000}, 1);
   call.mask->set({0, 700}, 0);
   Threads threads(4);
   EXPECT_TRUE(near(first_column(call.run(&threads).out, 16),
-                   {(4000.0 * 4001 / 2 - 701) / 3999, std::numeric_limits<double>::quiet_NaN()},
-                   1e-3));
+                   {(4000.0 * 4001 / 2 - 701) / 3999, nan}, 1e-3));
 }
 
 TEST_P(Decode, TheBackwardPassSeesTheSameScores) {

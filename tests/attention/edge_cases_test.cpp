@@ -11,9 +11,6 @@
 namespace regard::test {
 namespace {
 
-constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-constexpr double inf = infinity<double>;
-
 Values means(const Case& call) {
   return first_column(call.run().out);
 }

@@ -9,8 +9,6 @@
 namespace regard::test {
 namespace {
 
-constexpr double inf = infinity<double>;
-
 /// Attention over the keys between each two `cuts`, merged through states or log-sum-exps.
 Result in_parts(const Case& call, const std::vector<int64_t>& cuts, bool states, Random& random) {
   const Sizes n = call.sizes();

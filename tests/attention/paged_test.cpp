@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "base/elements.h"
@@ -9,8 +8,6 @@
 
 namespace regard::test {
 namespace {
-
-constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 
 /// The keys and values of a packed batch, in shuffled pages whose unused slots hold NaN.
 struct Pages {

@@ -12,8 +12,6 @@
 namespace regard::test {
 namespace {
 
-constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-
 /// The dense call on what the cache holds.
 Case dense_call(const KVCache& cache, int64_t sequence, const Tensor& q) {
   const Tokens tokens = read_all(cache, sequence);
