@@ -4,6 +4,7 @@ project(regard VERSION 0.1.0 DESCRIPTION "Exact attention for CPUs" LANGUAGES CX
 option(REGARD_BUILD_TESTS "Build the tests and examples" OFF)
 option(REGARD_BUILD_FUZZER "Build only the fuzzer, which needs Clang" OFF)
 option(REGARD_BUILD_PYTHON "Build the Python extension" OFF)
+option(REGARD_UNITY "Compile each folder as one unit, which takes half the time" ON)
 option(REGARD_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -51,9 +52,11 @@ add_library(regard
   src/base/executor.cpp
   src/base/file.cpp
   src/base/float_mode.cpp
+  src/base/memory.cpp
   src/base/quantised.cpp
   src/base/safetensors.cpp
   src/base/scratch.cpp
+  src/base/settings.cpp
   src/base/system.cpp
   src/base/thread_pool.cpp
   src/base/view.cpp
@@ -65,7 +68,32 @@ add_library(regard
   src/cpu/limits.cpp
   src/cpu/target.cpp
   src/cpu/targets/scalar.cpp
-  src/layers/positions.cpp)
+  src/layers/batch.cpp
+  src/layers/embedding.cpp
+  src/layers/feed_forward.cpp
+  src/layers/layer.cpp
+  src/layers/linear.cpp
+  src/layers/loss.cpp
+  src/layers/multi_head.cpp
+  src/layers/norm.cpp
+  src/layers/optimiser.cpp
+  src/layers/parameter.cpp
+  src/layers/pass.cpp
+  src/layers/positions.cpp
+  src/layers/product.cpp
+  src/layers/public_layers.cpp
+  src/layers/residual_block.cpp
+  src/layers/view_rows.cpp
+  src/layers/weights.cpp
+  src/model/architecture.cpp
+  src/model/checkpoint.cpp
+  src/model/generation.cpp
+  src/model/model.cpp
+  src/model/network.cpp
+  src/model/pooling.cpp
+  src/model/sampler.cpp
+  src/model/trainer.cpp
+  src/model/weight_files.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   target_sources(regard PRIVATE
     src/cpu/targets/avx2.cpp src/cpu/targets/avx512.cpp src/cpu/targets/avx512_bf16.cpp)
@@ -74,6 +102,14 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
 endif()
 add_library(regard::regard ALIAS regard)
 regard_configure(regard)
+# Each target has its own instruction set, and so stays a unit of its own.
+set_target_properties(regard PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_MODE GROUP)
+get_target_property(sources regard SOURCES)
+foreach(source ${sources})
+  if(source MATCHES "^src/([a-z]+)/[a-z0-9_]+[.]cpp$")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endif()
+endforeach()
 target_include_directories(regard PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -84,6 +120,13 @@ if(BUILD_SHARED_LIBS)
   # The pool's threads never stop, so their code must outlive a dlclose.
   target_link_options(regard PRIVATE LINKER:-z,nodelete)
 endif()
+
+# The models share the library's internals, so their code is in it too. A static link takes only
+# what a program uses.
+add_library(regard_model INTERFACE)
+add_library(regard::model ALIAS regard_model)
+set_target_properties(regard_model PROPERTIES EXPORT_NAME model)
+target_link_libraries(regard_model INTERFACE regard)
 
 if(REGARD_BUILD_PYTHON)
   add_subdirectory(python/bindings)

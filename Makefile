@@ -27,7 +27,7 @@ $(BIN)/pip:
 	touch $@
 
 # pip builds the wheel in an environment of its own, without torch.
-.venv/regard.stamp: $(PACKAGE_SOURCES) .venv/run.stamp
+.venv/regard.stamp: $(PACKAGE_SOURCES) | $(BIN)/pip
 	$(PIP) .
 	touch $@
 
@@ -47,7 +47,7 @@ format: .venv/test.stamp
 
 # Warnings in the bindings are errors here, where clang-tidy compiles them.
 tidy: test-tools
-	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON -D REGARD_TEST_UNITY=OFF \
+	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON -D REGARD_UNITY=OFF \
 	  -D Python_EXECUTABLE=$(abspath $(BIN)/python) \
 	  -D nanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
 	@printf '%s\n' $(filter-out %/neon.cpp tests/fuzz/%,$(filter %.cpp,$(CXX_FILES))) \

@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/regard)
-install(TARGETS regard EXPORT regard-targets)
+install(TARGETS regard regard_model EXPORT regard-targets)
 install(DIRECTORY include/regard TYPE INCLUDE)
 install(EXPORT regard-targets NAMESPACE regard:: DESTINATION ${package_dir})
 write_basic_package_version_file(regard-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -44,14 +44,21 @@ AttentionOptions to_options(const Views& arrays, const nb::dict& scalars);
 
 nb::tuple to_tuple(const Dims& dims);
 
+/// A contiguous array of int64, or nothing.
+std::span<const std::int64_t> to_integers(const std::optional<View>& view);
+
 void bind_view(nb::module_& module);
 void bind_exchange(nb::module_& module);
 void bind_executor(nb::module_& module);
+void bind_file(nb::module_& module);
 void bind_cpu(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_direct(nb::module_& module);
 void bind_kv_cache(nb::module_& module);
+void bind_layers(nb::module_& module);
 void bind_merge(nb::module_& module);
+void bind_model(nb::module_& module);
+void bind_trainer(nb::module_& module);
 void bind_positions(nb::module_& module);
 
 }  // namespace regard::python

@@ -21,9 +21,9 @@ bool read(nb::handle array, std::optional<ConstView>& view) {
 
 /// Returns None for a call that is unusual, or wrong. The general way then deals with it. With
 /// `tokens_first` the output is (B, L, H, Dv).
-nb::object attend(const nb::tuple& arrays, nb::handle scale, nb::handle causal,
-                  Integer query_offset, Integer left, Integer right, bool tokens_first,
-                  Executor& executor) {
+nb::object attend_directly(const nb::tuple& arrays, nb::handle scale, nb::handle causal,
+                           Integer query_offset, Integer left, Integer right, bool tokens_first,
+                           Executor& executor) {
   std::optional<ConstView> q;
   std::optional<ConstView> k;
   std::optional<ConstView> v;
@@ -62,7 +62,7 @@ nb::object attend(const nb::tuple& arrays, nb::handle scale, nb::handle causal,
 }  // namespace
 
 void bind_direct(nb::module_& module) {
-  module.def("attend_directly", attend, nb::arg(), nb::arg().none(), nb::arg().none(),
+  module.def("attend_directly", attend_directly, nb::arg(), nb::arg().none(), nb::arg().none(),
              nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg());
 }
 

@@ -27,10 +27,14 @@ NB_MODULE(_core, module) {
   bind_view(module);
   bind_exchange(module);
   bind_executor(module);
+  bind_file(module);
   bind_cpu(module);
   bind_attention(module);
   bind_direct(module);
   bind_kv_cache(module);
   bind_merge(module);
   bind_positions(module);
+  bind_layers(module);
+  bind_model(module);
+  bind_trainer(module);
 }

@@ -47,6 +47,12 @@ nb::tuple to_tuple(const Dims& dims) {
   return nb::tuple(sizes);
 }
 
+std::span<const std::int64_t> to_integers(const std::optional<View>& view) {
+  if (!view) return {};
+  return {static_cast<const std::int64_t*>(view->data()),
+          static_cast<std::size_t>(view->shape()[0])};
+}
+
 void bind_view(nb::module_& module) {
   nb::list names;
   for (const DTypeInfo& info : dtype_table) {

@@ -12,6 +12,7 @@ from regard._core import CacheFullError
 from regard._core import version as __version__
 from regard._cpu import CpuInfo, cpu_info, set_num_threads
 from regard._merge import merge
+from regard._model.model import Model, ModelInfo
 from regard._positions import alibi_slopes, rope, sinusoidal
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "CpuInfo",
     "Gradients",
     "KVCache",
+    "Model",
+    "ModelInfo",
     "__version__",
     "additive_attention",
     "additive_attention_backward",

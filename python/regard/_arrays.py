@@ -47,6 +47,11 @@ def describe(function: str, name: str, array: NDArray[Any]) -> Description:
     return array.ctypes.data, dtype, array.shape, strides, array
 
 
+def views(**arrays: NDArray[Any] | None) -> _core.Views:
+    """For arrays of our own making."""
+    return _core.Views(describe, "regard", arrays)
+
+
 def empty(shape: Sequence[int], dtype: int) -> NDArray[Any]:
     return np.empty(shape, DTYPES[dtype])
 

@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 from regard import _arrays, _core
 from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of
 from regard._request import make_outputs, make_request, results_asked_for
-from regard._scalars import flag, integer, refuse_type
+from regard._scalars import file_path, flag, integer, refuse_type, text
 
 _STORED_TYPES = ("float32", "bfloat16", "float16", "int8")
 
 
-def _dtype_number(dtype: Any) -> int:
+def stored_type(function: str, argument: str, dtype: Any, int8: bool = True) -> str:
     """From a name, or a NumPy or torch type."""
     name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    if name not in _STORED_TYPES:
-        raise ValueError(f"KVCache: dtype is {dtype!r}, expected one of {', '.join(_STORED_TYPES)}")
-    return DTYPE_NUMBERS[name]
+    known = _STORED_TYPES if int8 else _STORED_TYPES[:-1]
+    if name not in known:
+        raise ValueError(f"{function}: {argument} is {dtype!r}, expected one of {', '.join(known)}")
+    return name
 
 
 def _texts(metadata: Mapping[str, str] | None) -> dict[str, str]:
@@ -31,23 +32,9 @@ def _texts(metadata: Mapping[str, str] | None) -> dict[str, str]:
     if not isinstance(metadata, Mapping):
         refuse_type("KVCache", "metadata", metadata, "a dictionary of strings")
     for key, value in metadata.items():
-        for name, text in (("a key of metadata", key), (f"metadata[{key!r}]", value)):
-            if not isinstance(text, str):
-                refuse_type("KVCache", name, text, "a string")
-            try:
-                text.encode()
-            except UnicodeEncodeError:
-                raise ValueError(f"KVCache: {name} has a lone surrogate, expected text") from None
+        text("KVCache", "a key of metadata", key)
+        text("KVCache", f"metadata[{key!r}]", value)
     return dict(metadata)
-
-
-def _path(function: str, path: Any) -> bytes:
-    if not isinstance(path, (str, bytes, os.PathLike)):
-        refuse_type(function, "path", path, "a path")
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise ValueError(f"{function}: path is {path!r}, expected one without a null byte")
-    return encoded
 
 
 class KVCache:
@@ -84,7 +71,7 @@ class KVCache:
                 integer("KVCache", "kv_heads", kv_heads),
                 integer("KVCache", "head_dim", head_dim),
                 None if value_dim is None else integer("KVCache", "value_dim", value_dim),
-                _dtype_number(dtype),
+                DTYPE_NUMBERS[stored_type("KVCache", "dtype", dtype)],
                 integer("KVCache", "page_size", page_size),
                 None if max_bytes is None else integer("KVCache", "max_bytes", max_bytes),
                 _texts(metadata),
@@ -278,11 +265,11 @@ class KVCache:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file, which replaces an earlier one only once it is whole."""
-        self._cache.save(_path("KVCache.save", path))
+        self._cache.save(file_path("KVCache.save", path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Raises ValueError for a file that is cut, altered, foreign or too new."""
         cache = cls.__new__(cls)
-        cache._wrap(_core.KVCache.load(_path("KVCache.load", path)))
+        cache._wrap(_core.KVCache.load(file_path("KVCache.load", path)))
         return cache

@@ -1,6 +1,7 @@
 """Checks of the Python types of scalar arguments. The library checks their values."""
 
 import numbers
+import os
 from typing import NoReturn
 
 import numpy as np
@@ -35,3 +36,22 @@ def integer(
     if not low <= value <= high:
         raise ValueError(f"{function}: {name} is {value}, expected {low} to {high}")
     return value
+
+
+def text(function: str, name: str, value: object) -> str:
+    if not isinstance(value, str):
+        refuse_type(function, name, value, "a string")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{function}: {name} has a lone surrogate, expected text") from None
+    return value
+
+
+def file_path(function: str, path: object) -> bytes:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        refuse_type(function, "path", path, "a path")
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"{function}: path is {path!r}, expected one without a null byte")
+    return encoded

@@ -79,6 +79,11 @@ void Checker::in_range(Name name, int64_t value, int64_t low, int64_t high) cons
   if (value < low || value > high) refuse(name, " is ", value, ", expected ", low, " to ", high);
 }
 
+void Checker::between(Name name, double value, double low, double high) const {
+  if (!(value >= low && value <= high))
+    refuse(name, " is ", value, ", expected ", low, " to ", high);
+}
+
 void Checker::input(Name name, const ConstView& view, DType dtype, const Dims& expected) const {
   well_formed(name, view);
   type(name, view, dtype);

@@ -44,6 +44,8 @@ class Checker {
   void shape(Name name, const ConstView& view, const Dims& expected) const;
   void broadcasts(Name name, const ConstView& view, const Dims& target, Name meaning) const;
   void in_range(Name name, std::int64_t value, std::int64_t low, std::int64_t high) const;
+  /// Both ends are included, and NaN is refused.
+  void between(Name name, double value, double low, double high) const;
 
   /// A well-formed view of exactly this type and shape.
   void input(Name name, const ConstView& view, DType dtype, const Dims& expected) const;

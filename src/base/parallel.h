@@ -74,15 +74,17 @@ void run_tasks(Executor& executor, int workers, std::int64_t tasks, const Functi
   });
 }
 
+/// One worker takes each such run of `run_rows`, in order.
+constexpr std::int64_t rows_in_task = 64;
+
 /// Calls `function(row)` for each of `rows` rows, in a job that streams `elements` elements in all.
 template <class Function>
 void run_rows(Executor& executor, std::int64_t rows, std::int64_t elements,
               const Function& function) {
-  constexpr std::int64_t task_rows = 64;
-  run_tasks(executor, workers_for_elements(executor, elements), ceil_div(rows, task_rows),
+  run_tasks(executor, workers_for_elements(executor, elements), ceil_div(rows, rows_in_task),
             [&](std::int64_t task, int /*worker*/) {
-              const std::int64_t end = std::min(rows, (task + 1) * task_rows);
-              for (std::int64_t row = task * task_rows; row < end; ++row) function(row);
+              const std::int64_t end = std::min(rows, (task + 1) * rows_in_task);
+              for (std::int64_t row = task * rows_in_task; row < end; ++row) function(row);
             });
 }
 

@@ -2,16 +2,14 @@
 
 #include <algorithm>
 #include <charconv>
-#include <nlohmann/json.hpp>
 #include <tuple>
 
 #include "base/crc32.h"
 #include "base/elements.h"
+#include "base/json.h"
 
 namespace regard {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr int64_t length_bytes = 8;
 constexpr int64_t largest_header = 100'000'000;       // As in the format's own library.
@@ -32,21 +30,6 @@ constexpr std::size_t checksum_at(std::size_t index) {
 
 std::uint32_t header_checksum(const std::string& header) {
   return crc32(std::as_bytes(std::span(header).subspan(checksum_at(0) + digits)));
-}
-
-/// Parses JSON whose objects and arrays lie no deeper than a header's, to bound time and stack.
-Json parse_shallow(const std::string& text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '"') in_string = !in_string;
-    if (letter == '\\') ++at;
-    if (!in_string)
-      depth += int{letter == '{' || letter == '['} - int{letter == '}' || letter == ']'};
-    if (depth > 3 || letter == '\0') return {};
-  }
-  return Json::parse(text, nullptr, false);
 }
 
 /// Up to Dims::max_rank sizes or offsets, or nothing.
@@ -182,7 +165,7 @@ void SafetensorsReader::read_header() {
 }
 
 void SafetensorsReader::parse_header() {
-  const Json header = parse_shallow(header_);
+  const Json header = parse_shallow(header_, 3);
   if (!header.is_object()) refuse("is damaged: its header is not the JSON of a safetensors file");
   for (const auto& [name, value] : header.get_ref<const Json::object_t&>()) {
     if (!value.is_object()) refuse("is damaged: the entry ", printable(name), " is not an object");

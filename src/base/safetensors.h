@@ -68,6 +68,7 @@ class SafetensorsReader {
   /// checked as its last byte is read.
   void require_checksums();
 
+  bool has(const std::string& name) const { return entries_.contains(name); }
   const TensorInfo& info(const std::string& name) const { return entry(name).info; }
   void expect(const TensorInfo& expected) const;
   /// Reads the tensor's next bytes.

@@ -1,6 +1,5 @@
 #include "base/scratch.h"
 
-#include <new>
 #include <utility>
 
 namespace regard {
@@ -9,13 +8,7 @@ namespace {
 // A call that needs more than this runs so long that allocating again costs it nothing.
 constexpr int64_t largest_kept = int64_t{64} << 20;
 
-constexpr std::align_val_t alignment{scratch_alignment};
-
 }  // namespace
-
-void ScratchBuffer::Free::operator()(std::byte* memory) const {
-  ::operator delete(memory, alignment);
-}
 
 ScratchBuffer::Buffer& ScratchBuffer::kept() {
   thread_local Buffer buffer;
@@ -26,9 +19,8 @@ ScratchBuffer::Buffer& ScratchBuffer::kept() {
 // while the first waits.
 ScratchBuffer::ScratchBuffer(int64_t bytes) : buffer_(std::exchange(kept(), {})) {
   if (buffer_.bytes >= bytes) return;
-  buffer_.memory.reset();
-  buffer_.memory.reset(static_cast<std::byte*>(::operator new(bytes, alignment)));
-  buffer_.bytes = bytes;
+  buffer_ = {};
+  buffer_ = {allocate(bytes), bytes};
 }
 
 ScratchBuffer::~ScratchBuffer() {

@@ -3,15 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <type_traits>
 
-#include "base/shapes.h"
+#include "base/memory.h"
 
 namespace regard {
-
-/// Two cache lines: processors fetch lines in pairs, and two workers must not share one.
-constexpr int64_t scratch_alignment = 128;
 
 /// Borrows the thread's buffer for the length of a call. Its contents are arbitrary.
 class ScratchBuffer {
@@ -25,11 +21,8 @@ class ScratchBuffer {
   std::byte* data() const { return buffer_.memory.get(); }
 
  private:
-  struct Free {
-    void operator()(std::byte* memory) const;
-  };
   struct Buffer {
-    std::unique_ptr<std::byte, Free> memory;
+    Memory memory;
     int64_t bytes = 0;
   };
 

@@ -1,18 +1,15 @@
 #include "cache/cache_file.h"
 
 #include <algorithm>
-#include <charconv>
 #include <unordered_map>
 
 #include "attention/problem.h"
-#include "base/safetensors.h"
+#include "base/own_format.h"
 
 namespace regard {
 namespace {
 
-constexpr std::string_view format_name = "regard-kv-cache";
-constexpr int64_t format_version = 1;
-constexpr std::string_view user_prefix = "user.";
+constexpr OwnFormat cache_format{"regard-kv-cache", "KV cache", 1};
 
 TensorInfo pages_tensor(const PageStore& store, Side side, int64_t pages) {
   const KVCacheOptions& options = store.options();
@@ -24,9 +21,7 @@ TensorInfo pages_tensor(const PageStore& store, Side side, int64_t pages) {
 
 Metadata metadata_of(const PageStore& store) {
   const KVCacheOptions& options = store.options();
-  Metadata metadata{{"format", std::string(format_name)},
-                    {"version", std::to_string(format_version)},
-                    {"layers", std::to_string(options.layers)},
+  Metadata metadata{{"layers", std::to_string(options.layers)},
                     {"kv_heads", std::to_string(options.kv_heads)},
                     {"head_dim", std::to_string(options.head_dim)},
                     {"value_dim", std::to_string(*options.value_dim)},
@@ -34,8 +29,7 @@ Metadata metadata_of(const PageStore& store) {
                     {"page_size", std::to_string(options.page_size)},
                     {"next_id", std::to_string(store.next_id())}};
   if (options.max_bytes) metadata["max_bytes"] = std::to_string(*options.max_bytes);
-  for (const auto& [key, value] : options.metadata)
-    metadata[std::string(user_prefix) + key] = value;
+  metadata.merge(cache_format.metadata(options.metadata));
   return metadata;
 }
 
@@ -60,18 +54,8 @@ void write_part(SafetensorsWriter& file, const PageStore& store, Side side, cons
 
 class Loader {
  public:
-  explicit Loader(const std::filesystem::path& path) : file_(Checker("KVCache.load"), path) {
-    const auto format = file_.metadata().find("format");
-    if (format == file_.metadata().end() || format->second != format_name) {
-      file_.refuse("is a safetensors file, but not a Regard KV cache");
-    }
-    // Before the checksums, which another version may keep in another way.
-    if (const int64_t version = number("version"); version != format_version) {
-      file_.refuse("has format version ", version, ", expected ", format_version,
-                   version > format_version ? ": it needs a newer Regard" : "");
-    }
-    file_.require_checksums();
-  }
+  explicit Loader(const std::filesystem::path& path)
+      : file_(Checker("KVCache.load"), path, cache_format) {}
 
   std::unique_ptr<PageStore> load() {
     std::unique_ptr<PageStore> store = empty_store();
@@ -105,35 +89,17 @@ class Loader {
   }
 
  private:
-  const std::string& text(const std::string& key) const {
-    const auto found = file_.metadata().find(key);
-    if (found == file_.metadata().end()) file_.refuse("is damaged: its metadata has no ", key);
-    return found->second;
-  }
-
-  int64_t number(const std::string& key) const {
-    const std::string& digits = text(key);
-    int64_t value = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error != std::errc{} || end != digits.data() + digits.size() || value < 0) {
-      file_.refuse("is damaged: its ", key, " is ", printable(digits), ", expected a count");
-    }
-    return value;
-  }
-
   std::unique_ptr<PageStore> empty_store() const {
-    const auto* type = std::ranges::find(dtype_table, text("dtype"), &DTypeInfo::name);
-    KVCacheOptions options{.layers = number("layers"),
-                           .kv_heads = number("kv_heads"),
-                           .head_dim = number("head_dim"),
-                           .value_dim = number("value_dim"),
+    const auto* type = std::ranges::find(dtype_table, file_.text("dtype"), &DTypeInfo::name);
+    KVCacheOptions options{.layers = file_.number("layers"),
+                           .kv_heads = file_.number("kv_heads"),
+                           .head_dim = file_.number("head_dim"),
+                           .value_dim = file_.number("value_dim"),
                            .dtype = static_cast<DType>(type - dtype_table),
-                           .page_size = number("page_size")};
-    if (file_.metadata().contains("max_bytes")) options.max_bytes = number("max_bytes");
-    for (const auto& [key, value] : file_.metadata()) {
-      if (key.starts_with(user_prefix)) options.metadata[key.substr(user_prefix.size())] = value;
-    }
-    const int64_t next_id = number("next_id");
+                           .page_size = file_.number("page_size")};
+    if (file_.metadata().contains("max_bytes")) options.max_bytes = file_.number("max_bytes");
+    options.metadata = file_.users();
+    const int64_t next_id = file_.number("next_id");
     try {
       const Checker check("is damaged");
       check.in_range("next_id", next_id, 0, int64_t{1} << 62);
@@ -174,7 +140,7 @@ class Loader {
     return pages;
   }
 
-  SafetensorsReader file_;
+  OwnFile file_;
 };
 
 }  // namespace

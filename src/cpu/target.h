@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "cpu/layer_kernels.h"
 #include "cpu/tiles.h"
 
 namespace regard::cpu {
@@ -115,6 +116,7 @@ struct Kernels {
 struct Target {
   std::string_view name;
   const Kernels<float>* kernels;
+  const LayerKernels* layers;
   /// Products for when q, k and v are all bfloat16, or null if they are widened like the rest.
   const Products<float>* bfloat16_products;
 };
@@ -126,6 +128,7 @@ extern const Target avx512_bf16_target;
 extern const Target neon_target;
 
 extern const Kernels<float> avx512_kernels;
+extern const LayerKernels avx512_layers;
 /// float64 has the portable path only.
 extern const Kernels<double> float64_kernels;
 
@@ -141,5 +144,9 @@ void use_target(const Target& target);
 /// The active kernels. `all_bfloat16` allows products that take nothing else.
 template <class Real>
 Kernels<Real> active_kernels(bool all_bfloat16 = false);
+template <>
+Kernels<float> active_kernels(bool all_bfloat16);
+template <>
+Kernels<double> active_kernels(bool all_bfloat16);
 
 }  // namespace regard::cpu

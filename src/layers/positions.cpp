@@ -10,13 +10,10 @@
 #include "base/parallel.h"
 #include "base/scratch.h"
 #include "cpu/target.h"
+#include "layers/angles.h"
 
 namespace regard {
 namespace {
-
-double frequency(double base, int64_t pair, int64_t dims) {
-  return std::pow(base, -2 * static_cast<double>(pair) / static_cast<double>(dims));
-}
 
 void check_tables(const Checker& check, const ConstView& positions, const ConstView& cos,
                   const ConstView& sin) {
@@ -154,15 +151,8 @@ class Rotation {
     };
     Real row[max_head_dim];
     kernels_.load_row(address(x_), row_format(x_), row);
-    const auto turn_pairs = [&](Real* first, Real* second, int step) {
-      for (int pair = 0; pair < pairs_; ++pair) {
-        const Real a = first[pair * step];
-        const Real b = second[pair * step];
-        first[pair * step] = a * angles[pair] - b * angles[pairs_ + pair];
-        second[pair * step] = b * angles[pair] + a * angles[pairs_ + pair];
-      }
-    };
-    options_.interleaved ? turn_pairs(row, row + 1, 2) : turn_pairs(row, row + pairs_, 1);
+    options_.interleaved ? turn_pairs(angles, pairs_, row, row + 1, 2)
+                         : turn_pairs(angles, pairs_, row, row + pairs_, 1);
     kernels_.store_rows(row, {.begin = 0, .end = 1}, 1, false,
                         {.data = address(out_), .row_stride = 0, .format = row_format(out_)});
   }
@@ -216,15 +206,14 @@ void sinusoidal(const View& out) {
   const int64_t length = out.shape()[0];
   const int64_t width = out.shape()[1];
   if (length == 0 || width == 0) return;
-  std::vector<double> frequencies(ceil_div(width, 2));
-  for (int64_t pair = 0; pair < std::ssize(frequencies); ++pair) {
-    frequencies[pair] = frequency(10000, pair, width);
+  std::vector<double> frequencies(width);
+  for (int64_t column = 0; column < width; ++column) {
+    frequencies[column] = sinusoid_frequency(column, width);
   }
   for (int64_t position = 0; position < length; ++position) {
     for (int64_t column = 0; column < width; ++column) {
-      const double angle = static_cast<double>(position) * frequencies[column / 2];
       write_real(row_address(out, out.shape(), position * width + column), out.dtype(),
-                 column % 2 == 0 ? std::sin(angle) : std::cos(angle));
+                 sinusoid(position, column, frequencies[column]));
     }
   }
 }

@@ -1,5 +1,6 @@
 """Measures one workload: Regard, the hardware's limit and each peer, in the same run."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 import regard
 from regard import _arrays, _core
+from regard._bench.tasks import Call, Task, prepare
 from regard._bench.timing import race
 from regard._bench.workloads import Workload
 from regard._kinds import DTYPE_NUMBERS, Kind, is_tensor
@@ -36,13 +38,13 @@ class PeerResult:
 
 @dataclass(frozen=True)
 class Result:
-    workload: Workload
+    workload: Workload | Task
     seconds: float
     spread: float
     speed: float
     limit: float
     unit: str
-    """Of `speed` and `limit`: GFLOP/s, or GB/s of K and V."""
+    """Of `speed` and `limit`: GFLOP/s, or GB/s of K and V or of weights."""
     share_of_limit: float
     peers: dict[str, PeerResult]
 
@@ -107,52 +109,116 @@ def _step(
     return with_autograd
 
 
-def _prepare_peer(
-    name: str, work: Workload, inputs: list[Any], ours: Sequence[Any], dtype: str
-) -> Callable[[], Any] | str:
-    """The peer's call once it has agreed with `ours`, or else why it cannot be timed."""
+def _agreeing(
+    make: Callable[[], tuple[Call, Sequence[Any]]], ours: Sequence[Any], dtype: str
+) -> Call | str:
+    """`make` gives a peer's call and results. Returns the call if those agree with `ours`, or else
+    why it cannot be timed."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            call, results = make()
+    except Exception as error:  # A peer may fail in any way, and the others are still wanted.
+        return f"cannot run: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    for theirs, own in zip(results, ours, strict=True):
+        if isinstance(own, str):  # A peer that computes in 16 bits soon takes another word.
+            length = None if dtype == "float32" else 2
+            if theirs[:length] != own[:length]:
+                return f"outputs differ: {theirs!r} against {own!r}"
+            continue
+        difference = np.abs(_as_float64(theirs) - _as_float64(own)).max()
+        if not difference <= _TOLERANCES[dtype] * np.abs(_as_float64(theirs)).max():
+            return f"outputs differ by {difference:.3g}"
+    return call
+
+
+def _peer(name: str, work: Workload, inputs: list[Any]) -> tuple[Call, Sequence[Any]]:
     from regard._bench.peers import PEERS
 
     def step(work: Workload) -> Callable[[], Sequence[Any]]:
         return _step(work, PEERS[name](work, *inputs[:3]), inputs)
 
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            call = step(work)
-            results = (step(replace(work, dropout=0.0)) if work.dropout else call)()
-    except Exception as error:  # A peer may fail in any way, and the others are still wanted.
-        return f"cannot run: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    for theirs, own in zip(map(_as_float64, results), map(_as_float64, ours), strict=True):
-        difference = np.abs(theirs - own).max()
-        if not difference <= _TOLERANCES[dtype] * np.abs(theirs).max():
-            return f"outputs differ by {difference:.3g}"
-    return call
+    call = step(work)
+    return call, (step(replace(work, dropout=0.0)) if work.dropout else call)()
 
 
-def _limit(work: Workload, kind: Kind, dtype: str) -> tuple[Callable[[], float], float, str]:
-    """A call that runs at the limit and returns its amount of work, our amount, and the unit."""
-    executor = kind.executor()
-    if not work.memory_bound:
-        return (
-            functools.partial(_core.exercise, DTYPE_NUMBERS[dtype], _PEAK_ROUNDS, executor),
-            work.flop,
-            "GFLOP/s",
-        )
-    begin, end = work.key_range()
-    keys = int((end.max(axis=1) - begin.min(axis=1)).sum())
-    size = 2 * keys * work.kv_heads * work.head_dim * _arrays.DTYPES[DTYPE_NUMBERS[dtype]].itemsize
+@dataclass(frozen=True)
+class _Limit:
+    call: Callable[[], float]
+    """Runs at the limit, and returns its amount of work."""
+    amount: float
+    """Ours."""
+    unit: str
+
+
+def _peak(kind: Kind, dtype: str, flop: float) -> _Limit:
+    call = functools.partial(_core.exercise, DTYPE_NUMBERS[dtype], _PEAK_ROUNDS, kind.executor())
+    return _Limit(call, flop, "GFLOP/s")
+
+
+def _bandwidth(kind: Kind, size: int, passes: int = 1) -> _Limit:
     buffer = kind.empty([max(size // 4, 1 << 16)], DTYPE_NUMBERS["float32"])
     buffer[:] = 1
-    return (
-        functools.partial(_core.read_through, kind.describe("bench", "buffer", buffer), executor),
-        size,
-        "GB/s",
+    described = kind.describe("bench", "buffer", buffer)
+    return _Limit(
+        functools.partial(_core.read_through, described, kind.executor()), size * passes, "GB/s"
     )
 
 
-def measure(work: Workload, dtype: str, peers: Sequence[str], seconds: float) -> Result:
+def _limit(work: Workload, kind: Kind, dtype: str) -> _Limit:
+    if not work.memory_bound:
+        return _peak(kind, dtype, work.flop)
+    begin, end = work.key_range()
+    keys = int((end.max(axis=1) - begin.min(axis=1)).sum())
+    size = _arrays.DTYPES[DTYPE_NUMBERS[dtype]].itemsize
+    return _bandwidth(kind, 2 * keys * work.kv_heads * work.head_dim * size)
+
+
+def _time(
+    work: Workload | Task, call: Call, limit: _Limit, peers: dict[str, Call | str], seconds: float
+) -> Result:
+    ready = {name: peer for name, peer in peers.items() if not isinstance(peer, str)}
+    timings = race({"regard": call, "limit": limit.call, **ready}, seconds)
+    own = timings["regard"]
+    speed, most = limit.amount / own.seconds / 1e9, limit.call() / timings["limit"].seconds / 1e9
+    results = {
+        name: PeerResult(error=peer)
+        if isinstance(peer, str)
+        else PeerResult(
+            timings[name].seconds, timings[name].spread, timings[name].seconds / own.seconds
+        )
+        for name, peer in peers.items()
+    }
+    return Result(work, own.seconds, own.spread, speed, most, limit.unit, speed / most, results)
+
+
+def _measure_task(task: Task, dtype: str, peers: Sequence[str], seconds: float) -> Result:
+    """Regard runs on its own threads, as it does for its users."""
+    with contextlib.ExitStack() as stack:
+        own = prepare(task, dtype, stack)
+
+        def peer() -> tuple[Call, Sequence[Any]]:
+            from regard._bench.task_peers import prepare_peer
+
+            call = prepare_peer(task, dtype, own.inputs)
+            return call, [call()]
+
+        ours = [own.call()]
+        others: dict[str, Call | str] = {
+            name: _agreeing(peer, ours, dtype) if name == "pytorch" else "is only for attention"
+            for name in peers
+        }
+        if own.passes:
+            limit = _bandwidth(_arrays, own.weight_bytes, own.passes)
+        else:
+            limit = _peak(_arrays, "float32", own.flop)
+        return _time(task, own.call, limit, {**others, **own.variants}, seconds)
+
+
+def measure(work: Workload | Task, dtype: str, peers: Sequence[str], seconds: float) -> Result:
     """With peers, every contestant gets the same torch tensors and PyTorch's threads."""
+    if isinstance(work, Task):
+        return _measure_task(work, dtype, peers, seconds)
     kind: Kind = _arrays
     if peers:
         from regard import _tensors
@@ -167,20 +233,8 @@ def measure(work: Workload, dtype: str, peers: Sequence[str], seconds: float) ->
             tensor.requires_grad_()
     call = _own_step(work, kind, inputs)
     ours = _own_step(replace(work, dropout=0.0), kind, inputs)()  # No two libraries drop alike.
-    prepared = {name: _prepare_peer(name, work, inputs, ours, dtype) for name in peers}
-    at_limit, amount, unit = _limit(work, kind, dtype)
-
-    prepared.update(_own_variants(work, kind, dtype, inputs))
-    ready = {name: peer for name, peer in prepared.items() if not isinstance(peer, str)}
-    timings = race({"regard": call, "limit": at_limit, **ready}, seconds)
-    own = timings["regard"]
-    speed, limit = amount / own.seconds / 1e9, at_limit() / timings["limit"].seconds / 1e9
-    results = {
-        name: PeerResult(error=peer)
-        if isinstance(peer, str)
-        else PeerResult(
-            timings[name].seconds, timings[name].spread, timings[name].seconds / own.seconds
-        )
-        for name, peer in prepared.items()
+    others = {
+        name: _agreeing(functools.partial(_peer, name, work, inputs), ours, dtype) for name in peers
     }
-    return Result(work, own.seconds, own.spread, speed, limit, unit, speed / limit, results)
+    variants = _own_variants(work, kind, dtype, inputs)
+    return _time(work, call, _limit(work, kind, dtype), {**others, **variants}, seconds)

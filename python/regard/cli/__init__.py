@@ -1,5 +1,6 @@
 """The `regard` command."""
 
+import io
 import sys
 
 import typer
@@ -7,7 +8,11 @@ import typer
 import regard
 from regard.cli._bench import bench
 from regard.cli._demo import demo
+from regard.cli._embed import embed
+from regard.cli._generate import generate
 from regard.cli._info import info
+from regard.cli._shared import harmless
+from regard.cli._train import train
 
 __all__ = ["main"]
 
@@ -17,12 +22,14 @@ _app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (info, bench, demo):
+for _command in (embed, generate, train, info, bench, demo):
     _app.command()(_command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A model may write in any script.
     try:
         _app(prog_name="regard")
     except (ValueError, OSError, MemoryError) as error:
-        sys.exit(f"error: {str(error) or type(error).__name__}")
+        sys.exit(harmless(f"error: {str(error) or type(error).__name__}"))

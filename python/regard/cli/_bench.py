@@ -12,12 +12,13 @@ from typing import Annotated, Any
 import typer
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 
 import regard
 from regard._bench.measure import INT8, PAGED, WITHOUT_DROPOUT, PeerResult, Result, measure
+from regard._bench.tasks import SAVED_CONTEXT, TASKS, Task
 from regard._bench.workloads import WORKLOADS, Workload
+from regard.cli._shared import progress_bar
 
 _PEERS = ("pytorch", "flex")
 
@@ -29,14 +30,13 @@ class DType(enum.StrEnum):
     FLOAT64 = "float64"
 
 
-def _named_workloads(names: list[str]) -> list[Workload]:
+def _named_workloads(names: list[str]) -> list[Workload | Task]:
+    every: list[Workload | Task] = [*WORKLOADS, *TASKS]
     chosen = []
     for name in names:
-        matches = [work for work in WORKLOADS if name in (work.name, work.group)]
+        matches = [work for work in every if name in (work.name, work.group)]
         if not matches:
-            known = dict.fromkeys(
-                [*(work.name for work in WORKLOADS), *(work.group for work in WORKLOADS)]
-            )
+            known = dict.fromkeys([*(work.name for work in every), *(work.group for work in every)])
             raise ValueError(f"the workload is {name!r}, expected one of {', '.join(known)}")
         chosen += matches
     return list(dict.fromkeys(chosen))
@@ -107,6 +107,9 @@ def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterato
             elif name == WITHOUT_DROPOUT and peer_result.ratio:
                 cost = 1 / peer_result.ratio
                 yield f"{result.workload.name} takes {cost:.2f}× its time without dropout"
+            elif name == SAVED_CONTEXT and peer_result.ratio:
+                gain = 1 / peer_result.ratio
+                yield f"{result.workload.name} is {gain:.1f}× as fast from a saved context"
     for result in results:
         if PAGED in result.peers:
             paged, int8 = (result.peers[name].ratio for name in (PAGED, INT8))
@@ -143,7 +146,8 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[WORKLOAD]...",
-            help="Names, or groups: prefill, masked, decoding, training, dropout. Default: all.",
+            help="Names, or groups: prefill, masked, decoding, training and dropout, which are the "
+            "default; linear; and models, which downloads some.",
         ),
     ] = None,
     shape: Annotated[
@@ -156,7 +160,7 @@ def bench(
     backward: Annotated[
         bool, typer.Option("--backward", help="Time your shape's backward pass too.")
     ] = False,
-    dtype: Annotated[DType, typer.Option(help="The type of q, k and v.")] = DType.FLOAT32,
+    dtype: Annotated[DType, typer.Option(help="Of q, k and v, or of the weights.")] = DType.FLOAT32,
     peers: Annotated[
         str | None,
         typer.Option(help=f"none, or some of {','.join(_PEERS)}. Default: all that are installed."),
@@ -195,12 +199,8 @@ def bench(
         header["torch"] = torch.__version__
 
     # Redrawn only between workloads: a drawing thread would disturb the timing.
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    stderr = Console(stderr=True)
     results = []
-    with Progress(
-        *columns, console=stderr, auto_refresh=False, transient=True, disable=not stderr.is_terminal
-    ) as progress:
+    with progress_bar(auto_refresh=False) as progress:
         task = progress.add_task("", total=len(workloads or WORKLOADS))
         for done, work in enumerate(workloads or WORKLOADS):
             progress.update(task, description=work.name, completed=done, refresh=True)

@@ -1,82 +1,55 @@
-"""`regard demo`: a pretrained model on Regard's kernel, beside the stock one."""
+"""`regard demo`: a pretrained model that runs wholly in Regard."""
 
 import importlib.resources
-import importlib.util
-from typing import Any
-
-from rich.console import Console
+import tempfile
+import textwrap
+import time
+from pathlib import Path
 
 import regard
-from regard._bench.timing import race
+from regard.cli._shared import harmless, load_model, note
 
 _MODEL = "openai-community/gpt2"
-_TOKENS = 1024
+_QUESTION = " The keeper of the tide station"
 
 
 def demo_text() -> str:
     return importlib.resources.files("regard.cli").joinpath("demo.txt").read_text("utf-8")
 
 
-def _load() -> tuple[Any, Any, Any]:
-    """The token ids, the stock model, and the same model on Regard."""
-    import transformers
+def _show(title: str, text: str) -> None:
+    print(
+        textwrap.fill(harmless(text), 96, initial_indent=f"{title:<15}", subsequent_indent=" " * 15)
+    )
 
-    importlib.import_module("regard.transformers")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(_MODEL)
-        stock = transformers.AutoModelForCausalLM.from_pretrained(_MODEL)
-        ours = transformers.AutoModelForCausalLM.from_pretrained(
-            _MODEL, attn_implementation="regard"
+
+def _generate(model: regard.Model) -> None:
+    story = model.decode(model.encode(demo_text())[:960])
+    story = story[: story.rindex(".") + 1]
+    with tempfile.TemporaryDirectory() as folder:
+        context = Path(folder, "story.context")
+        model.generate(story, max_tokens=0, save_context=context)
+        started = time.perf_counter()
+        model.generate(story + _QUESTION, max_tokens=1)
+        read = time.perf_counter()
+        generation = model._generation(
+            _QUESTION, max_tokens=40, temperature=0.7, seed=1, context=context
         )
-    except OSError as error:
-        raise OSError(
-            f"cannot load {_MODEL} from the Hugging Face Hub or its cache: {error}"
-        ) from None
-    return tokenizer(demo_text(), return_tensors="pt").input_ids[:, :_TOKENS], stock, ours
+        pieces = generation.pieces()
+        text = next(pieces, "")
+        first = time.perf_counter()
+        text += "".join(pieces)
+        rate = (generation.generated - 1) / (time.perf_counter() - first)
+    _show("Reading", f"{len(generation.prompt):,} tokens of a story in {read - started:.2f} s")
+    _show("Saved context", f"the same in {first - read:.2f} s")
+    _show("Writing", f"{rate:.0f} tokens a second: ...{_QUESTION}{text}")
 
 
 def demo() -> None:
-    """Run GPT-2 through Transformers on Regard's kernel, and compare it with the stock model."""
+    """Run GPT-2 in Regard: read a story, save it as a context, and go on writing."""
     cpu = regard.cpu_info()
-    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-        raise ValueError("the demo needs torch and transformers: pip install torch transformers")
-    status = Console(stderr=True)
-    with status.status(f"Loading {_MODEL} (550 MB to download the first time)"):
-        import torch
-
-        from regard.torch import call_counts, scaled_dot_product_attention
-
-        ids, stock, ours = _load()
-
-    status.print("Timing both models...", style="dim")
-    with torch.inference_mode():
-        before = call_counts()["regard"]
-        logits = ours(ids).logits
-        calls = call_counts()["regard"] - before
-        expected = stock(ids).logits
-        whole = race({"stock": lambda: stock(ids), "regard": lambda: ours(ids)}, seconds=0)
-
-        config = stock.config
-        q, k, v = torch.randn(3, 1, config.n_head, ids.shape[1], config.n_embd // config.n_head)
-        stock_attention = torch.nn.functional.scaled_dot_product_attention
-        alone = race(
-            {
-                "stock": lambda: stock_attention(q, k, v, is_causal=True),
-                "regard": lambda: scaled_dot_product_attention(q, k, v, is_causal=True),
-            },
-            seconds=2,
-        )
-
-    print(f"Model            {_MODEL} on {ids.shape[1]:,} tokens, float32")
-    print(f"Path             {cpu.isa} on {cpu.name}, {torch.get_num_threads()} threads")
-    print(f"Kernel calls     {calls}, for {config.n_layer} layers")
-    print(
-        f"Logits           differ from stock by at most {(logits - expected).abs().max():.1e}, "
-        f"in values up to {expected.abs().max():.0f}"
-    )
-    for title, timings in (("Whole model", whole), ("One attention", alone)):
-        theirs, own = timings["stock"].seconds, timings["regard"].seconds
-        times = f"stock {theirs * 1e3:,.1f} ms, Regard {own * 1e3:,.1f} ms"
-        print(f"{title:<17}{times} ({theirs / own:.2f}×)")
+    note(f"Loading {_MODEL} (550 MB to download the first time)")
+    model = load_model(_MODEL)
+    _show("Model", f"{_MODEL}, {model.info.weight_bytes / 1e6:.0f} MB")
+    _show("Path", f"{cpu.isa} on {cpu.name}, {cpu.threads} threads")
+    _generate(model)

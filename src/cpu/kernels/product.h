@@ -42,37 +42,55 @@ struct FusedMultiplyAdd {
   }
 };
 
-template <class Isa, class Step, Layout Order, int Rows, int Vectors>
-REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
-  const std::ptrdiff_t row_stride = Order == Layout::by_steps ? 1 : product.a_pitch;
-  const std::ptrdiff_t step_stride = Order == Layout::by_steps ? product.a_pitch : 1;
-  const std::ptrdiff_t pitch = Order == Layout::all_rows ? product.pitch : strip_rows<Isa>;
-  const Real<Isa>* a = product.a + first_row * row_stride;
-  const Real<Isa>* b = product.b;
+/// A(row, step) is data[row · row_stride + step · step_stride].
+template <class Isa>
+struct Broadcasts {
+  const Real<Isa>* data;
+  std::ptrdiff_t row_stride;
+  std::ptrdiff_t step_stride;
+};
 
-  // The sums join C only at the end, so rounding errors grow with the number of tiles and not of
-  // keys. The first step sets them: clearing them first cost 4% on Zen 3.
-  Vec<Isa> sums[Rows][Vectors];
+/// sums[row][v] = Σ_step A(row, step) · load_vector(b + step · pitch, v). The first step sets the
+/// sums: clearing them first cost 4% on Zen 3.
+template <class Isa, class Step, class Element, class Load, int Rows, int Vectors>
+REGARD_INLINE void sum_in_registers(Broadcasts<Isa> a, const Element* b, std::ptrdiff_t pitch,
+                                    int steps, const Load& load_vector,
+                                    Vec<Isa> (&sums)[Rows][Vectors]) {
   const auto step = [&]<bool First>() __attribute__((always_inline)) {
     Vec<Isa> lanes[Vectors];
     REGARD_UNROLL
-    for (int v = 0; v < Vectors; ++v) lanes[v] = load<Isa>(b + v * Isa::lanes);
+    for (int v = 0; v < Vectors; ++v) lanes[v] = load_vector(b, v);
     REGARD_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vec<Isa> element = Isa::broadcast(a[row * row_stride]);
+      const Vec<Isa> element = Isa::broadcast(a.data[row * a.row_stride]);
       REGARD_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         sums[row][v] =
             First ? Step::start(element, lanes[v]) : Step::apply(element, lanes[v], sums[row][v]);
       }
     }
-    a += step_stride;
+    a.data += a.step_stride;
     b += pitch;
   };
-  const Real<Isa>* const end = b + product.steps * pitch;
+  const Element* const end = b + steps * pitch;
   step.template operator()<true>();
   REGARD_PRAGMA(GCC unroll 2)
   while (b != end) step.template operator()<false>();
+}
+
+template <class Isa, class Step, Layout Order, int Rows, int Vectors>
+REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
+  const std::ptrdiff_t row_stride = Order == Layout::by_steps ? 1 : product.a_pitch;
+  const std::ptrdiff_t step_stride = Order == Layout::by_steps ? product.a_pitch : 1;
+  const std::ptrdiff_t pitch = Order == Layout::all_rows ? product.pitch : strip_rows<Isa>;
+  const auto load_vector = [](const Real<Isa>* step, int v) __attribute__((always_inline)) {
+    return load<Isa>(step + v * Isa::lanes);
+  };
+  // The sums join C only at the end, so rounding errors grow with the number of tiles and not of
+  // keys.
+  Vec<Isa> sums[Rows][Vectors];
+  sum_in_registers<Isa, Step>({product.a + first_row * row_stride, row_stride, step_stride},
+                              product.b, pitch, product.steps, load_vector, sums);
 
   Real<Isa>* c = product.c + first_row * pitch;
   if (product.keep != nullptr) {

@@ -1,14 +1,18 @@
 // Gathers one ISA's kernels into the table that the algorithms call.
 #pragma once
 
+#include "cpu/kernels/activations.h"
 #include "cpu/kernels/additive.h"
 #include "cpu/kernels/decode.h"
 #include "cpu/kernels/dropout.h"
 #include "cpu/kernels/gradients.h"
 #include "cpu/kernels/limits.h"
+#include "cpu/kernels/norms.h"
+#include "cpu/kernels/panels.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
+#include "cpu/kernels/training.h"
 
 namespace regard::cpu {
 
@@ -62,6 +66,21 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
           .additive_score = additive_score<Isa>,
           .additive_gradients = additive_gradients<Isa>,
           .read_through = read_through<Isa>};
+}
+
+template <class Isa>
+consteval LayerKernels make_layer_kernels() noexcept {
+  return {.block_rows = panel_block_rows<Isa>,
+          .multiply = multiply_panels<Isa>,
+          .widen = widen_run<Isa>,
+          .transpose = transpose_square<Isa>,
+          .normalise = normalise<Isa>,
+          .normalise_backward = normalise_backward<Isa>,
+          .activate = activate<Isa>,
+          .activate_backward = activate_backward<Isa>,
+          .exponentiate = exponentiate<Isa>,
+          .sum_squares = sum_squares<Isa>,
+          .adam = adam<Isa>};
 }
 
 }  // namespace regard::cpu

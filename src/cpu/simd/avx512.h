@@ -18,6 +18,7 @@ struct Avx512 {
   static Vec broadcast(float value) { return _mm512_set1_ps(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
   static Vec max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+  static Vec sqrt(Vec a) { return _mm512_sqrt_ps(a); }
   static Wide multiply_low_halves(Wide a, Wide b) {
     return reinterpret_cast<Wide>(
         _mm512_mul_epu32(reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b)));

@@ -16,6 +16,7 @@ struct Neon {
   static Vec broadcast(float value) { return vdupq_n_f32(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
   static Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
+  static Vec sqrt(Vec a) { return vsqrtq_f32(a); }
   static Wide multiply_low_halves(Wide a, Wide b) { return vmull_u32(vmovn_u64(a), vmovn_u64(b)); }
 
   static Vec load(BFloat16 /*type*/, const std::byte* address) {

@@ -26,6 +26,11 @@ struct Portable {
   /// NaN if `b` is. Either result is allowed if only `a` is NaN.
   static Vec max(Vec a, Vec b) { return a > b ? a : b; }
 
+  static Vec sqrt(Vec a) {
+    for (int lane = 0; lane < lanes; ++lane) a[lane] = std::sqrt(a[lane]);
+    return a;
+  }
+
   /// The 64-bit products of each lane's low 32 bits.
   static Wide multiply_low_halves(Wide a, Wide b) { return (a & 0xffffffffU) * (b & 0xffffffffU); }
 

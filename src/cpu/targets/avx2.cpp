@@ -17,10 +17,11 @@ struct Tuned : simd::Avx2 {
 };
 
 constexpr Kernels<float> kernels = make_kernels<Tuned>();
+constexpr LayerKernels layers = make_layer_kernels<Tuned>();
 
 }  // namespace
 
 constinit const Target avx2_target{
-    .name = "avx2", .kernels = &kernels, .bfloat16_products = nullptr};
+    .name = "avx2", .kernels = &kernels, .layers = &layers, .bfloat16_products = nullptr};
 
 }  // namespace regard::cpu

@@ -18,7 +18,10 @@ struct Tuned : simd::Avx512<Tuned> {
 }  // namespace
 
 constinit const Kernels<float> avx512_kernels = make_kernels<Tuned>();
-constinit const Target avx512_target{
-    .name = "avx512", .kernels = &avx512_kernels, .bfloat16_products = nullptr};
+constinit const LayerKernels avx512_layers = make_layer_kernels<Tuned>();
+constinit const Target avx512_target{.name = "avx512",
+                                     .kernels = &avx512_kernels,
+                                     .layers = &avx512_layers,
+                                     .bfloat16_products = nullptr};
 
 }  // namespace regard::cpu

@@ -18,7 +18,9 @@ constexpr Products<float> products = make_paired_products<Tuned>();
 
 }  // namespace
 
-constinit const Target avx512_bf16_target{
-    .name = "avx512_bf16", .kernels = &avx512_kernels, .bfloat16_products = &products};
+constinit const Target avx512_bf16_target{.name = "avx512_bf16",
+                                          .kernels = &avx512_kernels,
+                                          .layers = &avx512_layers,
+                                          .bfloat16_products = &products};
 
 }  // namespace regard::cpu

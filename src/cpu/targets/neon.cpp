@@ -14,10 +14,11 @@ struct Tuned : simd::Neon {
 };
 
 constexpr Kernels<float> kernels = make_kernels<Tuned>();
+constexpr LayerKernels layers = make_layer_kernels<Tuned>();
 
 }  // namespace
 
 constinit const Target neon_target{
-    .name = "neon", .kernels = &kernels, .bfloat16_products = nullptr};
+    .name = "neon", .kernels = &kernels, .layers = &layers, .bfloat16_products = nullptr};
 
 }  // namespace regard::cpu

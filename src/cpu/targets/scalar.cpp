@@ -15,11 +15,12 @@ struct Tuned : simd::Portable<Real> {
 };
 
 constexpr Kernels<float> kernels = make_kernels<Tuned<float>>();
+constexpr LayerKernels layers = make_layer_kernels<Tuned<float>>();
 
 }  // namespace
 
 constinit const Target scalar_target{
-    .name = "scalar", .kernels = &kernels, .bfloat16_products = nullptr};
+    .name = "scalar", .kernels = &kernels, .layers = &layers, .bfloat16_products = nullptr};
 constinit const Kernels<double> float64_kernels = make_kernels<Tuned<double>>();
 
 }  // namespace regard::cpu

@@ -1,0 +1,128 @@
+// Pretrained transformers, on token ids. Link regard::model. docs/models.md describes them.
+// Set all options by name: later releases may add fields between them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "regard/kv_cache.h"
+
+namespace regard {
+
+struct ModelInfo {
+  /// The configuration's `model_type`.
+  std::string family;
+  /// Whether it predicts the next token, and so can generate.
+  bool generates = false;
+  std::int64_t vocabulary = 0;
+  std::int64_t width = 0;
+  std::int64_t layers = 0;
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t head_dim = 0;
+  /// The model's window: the most tokens in a sequence.
+  std::int64_t max_length = 0;
+  /// The memory that the weights take.
+  std::int64_t weight_bytes = 0;
+  /// The tokens that end a generation.
+  std::vector<std::int64_t> stop_tokens;
+};
+
+struct LoadOptions {
+  /// The type to keep the matrices in. By default each keeps the one that its file has.
+  std::optional<DType> dtype{};
+  /// Null stands for `default_executor()`, here and below.
+  Executor* executor = nullptr;
+};
+
+struct LogitsOptions {
+  /// The ids continue this sequence of the cache, and are added to it.
+  KVCache* cache = nullptr;
+  std::int64_t sequence = 0;
+  Executor* executor = nullptr;
+};
+
+struct EmbedOptions {
+  Executor* executor = nullptr;
+};
+
+/// Copies share their weights, and any number of threads may use one. The arithmetic is float32.
+/// A call that throws leaves a cache as it was.
+class REGARD_API Model {
+ public:
+  /// Reads a Hugging Face folder. Throws std::invalid_argument for what it cannot run, and
+  /// std::filesystem::filesystem_error for what the operating system refuses.
+  static Model load(const std::filesystem::path& folder, const LoadOptions& options = {});
+
+  const ModelInfo& info() const;
+
+  /// Options for a cache that suits the model. Their metadata names it, and other models refuse
+  /// such a cache, also after it has been saved and loaded.
+  KVCacheOptions cache_options(DType dtype = DType::float32) const;
+
+  /// One sequence -> out (n, vocabulary): the logits of its last n tokens, of any floating type.
+  void logits(std::span<const std::int64_t> ids, const View& out,
+              const LogitsOptions& options = {}) const;
+
+  /// B packed texts, with B + 1 offsets -> out (B, width), pooled and normalised as the folder
+  /// says.
+  void embed(std::span<const std::int64_t> ids, std::span<const std::int64_t> offsets,
+             const View& out, const EmbedOptions& options = {}) const;
+
+ private:
+  friend class Generation;
+  struct State;
+  explicit Model(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
+};
+
+struct GenerationOptions {
+  /// By default it goes on to a stop token, or to the end of the model's window.
+  std::optional<std::int64_t> max_tokens{};
+  /// 0 takes the likeliest token each time.
+  double temperature = 0;
+  /// Keeps the k likeliest tokens, and then the fewest of those whose share is at least p.
+  std::optional<std::int64_t> top_k{};
+  double top_p = 1;
+  /// Without one, each generation samples differently.
+  std::optional<std::uint64_t> seed{};
+  /// The default is the model's.
+  std::optional<std::vector<std::int64_t>> stop_tokens{};
+
+  /// The prompt continues this sequence of the cache, which must outlive the generation. Without a
+  /// cache it has one of its own, in float32.
+  KVCache* cache = nullptr;
+  std::int64_t sequence = 0;
+  Executor* executor = nullptr;
+};
+
+/// Continues a prompt, a token at a time: `while (const auto token = generation.next())`.
+class REGARD_API Generation {
+ public:
+  /// Checks its arguments, and does no work yet.
+  Generation(const Model& model, std::span<const std::int64_t> prompt,
+             const GenerationOptions& options = {});
+  Generation(const Generation&) = delete;
+  Generation& operator=(const Generation&) = delete;
+  ~Generation();
+
+  /// Reads one more part of the prompt, and returns how many of its tokens are left. Call it to
+  /// show progress, or to save the cache when it holds just the prompt.
+  std::int64_t read();
+
+  /// Reads what is left of the prompt, and gives the next token. At the end it gives nothing: a
+  /// stop token is not given. The cache then lacks at most the last token that was.
+  std::optional<std::int64_t> next();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace regard

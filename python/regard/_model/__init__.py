@@ -1,0 +1,1 @@
+"""Whole transformers: the C++ models, with a tokenizer around them."""

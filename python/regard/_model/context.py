@@ -1,0 +1,58 @@
+"""A saved context: a KV cache file whose metadata has the text that it holds."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from datetime import datetime
+
+from regard._cache import KVCache
+
+_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Context:
+    text: str
+    ids: list[int]
+    time: datetime
+    """What the chat template took for now. With another date the ids would not match."""
+
+    def metadata(self) -> dict[str, str]:
+        return {
+            "context.version": _VERSION,
+            "context.text": self.text,
+            "context.ids": " ".join(map(str, self.ids)),
+            "context.time": self.time.isoformat(),
+        }
+
+    def shared_with(self, ids: list[int]) -> int:
+        """How many tokens can be skipped. The last is always read, for its logits."""
+        pairs = enumerate(zip(self.ids, ids[:-1], strict=False))
+        return next((at for at, (a, b) in pairs if a != b), min(len(self.ids), len(ids) - 1))
+
+
+def load_context(path: str | os.PathLike[str], maker: dict[str, str]) -> tuple[Context, KVCache]:
+    """`maker` is the metadata that names the model. The cache has the one sequence 0."""
+    cache = KVCache.load(path)
+    found = cache.metadata
+    name = f"generate: the context {os.fspath(path)!r}"
+    if "context.version" not in found:
+        raise ValueError(f"{name} is a KV cache, but not a saved context")
+    if found["context.version"] != _VERSION:
+        raise ValueError(
+            f"{name} has version {found['context.version']!r}: it needs a newer Regard"
+        )
+    for key, own in maker.items():
+        if found.get(key) != own:
+            raise ValueError(
+                f"{name} was made by another model, {found.get(key)!r}, expected this one, {own!r}"
+            )
+    try:
+        ids = [int(number) for number in found["context.ids"].split()]
+        context = Context(found["context.text"], ids, datetime.fromisoformat(found["context.time"]))
+        if cache.length(0) != len(ids):
+            raise ValueError("its tokens and its cache differ in length")
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"{name} is damaged: {error}") from None
+    return context, cache

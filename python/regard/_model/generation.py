@@ -1,0 +1,145 @@
+"""One generation: its prompt's tokens, its cache, and the text that follows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from regard import _core
+from regard._cache import KVCache, stored_type
+from regard._model.context import Context, load_context
+from regard._model.tokens import Tokens
+from regard._scalars import file_path, flag, integer, number, refuse_type, text
+
+Prompt = str | Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """`Model.stream` describes them."""
+
+    max_tokens: int | None
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float = 1.0
+    seed: int | None = None
+    chat: bool | None = None
+    system: str | None = None
+    cache_dtype: Any = None
+    context: str | os.PathLike[str] | None = None
+    save_context: str | os.PathLike[str] | None = None
+
+
+def _encode(tokens: Tokens, prompt: Prompt, options: Options, now: datetime) -> list[int]:
+    needs_chat = options.system is not None or not isinstance(prompt, str)
+    if options.chat is None:
+        chat = needs_chat or tokens.chat_template is not None
+    else:
+        chat = flag("generate", "chat", options.chat)
+    if not chat and isinstance(prompt, str) and options.system is None:
+        return tokens.encode(prompt)
+    if not chat or tokens.chat_template is None:
+        cause = "the model has none" if chat else "it is turned off"
+        raise ValueError(f"generate: a chat or a system message needs a chat template, but {cause}")
+    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    if options.system is not None:
+        messages.insert(
+            0, {"role": "system", "content": text("generate", "system", options.system)}
+        )
+    return tokens.encode_chat(messages, now)
+
+
+def _check_prompt(prompt: Prompt, options: Options) -> None:
+    if isinstance(prompt, str):
+        text("generate", "prompt", prompt)
+        return
+    if not isinstance(prompt, Sequence) or not all(isinstance(each, Mapping) for each in prompt):
+        refuse_type("generate", "prompt", prompt, "a string or a list of messages")
+    for message in prompt:
+        for key in ("role", "content"):
+            text("generate", f"a message's {key}", message.get(key))
+    if options.context is not None or options.save_context is not None:
+        raise ValueError("generate: prompt is a list of messages, expected a string with a context")
+
+
+def _optional(name: str, value: int | None, low: int, high: int = 2**63 - 1) -> int | None:
+    return None if value is None else integer("generate", name, value, low, high)
+
+
+class Generation:
+    """Making one checks everything, and runs nothing."""
+
+    def __init__(
+        self, model: _core.Model, tokens: Tokens, prompt: Prompt, options: Options
+    ) -> None:
+        _check_prompt(prompt, options)
+        self._tokens = tokens
+        self._save_to = options.save_context
+        if self._save_to is not None:
+            _core.ReplacingFile(file_path("generate", self._save_to))  # Fails now if it ever would.
+        metadata = model.cache_metadata()
+        earlier, cache = None, None
+        if options.context is not None:
+            earlier, cache = load_context(options.context, metadata)
+            prompt = earlier.text + str(prompt)
+        now = earlier.time if earlier else datetime.now()
+        self.prompt = _encode(tokens, prompt, options, now)
+        self.skipped = max(earlier.shared_with(self.prompt), 0) if earlier else 0
+        self.generated = 0
+        if self._save_to is not None:
+            metadata |= Context(str(prompt), self.prompt, now).metadata()
+        self._cache = self._make_cache(model.info(), cache, options.cache_dtype, metadata)
+        self._run = _core.Generation(
+            model=model,
+            prompt=self.prompt[self.skipped :],
+            cache=self._cache._cache,
+            sequence=0,
+            max_tokens=_optional("max_tokens", options.max_tokens, 0),
+            temperature=number("generate", "temperature", options.temperature),
+            top_k=_optional("top_k", options.top_k, 1),
+            top_p=number("generate", "top_p", options.top_p),
+            seed=_optional("seed", options.seed, 0, 2**64 - 1),
+        )
+
+    def _make_cache(
+        self, info: _core.ModelInfo, loaded: KVCache | None, dtype: Any, metadata: dict[str, str]
+    ) -> KVCache:
+        name = None if dtype is None else stored_type("generate", "cache_dtype", dtype)
+        if loaded is not None:
+            if name not in (None, loaded.dtype):
+                raise ValueError(
+                    f"generate: cache_dtype is {name}, expected the context's, {loaded.dtype}"
+                )
+            name = loaded.dtype
+            loaded.truncate(0, self.skipped)
+            if self._save_to is None:
+                return loaded
+        cache = KVCache(
+            info.layers, info.kv_heads, info.head_dim, dtype=name or "float32", metadata=metadata
+        )
+        cache.new_sequence()
+        if loaded is not None:  # A cache's metadata cannot change.
+            for layer in range(info.layers):
+                cache.append(0, *loaded.read(0, layer=layer), layer=layer)
+        return cache
+
+    def read(self) -> Iterator[int]:
+        """Reads the prompt, and gives the number of tokens read after each part."""
+        while left := self._run.read():
+            yield len(self.prompt) - left
+        if self._save_to is not None:
+            self._cache.save(self._save_to)
+            self._save_to = None
+
+    def _ids(self) -> Iterator[int]:
+        for _ in self.read():
+            pass  # Between the parts, Ctrl-C is heard.
+        while (token := self._run.next()) is not None:
+            self.generated += 1
+            yield token
+
+    def pieces(self) -> Iterator[str]:
+        return self._tokens.pieces(self.prompt, self._ids())

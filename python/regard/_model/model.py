@@ -1,0 +1,195 @@
+"""`regard.Model`. docs/models.md describes it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regard import _arrays, _core
+from regard._cache import stored_type
+from regard._kinds import DTYPE_NUMBERS, is_tensor
+from regard._model.folder import find_folder
+from regard._scalars import refuse_type, text
+
+if TYPE_CHECKING:
+    from regard._model.generation import Generation, Prompt
+    from regard._model.tokens import Tokens
+
+DEFAULT_MAX_TOKENS = 256
+TEXTS_AT_ONCE = 256
+_TOKENS_AT_ONCE = 4096  # For each call into C++, so that Ctrl-C is soon heard.
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelInfo:
+    family: str
+    """The configuration's `model_type`."""
+    generates: bool
+    vocabulary: int
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    max_length: int
+    """The model's window: the most tokens in a sequence."""
+    weight_bytes: int
+
+
+def token_ids(function: str, ids: Any) -> NDArray[np.int64]:
+    array = _arrays.adopt(function, "ids", ids)
+    if array.dtype.kind not in "iu" and array.size > 0:
+        raise TypeError(f"{function}: ids has type {array.dtype}, expected integers")
+    return np.array(array, np.int64, order="C")
+
+
+class Model:
+    """A pretrained transformer that runs in C++. Make one with `Model.load`."""
+
+    info: ModelInfo
+
+    def __init__(self) -> None:
+        raise TypeError("make a Model with Model.load(name_or_folder)")
+
+    @classmethod
+    def load(cls, name_or_folder: str | os.PathLike[str], *, dtype: Any = None) -> Self:
+        """Reads a folder, or else fetches the model of that name from the Hugging Face Hub.
+
+        `dtype` is the type to keep the matrices in: "float32", "bfloat16" or "float16". By default
+        each keeps the type that its file has. The arithmetic is always float32.
+        """
+        name = None if dtype is None else stored_type("Model.load", "dtype", dtype, int8=False)
+        self = cls.__new__(cls)
+        self._open(name_or_folder, DTYPE_NUMBERS[name] if name else None)
+        return self
+
+    def _open(self, name_or_folder: str | os.PathLike[str], dtype: int | None) -> None:
+        self._folder = find_folder(name_or_folder).absolute()
+        self._model = _core.Model.load(os.fsencode(self._folder), dtype)
+        info = self._model.info()
+        self.info = ModelInfo(*(getattr(info, each.name) for each in dataclasses.fields(ModelInfo)))
+
+    def __repr__(self) -> str:
+        info = self.info
+        return (
+            f"<Model {info.family} of {info.layers} layers × {info.heads} heads, "
+            f"{info.weight_bytes / 1e6:,.0f} MB>"
+        )
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Model cannot be pickled or copied: load it again")
+
+    @functools.cached_property
+    def _tokens(self) -> Tokens:
+        from regard._model.tokens import Tokens
+
+        return Tokens(self._folder, self.info.max_length)
+
+    def encode(self, text_: str, /) -> list[int]:
+        """The token ids of a text, with the special tokens that the tokenizer adds."""
+        return self._tokens.encode(text("Model.encode", "text", text_))
+
+    def decode(self, ids: Any, /) -> str:
+        """The text of token ids, without special tokens."""
+        array = token_ids("Model.decode", ids)
+        if array.ndim != 1 or ((array < 0) | (array >= self.info.vocabulary)).any():
+            raise ValueError(f"Model.decode: expected a list of ids below {self.info.vocabulary}")
+        return self._tokens.decode(array.tolist())
+
+    def logits(self, ids: Any) -> Any:
+        """Token ids (..., L) -> float32 (..., L, vocabulary). A torch tensor gives a tensor."""
+        array = token_ids("Model.logits", ids)
+        if array.ndim == 0:
+            raise ValueError("Model.logits: ids has shape (), expected (..., L)")
+        if array.shape[-1] > self.info.max_length:  # Refused before the result is allocated.
+            self._model.logits(_arrays.views(ids=array.ravel()[: array.shape[-1]], out=np.empty(0)))
+        out = np.empty((*array.shape, self.info.vocabulary), np.float32)
+        for index in np.ndindex(array.shape[:-1]):
+            self._model.logits(_arrays.views(ids=array[index], out=out[index]))
+        return sys.modules["torch"].from_numpy(out) if is_tensor(ids) else out
+
+    def _embed(self, texts: Sequence[str], prefix: str, first: int = 0) -> tuple[NDArray[Any], int]:
+        """Also gives the number of texts that were cut. `first` numbers them in messages."""
+        encoded, cut = self._tokens.encode_to_embed(texts, prefix)
+        if [] in encoded:
+            raise ValueError(f"Model.embed: text {first + encoded.index([])} has no tokens")
+        offsets = np.array([0, *itertools.accumulate(map(len, encoded))], np.int64)
+        ids = np.fromiter(itertools.chain.from_iterable(encoded), np.int64)
+        out = np.empty((len(texts), self.info.width), np.float32)
+        starts = np.unique(offsets[:-1] // _TOKENS_AT_ONCE, return_index=True)[1]
+        for begin, end in itertools.pairwise([*starts, len(texts)]):
+            own = offsets[begin : end + 1]
+            self._model.embed(
+                _arrays.views(ids=ids[own[0] : own[-1]], offsets=own - own[0], out=out[begin:end])
+            )
+        return out, cut
+
+    def embed(self, texts: str | Iterable[str], prefix: str = "") -> NDArray[np.float32]:
+        """One row for each text, pooled and normalised as the model's files say.
+
+        A single string gives a single vector. `prefix` goes before each text, for models that want
+        one. Texts are cut to the model's length.
+        """
+        if isinstance(texts, str):
+            return self.embed([texts], prefix)[0]  # type: ignore[no-any-return]
+        if not isinstance(texts, Iterable):
+            refuse_type("Model.embed", "texts", texts, "strings")
+        text("Model.embed", "prefix", prefix)
+        checked = [text("Model.embed", f"text {at}", each) for at, each in enumerate(texts)]
+        out = np.empty((len(checked), self.info.width), np.float32)
+        for first in range(0, len(checked), TEXTS_AT_ONCE):
+            part = slice(first, first + TEXTS_AT_ONCE)
+            out[part] = self._embed(checked[part], prefix, first)[0]
+        return out
+
+    def _generation(self, prompt: Prompt, **options: Any) -> Generation:
+        from regard._model.generation import Generation, Options
+
+        known = {each.name for each in dataclasses.fields(Options)}
+        for name in options.keys() - known:
+            raise TypeError(f"generate: there is no option {name!r}")
+        return Generation(self._model, self._tokens, prompt, Options(**options))
+
+    def stream(
+        self,
+        prompt: Prompt,
+        max_tokens: int | None = DEFAULT_MAX_TOKENS,
+        temperature: float = 0.0,
+        **options: Any,
+    ) -> Iterator[str]:
+        """Gives the text that follows `prompt`, piece by piece as it is made.
+
+        Args:
+            prompt: Text, or for a chat model a list of {"role": ..., "content": ...}.
+            max_tokens: It also ends at a stop token, and where the model's window is full.
+            temperature: 0 takes the likeliest token each time.
+            top_k: Samples from this many of the likeliest tokens,
+            top_p: and then from the fewest of those whose share is at least this.
+            seed: Makes sampling repeatable.
+            chat: Whether to use the model's chat template. By default it is used if there is one.
+            system: A system message for that template.
+            cache_dtype: "float32", "bfloat16", "float16" or "int8".
+            save_context: A file to save the prompt's cache in.
+            context: Such a file. `prompt` then continues its text, which is not read again.
+        """
+        return self._generation(
+            prompt, max_tokens=max_tokens, temperature=temperature, **options
+        ).pieces()
+
+    def generate(
+        self,
+        prompt: Prompt,
+        max_tokens: int | None = DEFAULT_MAX_TOKENS,
+        temperature: float = 0.0,
+        **options: Any,
+    ) -> str:
+        """The text that follows `prompt`. It takes the options of `stream`."""
+        return "".join(self.stream(prompt, max_tokens, temperature, **options))

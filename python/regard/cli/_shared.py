@@ -1,0 +1,60 @@
+"""What the commands on models have in common."""
+
+import os
+import re
+import sys
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+import regard
+
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A folder, or a name on the Hugging Face Hub.")
+]
+Encoding = Annotated[str, typer.Option(help="Of a file without a byte order mark.")]
+WeightType = Annotated[
+    str | None,
+    typer.Option(help="Keep the weights as float32, bfloat16 or float16. Default: as stored."),
+]
+
+_CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """With the characters that a terminal would obey written out."""
+    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def note(text: str) -> None:
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def progress_bar(*, shown: bool = True, **options: Any) -> Progress:
+    """It is drawn only on a terminal, and leaves nothing behind."""
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not (shown and console.is_terminal),
+        **options,
+    )
+
+
+def load_model(name: str, dtype: str | None = None) -> regard.Model:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    return regard.Model.load(name, dtype=dtype)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

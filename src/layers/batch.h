@@ -1,0 +1,60 @@
+// How the rows that a layer takes divide into sequences, and where each stands in its own.
+#pragma once
+
+#include <span>
+
+#include "base/errors.h"
+#include "layers/pass.h"
+#include "regard/kv_cache.h"
+
+namespace regard::layers {
+
+using Integers = std::span<const int64_t>;
+
+/// Sequences of a cache that a batch continues.
+struct Continued {
+  KVCache* cache = nullptr;
+  Integers sequences{};
+};
+
+struct Batch {
+  /// Copies the offsets. Positions go on from the cache's lengths in `layer`.
+  Batch(Pass& pass, Integers given, const Continued& continued = {}, int64_t layer = 0);
+
+  int64_t sequences() const { return std::ssize(offsets) - 1; }
+  int64_t tokens() const { return offsets.back(); }
+
+  Integers offsets;
+  std::span<int64_t> positions;  // One for each token.
+  Continued continued;
+  /// For rotary positions: each token's cosines, and then its sines.
+  ConstMatrix angles{};
+};
+
+inline ConstView view_of(Integers values) {
+  return {values.data(), {std::ssize(values)}};
+}
+
+/// For sequences of one length. The pass keeps them.
+Integers even_offsets(Pass& pass, int64_t sequences, int64_t length);
+
+/// Refuses offsets that do not rise from 0 to `tokens`.
+void check_offsets(const Checker& check, Checker::Name name, Integers offsets, int64_t tokens);
+
+/// Unless `keep` is called, gives the cache's sequences their earlier lengths again at its end.
+class Rollback {
+ public:
+  Rollback(Pass& pass, const Continued& continued, int64_t layer);
+  Rollback(const Rollback&) = delete;
+  Rollback& operator=(const Rollback&) = delete;
+  ~Rollback();
+
+  void keep() { continued_.sequences = {}; }
+
+ private:
+  Continued continued_;
+  int64_t layer_;
+  int64_t* lengths_;
+};
+
+}  // namespace regard::layers

@@ -1,0 +1,175 @@
+#include "regard/model.h"
+
+#include "base/crc32.h"
+#include "layers/view_rows.h"
+#include "model/model_state.h"
+#include "model/weight_files.h"
+
+namespace regard {
+namespace model {
+namespace {
+
+constexpr const char* fingerprint_key = "regard.model";
+
+/// Texts are packed up to this many tokens, so that a layer's rows stay in the caches.
+constexpr int64_t tokens_at_once = 1024;
+
+std::vector<int64_t> read_stop_tokens(const Checker& check, const std::filesystem::path& folder,
+                                      const Settings& config) {
+  const auto tokens_in = [](const Settings& settings) {
+    std::vector<int64_t> tokens;
+    for (const std::string& key : settings.members("eos_token_id")) {
+      tokens.push_back(settings.integer(key, -1, INT32_MAX));
+    }
+    return tokens;
+  };
+  const std::filesystem::path path = folder / "generation_config.json";
+  if (!std::filesystem::exists(path)) return tokens_in(config);
+  const Settings generation = Settings::read(check, path);
+  return tokens_in(generation.has("eos_token_id") ? generation : config);
+}
+
+/// From the checksum of the files' tensors, and the settings that their shapes do not show.
+std::string fingerprint_of(const Architecture& model, std::uint32_t tensors, DType rounded_to) {
+  const MultiHeadAttentionOptions& attention = model.block.attention;
+  std::vector<double> settings{static_cast<double>(attention.heads), attention.scale.value_or(0),
+                               static_cast<double>(model.block.feed_forward.activation),
+                               model.block.norm.epsilon, static_cast<double>(rounded_to)};
+  if (attention.rotary) {
+    const std::vector<double>& frequencies = attention.rotary->frequencies;
+    settings.insert(settings.end(), frequencies.begin(), frequencies.end());
+  }
+  // As float32, since the last bit of a power differs between libraries.
+  const std::vector<float> rounded(settings.begin(), settings.end());
+  return model.family + "-" + std::to_string(crc32(std::as_bytes(std::span(rounded)), tensors));
+}
+
+}  // namespace
+}  // namespace model
+
+Model::State::State(const Checker& check, const std::filesystem::path& folder,
+                    const LoadOptions& options) {
+  using namespace model;
+  const Settings config = Settings::read(check, folder / "config.json");
+  Architecture architecture = read_architecture(config);
+  const bool generates = architecture.head == Head::linear;
+  pooling = Pooling::read(check, folder, architecture.name.ends_with("ForCausalLM"));
+  const WeightFiles files(check, folder, architecture);
+  if (files.has("head.output.weight")) architecture.tied = false;
+
+  DType rounded_to = DType::float32;
+  weights.emplace([&](const std::string& name, const Dims& shape) {
+    const DType stored = files.expect(name, shape);
+    const DType kept = options.dtype.value_or(stored);
+    if (shape.size() == 2 && kept != stored) rounded_to = kept;
+    return kept;
+  });
+  network.emplace(architecture, *weights);
+  const MultiHeadAttentionOptions& attention = architecture.block.attention;
+  info = {.family = architecture.family,
+          .generates = generates,
+          .vocabulary = architecture.embedding.vocabulary,
+          .width = attention.width,
+          .layers = architecture.layers,
+          .heads = attention.heads,
+          .kv_heads = *attention.kv_heads,
+          .head_dim = *attention.head_dim,
+          .max_length = architecture.max_length,
+          .stop_tokens = read_stop_tokens(check, folder, config)};
+  const std::uint32_t checksum = files.read(*weights, executor_or_default(options.executor));
+  fingerprint = fingerprint_of(architecture, checksum, rounded_to);
+  for (const layers::Weights& each : weights->all()) info.weight_bytes += each.bytes();
+}
+
+void Model::State::check_sequence(const Checker& check, layers::Integers ids,
+                                  const LogitsOptions& options) const {
+  const model::Architecture& architecture = network->architecture();
+  if (architecture.head == model::Head::none) {
+    check.refuse("the model is a ", architecture.name,
+                 ", expected one with a language model's head");
+  }
+  if (options.cache != nullptr) {
+    if (!info.generates) check.refuse("a cache is given, expected none for a ", architecture.name);
+    const auto& metadata = options.cache->options().metadata;
+    const auto maker = metadata.find(model::fingerprint_key);
+    if (maker != metadata.end() && maker->second != fingerprint) {
+      check.refuse("the cache was made by another model, ", printable(maker->second),
+                   ", expected this one, ", printable(fingerprint));
+    }
+  }
+  const int64_t offsets[] = {0, std::ssize(ids)};
+  network->check(check, ids, offsets, {options.cache, {&options.sequence, 1}});
+}
+
+Model::Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+Model Model::load(const std::filesystem::path& folder, const LoadOptions& options) {
+  const Checker check("Model.load");
+  if (options.dtype) layers::check_weight_type(check, *options.dtype);
+  return Model(std::make_shared<const State>(check, folder, options));
+}
+
+const ModelInfo& Model::info() const {
+  return state_->info;
+}
+
+KVCacheOptions Model::cache_options(DType dtype) const {
+  return {.layers = info().layers,
+          .kv_heads = info().kv_heads,
+          .head_dim = info().head_dim,
+          .dtype = dtype,
+          .metadata = {{model::fingerprint_key, state_->fingerprint}}};
+}
+
+void Model::logits(std::span<const int64_t> ids, const View& out,
+                   const LogitsOptions& options) const {
+  using namespace layers;
+  const Checker check("Model.logits");
+  state_->check_sequence(check, ids, options);
+  const int64_t rows = out.rank() == 2 ? out.shape()[0] : std::ssize(ids);
+  check_result(check, "out", out, {std::min(rows, std::ssize(ids)), info().vocabulary});
+
+  Pass pass(options.executor);
+  const int64_t offsets[] = {0, std::ssize(ids)};
+  const Continued continued{options.cache, {&options.sequence, options.cache != nullptr ? 1U : 0U}};
+  Batch batch(pass, offsets, continued);
+  Rollback rollback(pass, continued, 0);
+  const ResultRows result(pass, out);
+  state_->network->logits(pass, state_->network->states(pass, ids, batch, rows), result.matrix());
+  result.finish(pass);
+  rollback.keep();
+}
+
+void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets, const View& out,
+                  const EmbedOptions& options) const {
+  using namespace layers;
+  const Checker check("Model.embed");
+  state_->network->check(check, ids, offsets);
+  if (const auto empty = std::ranges::adjacent_find(offsets); empty != offsets.end()) {
+    check.refuse("text ", empty - offsets.begin(), " has no tokens, expected at least one");
+  }
+  const int64_t texts = std::ssize(offsets) - 1;
+  check_result(check, "out", out, {texts, info().width});
+
+  Pass pass(options.executor);
+  const ResultRows result(pass, out);
+  std::vector<int64_t> own;
+  for (int64_t first = 0, end = 0; first < texts; first = end) {
+    const auto scope = pass.scope();
+    own = {0};
+    do {
+      own.push_back(offsets[++end] - offsets[first]);
+    } while (end < texts && offsets[end + 1] - offsets[first] <= model::tokens_at_once);
+    Batch batch(pass, own);
+    const Matrix states =
+        state_->network->states(pass, ids.subspan(offsets[first], own.back()), batch, own.back());
+    run_tasks(pass.executor(), workers_for_elements(pass.executor(), states.size()), end - first,
+              [&](int64_t text, int /*worker*/) {
+                state_->pooling.pool(states.part(own[text], own[text + 1] - own[text]),
+                                     result.matrix().row(first + text));
+              });
+  }
+  result.finish(pass);
+}
+
+}  // namespace regard

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "model/network.h"
+#include "model/pooling.h"
+#include "regard/model.h"
+
+namespace regard {
+
+struct Model::State {
+  State(const Checker& check, const std::filesystem::path& folder, const LoadOptions& options);
+
+  /// Refuses what `Model::logits` cannot do with these ids.
+  void check_sequence(const Checker& check, layers::Integers ids,
+                      const LogitsOptions& options) const;
+
+  std::optional<layers::WeightSet> weights;
+  std::optional<model::Network> network;
+  model::Pooling pooling{};
+  ModelInfo info;
+  /// Stands for all that a cache's contents depend on. Saved caches hold it, so for a given model
+  /// it must never change.
+  std::string fingerprint;
+};
+
+}  // namespace regard

@@ -1,0 +1,23 @@
+// From the states of a text's tokens to one embedding.
+#pragma once
+
+#include <filesystem>
+
+#include "base/errors.h"
+#include "layers/matrix.h"
+
+namespace regard::model {
+
+struct Pooling {
+  enum class Mode : std::uint8_t { first, max, mean, mean_by_root, weighted_mean, last } mode;
+  bool normalises = false;
+
+  /// As the folder's sentence-transformers files say. Without them it is what that library does:
+  /// the last token of a model that generates, and otherwise the mean.
+  static Pooling read(const Checker& check, const std::filesystem::path& folder, bool generates);
+
+  /// There is at least one token.
+  void pool(const layers::ConstMatrix& states, float* out) const;
+};
+
+}  // namespace regard::model
