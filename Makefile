@@ -63,7 +63,7 @@ $(PRESETS:%=test-%): test-%: test-tools
 	ctest --test-dir build/$* -j $(JOBS) --output-on-failure --no-tests=error
 
 test-python: test-tools .venv/regard.stamp
-	$(BIN)/pytest -q
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
 
 clean:
 	rm -rf build .venv

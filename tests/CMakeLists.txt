@@ -1,7 +1,5 @@
 option(REGARD_TEST_MODELS "Also test the AVX-512 targets over software models of their intrinsics" ON)
 
-option(REGARD_TEST_UNITY "Compile the tests in a few large units, which takes a third of the time" ON)
-
 if(BUILD_SHARED_LIBS)
   message(FATAL_ERROR "The tests call internal functions, so they need BUILD_SHARED_LIBS=OFF")
 endif()
@@ -36,7 +34,9 @@ add_executable(regard_tests
   cache/kv_cache_test.cpp
   cache/model_test.cpp
   cpu/kernels_test.cpp
+  layers/layers_test.cpp
   layers/positions_test.cpp
+  model/trainer_test.cpp
   support/bound.cpp
   support/case.cpp
   support/random_case.cpp
@@ -50,7 +50,7 @@ target_link_libraries(regard_tests PRIVATE regard GTest::gtest_main)
 # The tests themselves would take longer to optimise than to run; the reference is the exception.
 target_compile_options(regard_tests PRIVATE -O0)
 set_source_files_properties(support/reference.cpp support/tensor.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_target_properties(regard_tests PROPERTIES UNITY_BUILD ${REGARD_TEST_UNITY} UNITY_BUILD_BATCH_SIZE 13)
+set_target_properties(regard_tests PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 13)
 
 set(x86 OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -68,6 +68,7 @@ if(x86 AND REGARD_TEST_MODELS)
     REGARD_SOFTWARE_ISA="support/avx512_model.h"
     avx512_target=modelled_avx512_target
     avx512_kernels=modelled_avx512_kernels
+    avx512_layers=modelled_avx512_layers
     avx512_bf16_target=modelled_avx512_bf16_target)
   set_target_properties(modelled_targets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(regard_tests PRIVATE modelled_targets)

@@ -74,7 +74,7 @@ class TextFile:
 
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextFile]:
-    with open(sys.stdin.fileno() if str(path) == "-" else path, "rb") as source:
+    with os.fdopen(sys.stdin.fileno(), "rb") if str(path) == "-" else path.open("rb") as source:
         yield TextFile(path, source, encoding)
 
 

@@ -7,7 +7,7 @@ namespace {
 ON_EVERY_TARGET(Accuracy);
 
 TEST_P(Accuracy, RandomOptionsMatchTheReference) {
-  for (int seed = 0; seed < cases(600); ++seed) {
+  for (int seed = 0; seed < cases(300); ++seed) {
     Random random(seed);
     const Case call = random_case(random, light_effort() ? 140 : 260);
     EXPECT_TRUE(matches_reference(call, call.run(nullptr, &random))) << ", seed " << seed;

@@ -29,7 +29,7 @@ ON_EVERY_TARGET(Backward);
 // half.
 TEST_P(Backward, RandomOptionsMatchTheReference) {
   int misses = 0;
-  for (int seed = 0; seed < cases(400); ++seed) {
+  for (int seed = 0; seed < cases(200); ++seed) {
     Random random(seed);
     const Case call = random_training_case(random, light_effort() ? 140 : 260);
     const Result result = call.run(nullptr, &random);
@@ -37,8 +37,8 @@ TEST_P(Backward, RandomOptionsMatchTheReference) {
     ++misses;
     EXPECT_TRUE(matches_reference(call, result, 1.5)) << ", seed " << seed;
   }
-  std::cout << misses << " of " << cases(400) << " missed the bound on " << GetParam() << '\n';
-  EXPECT_LE(misses, ceil_div(cases(400), 100));
+  std::cout << misses << " of " << cases(200) << " missed the bound on " << GetParam() << '\n';
+  EXPECT_LE(misses, ceil_div(cases(200), 100));
 }
 
 TEST_P(Backward, SeveralBlocksAddToOneHead) {

@@ -53,7 +53,8 @@ class Work : public testing::Test {
 
  private:
   cpu::Kernels<float> kernels_ = *cpu::scalar_target.kernels;
-  cpu::Target target_{.name = "counting", .kernels = &kernels_, .bfloat16_products = nullptr};
+  cpu::Target target_{
+      .name = "counting", .kernels = &kernels_, .layers = nullptr, .bfloat16_products = nullptr};
 };
 
 TEST_F(Work, FullTilesAreNeverMasked) {

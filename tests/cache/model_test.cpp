@@ -11,9 +11,9 @@
 namespace regard::test {
 namespace {
 
-class Model {
+class PlainCache {
  public:
-  explicit Model(Random& random) : random_(random), cache_(random_options(random)) {
+  explicit PlainCache(Random& random) : random_(random), cache_(random_options(random)) {
     KVCacheOptions unlimited = options_;
     unlimited.max_bytes.reset();
     KVCache one(unlimited);
@@ -195,7 +195,7 @@ ON_EVERY_TARGET(CacheModel);
 TEST_P(CacheModel, AgreesWithPlainArraysAndLeaksNoPage) {
   for (int seed = 0; seed < cases(24); ++seed) {
     Random random(seed + std::ssize(GetParam().name) * 1000);
-    Model model(random);
+    PlainCache model(random);
     for (int step = 0; step < (light() ? 30 : 80); ++step) {
       model.step();
       ASSERT_NO_FATAL_FAILURE(model.check()) << "seed " << seed << ", step " << step;

@@ -1,7 +1,7 @@
 set(REGARD_FUZZ_LIMIT -runs=60000 CACHE STRING "When the fuzzer stops, such as -max_total_time=600")
 
 # The reader alone: the kernels would take minutes to build, and it calls none.
-set(sources base/errors.cpp base/file.cpp base/safetensors.cpp base/system.cpp base/view.cpp
+set(sources base/errors.cpp base/file.cpp base/memory.cpp base/safetensors.cpp base/system.cpp base/view.cpp
   cache/cache_file.cpp cache/page_layout.cpp cache/page_store.cpp)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 set_target_properties(regard PROPERTIES EXCLUDE_FROM_ALL ON)

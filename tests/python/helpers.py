@@ -17,6 +17,13 @@ def python(*arguments, **environment):
     )
 
 
+def command(*arguments, **environment):
+    """Runs `regard`, and returns what it printed."""
+    result = python("-m", "regard", *arguments, **environment)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 def script(code, **environment):
     """Runs code in a new process, and returns what it printed."""
     result = python("-c", textwrap.dedent(code), **environment)

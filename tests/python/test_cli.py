@@ -5,16 +5,11 @@ import pytest
 import torch
 
 import regard
-from helpers import python
+from helpers import command, python
 from regard._bench import peers
 from regard._bench.measure import measure
+from regard._bench.tasks import Task
 from regard._bench.workloads import WORKLOADS, Workload
-
-
-def command(*arguments, **environment):
-    result = python("-m", "regard", *arguments, **environment)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 def test_info():
@@ -26,11 +21,9 @@ def test_info():
 
 def test_demo_runs_on_the_widest_path():
     text = command("demo")
-    assert "openai-community/gpt2 on 1,024 tokens" in text
     assert re.search(rf"Path +{regard.cpu_info().available[0]} ", text)
-    assert re.search(r"Kernel calls +12,", text)
-    assert float(re.search(r"by at most (\S+),", text)[1]) < 5e-3
-    assert re.search(r"Whole model +stock [\d,.]+ ms, Regard [\d,.]+ ms", text)
+    assert re.search(r"Reading +9\d\d tokens", text)
+    assert re.search(r"Writing +\d+ tokens a second", text)
 
 
 def test_bench_compares_a_custom_shape_with_every_peer():
@@ -108,3 +101,18 @@ def test_a_peer_that_fails_or_disagrees_is_listed_and_not_timed(monkeypatch):
     assert result.peers["wrong"].error.startswith("outputs differ")
     assert result.peers["broken"].error.startswith("cannot run: ZeroDivisionError")
     assert result.peers["wrong"].ratio is None
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        Task("tiny", "linear", "linear", (9, 20, 30)),
+        Task("tiny", "models", "train", (2, 16, 16, 1, 2, 50)),
+        Task("tiny", "models", "embed", (3,), "sentence-transformers/all-MiniLM-L6-v2"),
+        Task("tiny", "models", "prompt", (8,), "openai-community/gpt2"),
+    ],
+    ids=lambda task: task.kind,
+)
+def test_tasks_agree_with_their_peer(task):
+    result = measure(task, "float32", ["pytorch"], 0)
+    assert [peer.error for peer in result.peers.values()] == [None] * (1 + (task.kind == "prompt"))

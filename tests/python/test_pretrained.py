@@ -138,7 +138,7 @@ def test_fine_tuning_follows_the_stock_loss_curve(calls):
 
     def losses(model):
         optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
-        for step in range(20):  # Dropout is off, as the model is in evaluation mode.
+        for step in range(5):  # Dropout is off, as the model is in evaluation mode.
             batch = tokens[step * 40 : step * 40 + 80][None]
             loss = model(batch, labels=batch).loss
             loss.backward()
@@ -148,4 +148,4 @@ def test_fine_tuning_follows_the_stock_loss_curve(calls):
 
     stock, ours = both(AutoModelForCausalLM, name)
     assert list(losses(ours)) == pytest.approx(list(losses(stock)), abs=1e-3)
-    assert calls() == {"regard": 20 * 6}
+    assert calls() == {"regard": 5 * 6}

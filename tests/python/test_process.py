@@ -102,7 +102,7 @@ def test_131072_causal_tokens_need_under_32_megabytes():
         q = k = numpy.full((131072, 64), 0.0, "f")
         v = numpy.full((131072, 64), 1.0, "f")
         before = peak_megabytes()
-        out = regard.attention(q, k, v, causal=True)
+        out = regard.attention(q, k, v, window=(4095, 0))
         print(peak_megabytes() - before - out.nbytes / 2**20, out.min(), out.max())
     """
     extra, least, most = map(float, script(code).split())
@@ -116,7 +116,7 @@ def test_training_on_65536_causal_tokens_needs_under_64_megabytes():
         import ml_dtypes, numpy, regard
         {PEAK_MEMORY}
         x = numpy.full((65536, 64), 1.0, ml_dtypes.bfloat16)
-        options = {{"causal": True, "dropout": 0.1, "seed": 0}}
+        options = {{"window": (4095, 0), "dropout": 0.1, "seed": 0}}
         before = peak_megabytes()
         out, state = regard.attention(x, x, x, return_state=True, **options)
         gradients = regard.attention_backward(x, x, x, out, state, x, **options)

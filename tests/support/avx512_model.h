@@ -11,6 +11,7 @@
 #include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
+#include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/unpackhi.h>
 #include <simde/x86/avx512/unpacklo.h>
 
@@ -23,7 +24,7 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 
-namespace regard::model {
+namespace regard::software {
 
 template <class To, class In, class Out, std::size_t Count, class From, class Function>
 To map_lanes(From vector, const Function& function) {
@@ -37,7 +38,7 @@ inline float flush(float value) {
   return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
 }
 
-}  // namespace regard::model
+}  // namespace regard::software
 
 #ifndef _mm512_shuffle_f32x4  // SIMDe 0.7 lacks only the alias.
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
@@ -57,40 +58,41 @@ inline __m512i _mm512_castsi256_si512(__m256i a) {
 }
 
 inline __m512i _mm512_cvtepi8_epi32(__m128i a) {
-  return regard::model::map_lanes<__m512i, std::int8_t, std::int32_t, 16>(a,
-                                                                          [](auto x) { return x; });
+  return regard::software::map_lanes<__m512i, std::int8_t, std::int32_t, 16>(
+      a, [](auto x) { return x; });
 }
 
 inline __m512 _mm512_cvtepi32_ps(__m512i a) {
-  return regard::model::map_lanes<__m512, std::int32_t, float, 16>(
+  return regard::software::map_lanes<__m512, std::int32_t, float, 16>(
       a, [](auto x) { return static_cast<float>(x); });
 }
 
 inline __m256i _mm512_cvtepi32_epi16(__m512i a) {
-  return regard::model::map_lanes<__m256i, std::uint32_t, std::uint16_t, 16>(
+  return regard::software::map_lanes<__m256i, std::uint32_t, std::uint16_t, 16>(
       a, [](auto x) { return x & 0xffff; });
 }
 
 inline __m512 _mm512_cvtph_ps(__m256i a) {
-  return regard::model::map_lanes<__m512, regard::Float16, float, 16>(
+  return regard::software::map_lanes<__m512, regard::Float16, float, 16>(
       a, [](auto x) { return widen(x); });
 }
 
 inline __m256i _mm512_cvtps_ph(__m512 a, int /*to_nearest*/) {
-  return regard::model::map_lanes<__m256i, float, regard::Float16, 16>(a, regard::round_to_float16);
+  return regard::software::map_lanes<__m256i, float, regard::Float16, 16>(a,
+                                                                          regard::round_to_float16);
 }
 
 /// The second operand gives the low half.
 inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
-  return regard::model::map_lanes<__m512bh, float, regard::BFloat16, 32>(
+  return regard::software::map_lanes<__m512bh, float, regard::BFloat16, 32>(
       std::array<std::array<float, 16>, 2>{std::bit_cast<std::array<float, 16>>(low),
                                            std::bit_cast<std::array<float, 16>>(high)},
-      [](float x) { return regard::round_to_bfloat16(regard::model::flush(x)); });
+      [](float x) { return regard::round_to_bfloat16(regard::software::flush(x)); });
 }
 
 /// The odd element's product is added first. Subnormals are zero going in and coming out.
 [[gnu::noinline]] inline __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b) {
-  using regard::model::flush;
+  using regard::software::flush;
   const auto element = [](__m512bh pairs, int index) {
     return flush(widen(std::bit_cast<std::array<regard::BFloat16, 32>>(pairs)[index]));
   };

@@ -59,6 +59,7 @@ def _check_prompt(prompt: Prompt, options: Options) -> None:
     if not isinstance(prompt, Sequence) or not all(isinstance(each, Mapping) for each in prompt):
         refuse_type("generate", "prompt", prompt, "a string or a list of messages")
     for message in prompt:
+        assert not isinstance(message, str)
         for key in ("role", "content"):
             text("generate", f"a message's {key}", message.get(key))
     if options.context is not None or options.save_context is not None:

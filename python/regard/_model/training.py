@@ -91,7 +91,7 @@ class Run:
         for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
             if (self.folder / name).exists():
                 raise ValueError(
-                    f"{str(self.folder)!r} has a {name} and no {CHECKPOINT}: choose another --output"
+                    f"{str(self.folder)!r} has a {name} and no checkpoint: choose another --output"
                 )
         self.settings = settings
         self._tokenizer = _learn_tokenizer(text, settings.vocabulary)
