@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(regard VERSION 0.1.0 DESCRIPTION "Exact attention for CPUs" LANGUAGES CXX)
 
 option(REGARD_BUILD_TESTS "Build the tests and examples" OFF)
+option(REGARD_BUILD_EXPERIMENTS "Build the experiments" OFF)
 option(REGARD_BUILD_FUZZER "Build only the fuzzer, which needs Clang" OFF)
 option(REGARD_BUILD_PYTHON "Build the Python extension" OFF)
 option(REGARD_UNITY "Compile each folder as one unit, which takes half the time" ON)
@@ -47,6 +48,9 @@ add_library(regard
   src/attention/paged.cpp
   src/attention/plan.cpp
   src/attention/problem.cpp
+  src/attention/stats.cpp
+  src/attention/weigher.cpp
+  src/attention/weights.cpp
   src/base/crc32.cpp
   src/base/errors.cpp
   src/base/executor.cpp
@@ -91,6 +95,7 @@ add_library(regard
   src/model/model.cpp
   src/model/network.cpp
   src/model/pooling.cpp
+  src/model/probe.cpp
   src/model/sampler.cpp
   src/model/trainer.cpp
   src/model/weight_files.cpp)
@@ -141,4 +146,7 @@ elseif(REGARD_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)
+endif()
+if(REGARD_BUILD_EXPERIMENTS)
+  add_subdirectory(experiments)
 endif()

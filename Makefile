@@ -4,17 +4,26 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+EXPERIMENTS ?= recall scale projections heads order roles length
 PRESETS := release asan tsan fuzz aarch64
 
 PACKAGE_SOURCES := CMakeLists.txt cmake/json.cmake pyproject.toml \
   $(shell find include src python -type f -not -name '*.pyc')
-CXX_FILES := $(shell find include src python tests examples -name '*.h' -o -name '*.cpp')
+CXX_FILES := $(shell find include src python tests examples experiments -name '*.h' -o -name '*.cpp')
 
-.PHONY: run test lint tidy format test-python $(PRESETS:%=test-%) test-tools clean
+.PHONY: run experiments test lint tidy format test-python $(PRESETS:%=test-%) test-tools clean
 .NOTPARALLEL:
 
 run: .venv/regard.stamp
 	$(BIN)/regard demo
+
+# Tables go to the terminal, and plots to build/results.
+experiments: test-tools
+	cmake --preset release --log-level=WARNING -D REGARD_BUILD_EXPERIMENTS=ON
+	cmake --build build/release -j $(JOBS) --target $(EXPERIMENTS:%=%_experiment)
+	@set -e; for name in $(EXPERIMENTS); do \
+	  echo; echo "== $$name"; build/release/experiments/$${name}_experiment build/results; done
+	$(BIN)/python experiments/plot.py build/results
 
 test: lint $(PRESETS:%=test-%) test-python tidy
 
@@ -48,6 +57,7 @@ format: .venv/test.stamp
 # Warnings in the bindings are errors here, where clang-tidy compiles them.
 tidy: test-tools
 	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON -D REGARD_UNITY=OFF \
+	  -D REGARD_BUILD_EXPERIMENTS=ON \
 	  -D Python_EXECUTABLE=$(abspath $(BIN)/python) \
 	  -D nanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
 	@printf '%s\n' $(filter-out %/neon.cpp tests/fuzz/%,$(filter %.cpp,$(CXX_FILES))) \
@@ -58,7 +68,7 @@ tidy: test-tools
 	$(BIN)/clang-tidy --quiet -p build/fuzz $(filter tests/fuzz/%,$(CXX_FILES))
 
 $(PRESETS:%=test-%): test-%: test-tools
-	cmake --preset $* --log-level=WARNING
+	cmake --preset $* --log-level=WARNING $(if $(filter release,$*),-D REGARD_BUILD_EXPERIMENTS=ON)
 	cmake --build build/$* -j $(JOBS)
 	ctest --test-dir build/$* -j $(JOBS) --output-on-failure --no-tests=error
 

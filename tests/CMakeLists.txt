@@ -23,6 +23,7 @@ add_executable(regard_tests
   attention/dropout_test.cpp
   attention/edge_cases_test.cpp
   attention/errors_test.cpp
+  attention/inspection_test.cpp
   attention/merge_test.cpp
   attention/paged_test.cpp
   attention/varlen_test.cpp

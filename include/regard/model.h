@@ -51,6 +51,10 @@ struct EmbedOptions {
   Executor* executor = nullptr;
 };
 
+namespace model {
+struct Probe;
+}  // namespace model
+
 /// Copies share their weights, and any number of threads may use one. The arithmetic is float32.
 /// A call that throws leaves a cache as it was.
 class REGARD_API Model {
@@ -76,6 +80,7 @@ class REGARD_API Model {
 
  private:
   friend class Generation;
+  friend struct model::Probe;
   struct State;
   explicit Model(std::shared_ptr<const State> state);
 

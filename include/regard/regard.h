@@ -5,6 +5,7 @@
 #include "regard/backward.h"
 #include "regard/cpu.h"
 #include "regard/executor.h"
+#include "regard/inspection.h"
 #include "regard/kv_cache.h"
 #include "regard/layers.h"
 #include "regard/merge.h"

@@ -54,6 +54,7 @@ void bind_file(nb::module_& module);
 void bind_cpu(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_direct(nb::module_& module);
+void bind_inspection(nb::module_& module);
 void bind_kv_cache(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_merge(nb::module_& module);

@@ -1,12 +1,54 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 
 #include "bindings.h"
 #include "model/architecture.h"
+#include "model/probe.h"
 
 namespace regard::python {
+namespace {
+
+/// A copy of (tokens, H, D) as (H, tokens, D).
+nb::object heads_first_array(const ConstView& rows) {
+  const auto size = [&](int axis) { return static_cast<std::size_t>(rows.shape()[axis]); };
+  return nb::ndarray<nb::numpy, const float>(static_cast<const float*>(rows.data()),
+                                             {size(1), size(0), size(2)}, nb::handle(),
+                                             {rows.strides()[1], rows.strides()[0], 1})
+      .cast(nb::rv_policy::copy);
+}
+
+void bind_probe(nb::module_& module) {
+  using std::int64_t;
+  module.def(
+      "probe_embedding",
+      [](const Model& model, const Views& arrays, int64_t layer, int64_t head, nb::handle observe) {
+        layers::Watch watch{.silenced_layer = layer, .silenced_head = head};
+        if (!observe.is_none()) {
+          watch.observe = [=](const ConstView& q, const ConstView& k,
+                              const AttentionOptions& given) {
+            const nb::gil_scoped_acquire held;
+            observe(heads_first_array(q), heads_first_array(k), given.scale, given.causal);
+          };
+        }
+        const nb::gil_scoped_release release;
+        model::Probe::embed(model, to_integers(arrays.at("ids")), watch,
+                            static_cast<float*>(arrays.at("out").data()));
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def(
+      "probe_loss",
+      [](const Model& model, const Views& arrays, int64_t layer, int64_t head) {
+        return model::Probe::loss(model, to_integers(arrays.at("ids")),
+                                  {.silenced_layer = layer, .silenced_head = head});
+      },
+      nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
 
 void bind_model(nb::module_& module) {
+  bind_probe(module);
   using std::int64_t;
   const nb::call_guard<nb::gil_scoped_release> unlocked;
 

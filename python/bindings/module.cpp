@@ -31,6 +31,7 @@ NB_MODULE(_core, module) {
   bind_cpu(module);
   bind_attention(module);
   bind_direct(module);
+  bind_inspection(module);
   bind_kv_cache(module);
   bind_merge(module);
   bind_positions(module);

@@ -11,26 +11,34 @@ from regard._cache import KVCache
 from regard._core import CacheFullError
 from regard._core import version as __version__
 from regard._cpu import CpuInfo, cpu_info, set_num_threads
+from regard._inspection import AttentionStats, attention_stats, attention_weights
 from regard._merge import merge
 from regard._model.model import Model, ModelInfo
 from regard._positions import alibi_slopes, rope, sinusoidal
+from regard._report import HeadSummary, Report, inspect
 
 __all__ = [
+    "AttentionStats",
     "CacheFullError",
     "CpuInfo",
     "Gradients",
+    "HeadSummary",
     "KVCache",
     "Model",
     "ModelInfo",
+    "Report",
     "__version__",
     "additive_attention",
     "additive_attention_backward",
     "alibi_slopes",
     "attention",
     "attention_backward",
+    "attention_stats",
     "attention_varlen",
     "attention_varlen_backward",
+    "attention_weights",
     "cpu_info",
+    "inspect",
     "merge",
     "rope",
     "set_num_threads",

@@ -131,7 +131,8 @@ Summary DenseSummary::summary(const Sequence& sequence, const InputSlice& slice,
                               int64_t first_key) const {
   const auto count =
       static_cast<int>(std::min<int64_t>(cpu::tile_keys, sequence.key_len - first_key));
-  if (memo_ == nullptr) return scan(slice, strip, first_key, count);
+  if (memo_ == nullptr || strip.index == Strip::unplanned)
+    return scan(slice, strip, first_key, count);
 
   // Two workers may scan one tile at once. They store the same code.
   const std::atomic_ref entry(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "attention/operand.h"
 #include "base/quantised.h"
@@ -40,6 +41,9 @@ class KeyRows {
   KeyRows() = default;
   /// With `pages`, `slice` gives only the type and the strides within a page.
   KeyRows(Side side, const InputSlice& slice, int width, const PageTable* pages, int64_t sequence);
+
+  /// From now on, every head's rows are those of this one. It is not for pages.
+  void keep_head(int64_t head) { slice_.data += head * std::exchange(slice_.head_stride, 0); }
 
   /// Entry j, for j in `span`, is the row of key `first_key + j`.
   void list(int64_t head, int64_t first_key, cpu::KeySpan span, List& list) const;

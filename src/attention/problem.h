@@ -85,9 +85,11 @@ struct Sequence {
 /// then all at query 1, and so on: the heads share each key that is loaded, and a strip spans few
 /// positions, which wastes little on a causal diagonal.
 struct Strip {
+  static constexpr int64_t unplanned = -1;
+
   int64_t kv_head;
   int64_t group;
-  int64_t index;  // Among the strips of this KV head.
+  int64_t index;  // Among the strips of this KV head, unless it is `unplanned`.
   int64_t first_query;
   int64_t last_query;
   int64_t first_member;  // Which head of the group the first row is.

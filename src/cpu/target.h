@@ -91,6 +91,11 @@ struct Kernels {
   /// Turns scores into weights relative to the new maximum, and updates `softmax`.
   void (*absorb)(const Tile<Real>& scores, const Softmax<Real>& softmax);
 
+  /// Turns scores into final weights. A hidden key gets 0, even in a row that has NaN.
+  void (*weigh)(const Tile<Real>& scores, const Weighing<Real>& rows);
+  /// Adds each key's vectors to its one vector in `sums`.
+  void (*add_columns)(const Tile<Real>& weights, Real* sums);
+
   /// Fills `draws` with a 16-bit random number for each of its keys and lanes.
   void (*draw)(const DropoutCounters& counters, const Tile<Real>& draws);
   /// Clears the elements whose draw is below `threshold`, and multiplies the others by `factor`.

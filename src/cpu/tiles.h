@@ -149,6 +149,18 @@ struct RowTerms {
   Real* d_lse;
 };
 
+/// What turns a strip's scores into its final weights w, and sums of those over one tile. Each has
+/// one value for each lane.
+template <class Real>
+struct Weighing {
+  const Real* max;
+  const Real* normaliser;
+  const Real* positions;  // From the tile's first key.
+  Real* exponents;        // Σ w · (score - max)
+  Real* distances;        // Σ w · |position - key|
+  Real* top;              // The largest w.
+};
+
 /// out[key][column] = Σ_step wide[key][step] · rows[step][column], over the queries of a block.
 template <class Real>
 struct QuerySum {

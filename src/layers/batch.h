@@ -1,6 +1,7 @@
 // How the rows that a layer takes divide into sequences, and where each stands in its own.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "base/errors.h"
@@ -17,6 +18,15 @@ struct Continued {
   Integers sequences{};
 };
 
+/// Looks into a forward pass, or meddles with it.
+struct Watch {
+  /// Gets each layer's q (tokens, H, D) and k (tokens, Hkv, D) in turn.
+  std::function<void(const ConstView& q, const ConstView& k, const AttentionOptions&)> observe{};
+  /// This head's output is cleared.
+  int64_t silenced_layer = -1;
+  int64_t silenced_head = 0;
+};
+
 struct Batch {
   /// Copies the offsets. Positions go on from the cache's lengths in `layer`.
   Batch(Pass& pass, Integers given, const Continued& continued = {}, int64_t layer = 0);
@@ -29,6 +39,7 @@ struct Batch {
   Continued continued;
   /// For rotary positions: each token's cosines, and then its sines.
   ConstMatrix angles{};
+  const Watch* watch = nullptr;
 };
 
 inline ConstView view_of(Integers values) {

@@ -133,6 +133,18 @@ void MultiHeadAttention::attend_through_cache(const Pass& pass, const Saved& sav
                        saved.mixed.heads(options_.heads), inputs.layer, options_for(pass, saved));
 }
 
+void MultiHeadAttention::let_watch(const Pass& pass, const Saved& saved, const Watch& watch,
+                                   int64_t layer) const {
+  if (watch.observe) {
+    watch.observe(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads),
+                  options_for(pass, saved));
+  }
+  for (int64_t row = 0; layer == watch.silenced_layer && row < saved.mixed.rows; ++row) {
+    std::fill_n(saved.mixed.row(row) + watch.silenced_head * *options_.head_dim, *options_.head_dim,
+                0.0F);
+  }
+}
+
 MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& inputs,
                                                       const Matrix& y,
                                                       const ConstMatrix& addend) const {
@@ -163,6 +175,7 @@ MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& 
                      view_of(saved.k_offsets), saved.mixed.heads(options_.heads),
                      options_for(pass, saved));
   }
+  if (batch.watch != nullptr) let_watch(pass, saved, *batch.watch, layer);
   output_.forward(pass, saved.mixed, y, addend);
   saved.q_offsets = batch.offsets;  // Training takes all rows.
   return saved;

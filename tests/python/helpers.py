@@ -2,8 +2,11 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import torch
+
+TINY = str(Path(__file__).parents[1] / "data" / "trained-v1")
 
 
 def python(*arguments, **environment):
@@ -22,6 +25,13 @@ def command(*arguments, **environment):
     result = python("-m", "regard", *arguments, **environment)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def refusal(*arguments):
+    """Runs `regard`, and returns its one line of error."""
+    result = python("-m", "regard", *arguments)
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
+    return result.stderr
 
 
 def script(code, **environment):

@@ -19,11 +19,20 @@ def test_info():
     assert (described["name"], described["threads"]) == (cpu.name, 3)
 
 
-def test_demo_runs_on_the_widest_path():
+def test_demo_runs_on_the_widest_path_and_ends_with_a_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = command("demo")
     assert re.search(rf"Path +{regard.cpu_info().available[0]} ", text)
-    assert re.search(r"Reading +9\d\d tokens", text)
     assert re.search(r"Writing +\d+ tokens a second", text)
+    assert "4.11   previous token" in text
+    assert "gpt2" in (tmp_path / "regard-report.html").read_text("utf-8")
+
+
+def test_demo_trains_a_model_without_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = python("-m", "regard", "demo", HF_HUB_CACHE=str(tmp_path), HF_HUB_OFFLINE="1")
+    assert "cannot be reached" in result.stderr
+    assert "A tiny model" in (tmp_path / "regard-report.html").read_text("utf-8")
 
 
 def test_bench_compares_a_custom_shape_with_every_peer():

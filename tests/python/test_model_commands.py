@@ -6,25 +6,17 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import regard
-from helpers import command, python, script
+from helpers import TINY, command, python, refusal, script
 from regard.cli._demo import demo_text
 
-TINY = str(Path(__file__).parents[1] / "data" / "trained-v1")
 LINES = ["The tide came in.", "Прилив\u2028潮 🌊", '"quoted" \x1b[31m', "long " * 20]
 SMALL = ["--layers", "1", "--width", "32", "--heads", "2", "--length", "32", "--vocabulary", "300"]
-
-
-def refusal(*arguments):
-    result = python("-m", "regard", *arguments)
-    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
-    return result.stderr
 
 
 @pytest.fixture

@@ -73,6 +73,7 @@ class Model:
 
     def _open(self, name_or_folder: str | os.PathLike[str], dtype: int | None) -> None:
         self._folder = find_folder(name_or_folder).absolute()
+        self._name = os.fsdecode(name_or_folder)
         self._model = _core.Model.load(os.fsencode(self._folder), dtype)
         info = self._model.info()
         self.info = ModelInfo(*(getattr(info, each.name) for each in dataclasses.fields(ModelInfo)))

@@ -23,7 +23,7 @@ class Tokens:
         self._settings = read_settings(folder / "special_tokens_map.json") | read_settings(
             folder / "tokenizer_config.json"
         )
-        self._plain = self._load()
+        self.plain = self._load()
 
     def _load(self) -> tokenizers.Tokenizer:
         path = self._folder / "tokenizer.json"
@@ -41,11 +41,11 @@ class Tokens:
         return tokenizer
 
     def encode(self, text: str, special: bool = True) -> list[int]:
-        ids: list[int] = self._plain.encode(text, add_special_tokens=special).ids
+        ids: list[int] = self.plain.encode(text, add_special_tokens=special).ids
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        text: str = self._plain.decode(ids)
+        text: str = self.plain.decode(ids)
         return text
 
     def pieces(self, before: Sequence[int], ids: Iterable[int]) -> Iterator[str]:

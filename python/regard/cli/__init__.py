@@ -11,6 +11,7 @@ from regard.cli._demo import demo
 from regard.cli._embed import embed
 from regard.cli._generate import generate
 from regard.cli._info import info
+from regard.cli._inspect import inspect
 from regard.cli._shared import harmless
 from regard.cli._train import train
 
@@ -22,7 +23,7 @@ _app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (embed, generate, train, info, bench, demo):
+for _command in (embed, generate, train, inspect, info, bench, demo):
     _app.command()(_command)
 
 

@@ -7,9 +7,14 @@ import time
 from pathlib import Path
 
 import regard
+from regard._model.folder import UnavailableError
+from regard._text_files import write_file
+from regard.cli._inspect import best_of_each_role, print_heads
 from regard.cli._shared import harmless, load_model, note
+from regard.cli._train import run_to_end
 
 _MODEL = "openai-community/gpt2"
+_REPORT = Path("regard-report.html")
 _QUESTION = " The keeper of the tide station"
 
 
@@ -45,11 +50,35 @@ def _generate(model: regard.Model) -> None:
     _show("Writing", f"{rate:.0f} tokens a second: ...{_QUESTION}{text}")
 
 
+def _report(model: regard.Model) -> None:
+    report = regard.inspect(model, demo_text(), max_tokens=min(model.info.max_length, 128))
+    write_file(_REPORT, report.to_html())
+    print()
+    print_heads(best_of_each_role(report, 2))
+    print(harmless(f"\nTo see all {len(report.heads)} heads, open {_REPORT.absolute()}"))
+
+
+def _train_tiny(folder: Path) -> regard.Model:
+    from regard._model.training import Run
+
+    settings = {"steps": 300, "layers": 2, "width": 64, "length": 96, "vocabulary": 300}
+    run_to_end(Run(demo_text(), folder, settings), 100)
+    model = regard.Model.load(folder)
+    model._name = "A tiny model"
+    return model
+
+
 def demo() -> None:
-    """Run GPT-2 in Regard: read a story, save it as a context, and go on writing."""
+    """Run GPT-2 on a story, and write a report on its heads to regard-report.html."""
     cpu = regard.cpu_info()
-    note(f"Loading {_MODEL} (550 MB to download the first time)")
-    model = load_model(_MODEL)
-    _show("Model", f"{_MODEL}, {model.info.weight_bytes / 1e6:.0f} MB")
     _show("Path", f"{cpu.isa} on {cpu.name}, {cpu.threads} threads")
+    note(f"Loading {_MODEL} (550 MB to download the first time)")
+    try:
+        model = load_model(_MODEL)
+    except UnavailableError:
+        note("The Hugging Face Hub cannot be reached, so the demo trains a tiny model instead.")
+        with tempfile.TemporaryDirectory() as folder:
+            return _report(_train_tiny(Path(folder)))
+    _show("Model", f"{_MODEL}, {model.info.weight_bytes / 1e6:.0f} MB")
     _generate(model)
+    return _report(model)

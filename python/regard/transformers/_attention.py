@@ -1,5 +1,7 @@
 """The function that a model's attention layers call."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -10,6 +12,9 @@ from regard._ops.attention import run_directly
 from regard._request import make_request, run
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 from regard.transformers._masks import CompactMask, Pattern
+
+watcher: ContextVar[Callable[..., None] | None] = ContextVar("watcher", default=None)
+"""Is given each call's q, k, options and output."""
 
 
 def _refuse_unsupported(module: torch.nn.Module, options: dict[str, Any]) -> None:
@@ -110,30 +115,29 @@ def attend(
     if mask is not None and mask.is_floating_point():
         bias, mask = mask if bias is None else bias + mask, None
     arrays = query, key, value, mask, bias
-    if offsets is softcap is sinks is None and not dropout:
+    watch = None if torch.compiler.is_compiling() else watcher.get()
+    if offsets is softcap is sinks is watch is None and not dropout:
         out = run_directly(arrays, scaling, False, offset, left, right, True)
         if out is not None:
             return out, None
     reason = reason_to_hand_on((*arrays, sinks))
+    if watch is not None and (reason is not None or offsets is not None):
+        raise ValueError(f"inspect: cannot read this attention: {reason or 'packed sequences'}")
     if reason is not None:
         return _hand_on(
             reason, module, query, key, value, attention_mask, dropout, scaling, **kwargs
         ), None
 
-    options = {
-        "scale": scaling,
-        "window": (left, right),
-        "softcap": softcap,
-        "sinks": sinks,
-        "dropout": dropout,
-    }
+    options = {"scale": scaling, "window": (left, right), "softcap": softcap, "sinks": sinks}
     inputs = {"q": query, "k": key, "v": value}
     if offsets is not None:
         tokens = {name: x.transpose(1, 2).flatten(0, 1) for name, x in inputs.items()}
-        packed = run(make_request("attention_varlen", tokens, offsets, **options))
+        packed = run(make_request("attention_varlen", tokens, offsets, dropout=dropout, **options))
         return packed.unflatten(0, (query.shape[0], -1)), None
-    request = make_request(
-        "attention", inputs, {}, query_offset=offset, mask=mask, bias=bias, **options
-    )
+    options |= {"query_offset": offset, "mask": mask, "bias": bias}
+    request = make_request("attention", inputs, {}, dropout=dropout, **options)
     request.heads_inner = True
-    return run(request).transpose(1, 2), None
+    result = run(request).transpose(1, 2)
+    if watch is not None:
+        watch(query, key, options, result)
+    return result, None

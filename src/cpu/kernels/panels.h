@@ -63,13 +63,18 @@ struct PanelBlock {
     put(sums, c, product.c_layout);
   }
 
-  [[gnu::cold]] static void put_edge(const PanelProduct& product, int row, int first,
-                                     const float* edge) {
+  [[gnu::noinline]] static void put_edge(const PanelProduct& product, int row, int first,
+                                         const float* edge) {
     for (int r = row; r < row + Rows; ++r, edge += width) {
-      for (int column = first; column < product.columns; ++column) {
-        float value = edge[column - first];
-        if (product.addend != nullptr) value += product.addend[product.addend_layout.at(r, column)];
-        product.c[product.c_layout.at(r, column)] = value;
+      for (int column = first; column < product.columns; column += Isa::lanes) {
+        const RowAccess<Isa, float> part({DType::float32, product.columns - column, sizeof(float)});
+        Vec<Isa> sum = load<Isa>(edge + column - first);
+        if (product.addend != nullptr) {
+          const float* addend = product.addend + product.addend_layout.at(r, column);
+          sum += part.load(reinterpret_cast<const std::byte*>(addend), 0);
+        }
+        part.store(sum, reinterpret_cast<std::byte*>(product.c + product.c_layout.at(r, column)),
+                   0);
       }
     }
   }

@@ -13,6 +13,7 @@
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
 #include "cpu/kernels/training.h"
+#include "cpu/kernels/weights.h"
 
 namespace regard::cpu {
 
@@ -58,6 +59,8 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
           .add_alibi = add_alibi<Isa>,
           .hide = hide<Isa>,
           .absorb = absorb<Isa>,
+          .weigh = weigh<Isa>,
+          .add_columns = add_columns<Isa>,
           .draw = draw<Isa>,
           .drop = drop<Isa>,
           .dot_strips = dot_strips<Isa>,

@@ -1,0 +1,12 @@
+# Each program writes a CSV file into the folder that it is given. They use only the public API.
+add_library(study OBJECT study.cpp network.cpp)
+regard_configure(study)
+target_link_libraries(study PUBLIC regard::regard)
+
+foreach(name recall scale projections heads order roles length)
+  add_executable(${name}_experiment ${name}.cpp)
+  regard_configure(${name}_experiment)
+  target_link_libraries(${name}_experiment PRIVATE study)
+  add_test(NAME ${name}_experiment COMMAND ${name}_experiment quick --quick)
+  set_tests_properties(${name}_experiment PROPERTIES FAIL_REGULAR_EXPRESSION "nan|inf")
+endforeach()

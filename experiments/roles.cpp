@@ -1,0 +1,91 @@
+// Roles emerge. Two layers of attention learn to continue sequences that repeat with an unknown
+// period, which they can do by looking up what followed the same token before.
+#include <algorithm>
+#include <numeric>
+
+#include "network.h"
+
+namespace experiments {
+namespace {
+
+constexpr int64_t symbols = 48;
+constexpr int64_t batch = 16;
+constexpr int64_t length = 40;
+constexpr int64_t width = 64;
+constexpr int64_t heads = 2;
+constexpr int64_t probe_period = 14;
+
+/// A period of 0 stands for a random one in each sequence.
+Examples repeats(Random& random, int64_t given_period) {
+  Examples examples(batch, length);
+  std::vector<int64_t> cycle(symbols);
+  std::iota(cycle.begin(), cycle.end(), 0);
+  for (int64_t first = 0; first < batch * length; first += length) {
+    const int64_t period = given_period > 0 ? given_period : 6 + below(random, 18);
+    for (int64_t at = 0; at < period; ++at)
+      std::swap(cycle[at], cycle[at + below(random, symbols - at)]);
+    for (int64_t time = 0; time < length; ++time) {
+      examples.ids[first + time] = cycle[time % period];
+      if (time >= period) examples.targets[first + time] = cycle[(time + 1) % period];
+    }
+  }
+  return examples;
+}
+
+/// The best head's mean weight on the token `back` places before, over the second period.
+double best_weight(const Attention& attention, int64_t back) {
+  std::vector<int64_t> positions(length);
+  std::iota(positions.begin(), positions.end(), 0);
+  const auto projected = [&](const char* name) {
+    Array rows(attention.input.shape);
+    regard::Linear(attention.layer.parameter(name)).forward(attention.input, rows);
+    regard::rope(rows.heads(heads), {positions.data(), {length}}, rows.heads(heads));
+    return rows;
+  };
+  Array q = projected("query.weight");
+  Array k = projected("key.weight");
+  for (int64_t& position : positions) position -= back;
+  Array weights({batch, heads, length, 1});
+  regard::attention_stats(
+      q.heads(heads), k.heads(heads),
+      {.targets = regard::ConstView(positions.data(), {length, 1}), .target_weights = weights},
+      {.causal = true});
+  double means[heads]{};
+  for (int64_t row = 0; row < batch * heads; ++row) {
+    const float* second = &weights.values[row * length + probe_period];
+    means[row % heads] +=
+        std::accumulate(second, second + probe_period, 0.0) / probe_period / batch;
+  }
+  return std::ranges::max(means);
+}
+
+void measure(Study& study, int seed) {
+  Random random(seed);
+  Network network({.vocabulary = symbols, .width = width}, symbols, random);
+  const regard::MultiHeadAttentionOptions options{
+      .width = width, .heads = heads, .causal = true, .rotary = regard::Rotary{}, .bias = false};
+  const Attention& first = network.add<Attention>(options, random);
+  const Attention& second = network.add<Attention>(options, random);
+  const Task task = [](Random& from) { return repeats(from, 0); };
+  const int64_t steps = study.amount(50);
+  for (int64_t done = 0; done <= 16 * steps; done += steps) {
+    const auto record = [&](const char* series, double value) {
+      study.record({"score", "steps", series, static_cast<double>(done)}, seed, value);
+    };
+    record("accuracy", network.accuracy(task, random));
+    network.logits(repeats(random, probe_period));
+    record("previous token in layer 0", best_weight(first, 1));
+    record("induction in layer 1", best_weight(second, probe_period - 1));
+    network.train(task, random, steps, 2e-3);
+  }
+}
+
+}  // namespace
+
+const char* const study_name = "roles";
+
+void run(Study& study) {
+  study.for_each_seed([&study](int seed) { measure(study, seed); });
+}
+
+}  // namespace experiments

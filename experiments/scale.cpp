@@ -1,0 +1,89 @@
+// Why scores are divided by √D. Queries and keys are random, with unit variance, over 64 keys.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "study.h"
+
+namespace experiments {
+namespace {
+
+constexpr int64_t length = 64;
+
+std::vector<double> normals(Random& random, int64_t count, double size = 1) {
+  std::vector<double> values(count);
+  std::ranges::generate(values, [&] { return size * normal(random); });
+  return values;
+}
+
+void measure(Study& study, const std::string& kind, int64_t head_dim, int seed) {
+  Random random(seed);
+  const std::vector<double> inputs = normals(random, 2 * length * head_dim);
+  const regard::ConstView q(inputs.data(), {length, head_dim});
+  const regard::ConstView k(&inputs[length * head_dim], {length, head_dim});
+  const std::vector<double> additive = normals(random, head_dim, 1 / std::sqrt(head_dim));
+  const regard::ConstView w(additive.data(), {head_dim});
+
+  // With the identity as values the output is the weights, and a bias's gradient is the scores'.
+  const regard::Dims square{length, length};
+  std::vector<double> identity(length * length);
+  const std::vector<double> zeros = identity;
+  std::vector<double> weights = identity;
+  std::vector<double> d_scores = identity;
+  std::vector<double> state(2 * length);
+  for (int64_t row = 0; row < length; ++row) identity[row * (length + 1)] = 1;
+  const std::vector<double> d_out = normals(random, length * length);
+  const regard::ConstView v(identity.data(), square);
+  const regard::View out(weights.data(), square);
+  const regard::AttentionOptions options{
+      .scale = kind == "unscaled" ? std::optional(1.0) : std::nullopt,
+      .bias = regard::ConstView(zeros.data(), square),
+      .state = regard::View(state.data(), {length, 2})};
+  const regard::BackwardInputs given{
+      .out = out, .state = *options.state, .d_out = {d_out.data(), square}};
+  const regard::Gradients wanted{.bias = regard::View(d_scores.data(), square)};
+  if (kind == "additive") {
+    regard::additive_attention(q, k, v, w, out, options);
+    regard::additive_attention_backward(q, k, v, w, given, wanted, options);
+  } else {
+    regard::attention(q, k, v, out, options);
+    regard::attention_backward(q, k, v, given, wanted, options);
+  }
+
+  double variance = 0;
+  double entropy = 0;
+  std::vector<double> gradients;
+  for (int64_t first = 0; first < length * length; first += length) {
+    double mean = 0;
+    double squares = 0;
+    for (const double weight : std::span(&weights[first], length)) {
+      const double score = std::log(weight);  // But for a constant.
+      mean += score / length;
+      squares += score * score / length;
+      entropy -= weight * score / length;
+    }
+    variance += (squares - mean * mean) / length;
+    const double* row = &d_scores[first];
+    gradients.push_back(std::sqrt(std::inner_product(row, row + length, row, 0.0)));
+  }
+  std::ranges::sort(gradients);
+  for (const auto& [name, value] : {std::pair("score variance", variance),
+                                    {"entropy", entropy},
+                                    {"gradient of the median row", gradients[length / 2]}}) {
+    study.record({name, "head size", kind, static_cast<double>(head_dim)}, seed, value);
+  }
+}
+
+}  // namespace
+
+const char* const study_name = "scale";
+
+void run(Study& study) {
+  for (const int64_t head_dim : {4, 16, 64, 256, 1024}) {
+    for (const char* kind : {"scaled", "unscaled", "additive"}) {
+      study.for_each_seed([=, &study](int seed) { measure(study, kind, head_dim, seed); });
+    }
+  }
+}
+
+}  // namespace experiments

@@ -1,0 +1,71 @@
+// What every experiment shares: seeds, threads, and a table of results.
+#pragma once
+
+#include <regard/regard.h>
+
+#include <chrono>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace experiments {
+
+using std::int64_t;
+using Random = std::mt19937_64;
+
+/// The same numbers with any standard library.
+inline int64_t below(Random& random, int64_t limit) {
+  return static_cast<int64_t>(random() % limit);
+}
+double normal(Random& random);
+
+/// The best of a few runs.
+double milliseconds(const std::function<void()>& run);
+
+/// Its arguments are the folder for its CSV file, and `--quick` to run a sliver of the work.
+class Study {
+ public:
+  Study(std::string name, int count, char** arguments);
+
+  /// `full`, or little in a quick run.
+  int64_t amount(int64_t full) const { return quick_ ? std::max<int64_t>(full / 200, 2) : full; }
+  int seeds() const { return quick_ ? 1 : 3; }
+
+  /// Queues `job(seed)` for each seed.
+  void for_each_seed(const std::function<void(int seed)>& job);
+  /// Runs the queued jobs, each on a thread of its own.
+  void run_jobs();
+
+  /// One point of a plot: `series` at `x`, in the panel `measure`, which has `x_name` below it.
+  struct Point {
+    std::string measure;
+    std::string x_name;
+    std::string series;
+    double x;
+  };
+  void record(const Point& point, int seed, double value);
+
+  /// Prints each point's mean and range over the seeds, and writes them all.
+  void finish();
+
+ private:
+  struct Entry {
+    Point point;
+    int seed;
+    double value;
+  };
+
+  std::string name_;
+  std::filesystem::path folder_;
+  bool quick_;
+  std::vector<std::function<void()>> jobs_;
+  std::mutex mutex_;
+  std::vector<Entry> entries_;
+};
+
+/// Each experiment defines these two.
+extern const char* const study_name;
+void run(Study& study);
+
+}  // namespace experiments

@@ -1,0 +1,190 @@
+"""Runs a model, and measures its heads."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import regard
+from regard._report.heads import HeadSummary, repeat_scores, role_of, text_scores
+from regard._report.page import Pictures
+from regard._report.passage import Passage
+from regard._report.report import Report
+from regard._report.subjects import NO_HEAD, NativeSubject, Subject
+from regard._scalars import flag, integer, refuse_type
+from regard._scalars import text as checked_text
+
+_PROBES = 3
+_PROBE_TOKENS = 40
+
+Track = Callable[[str, int, int], None]
+"""Is told what is going on, how many steps of it are done, and how many there are."""
+
+
+def _subject(model: Any, tokenizer: Any, needs_tokenizer: bool) -> Subject:
+    if isinstance(model, regard.Model):
+        if tokenizer is not None or not needs_tokenizer:
+            raise TypeError("inspect: a regard.Model takes a string, and has its own tokenizer")
+        return NativeSubject(model)
+    if not hasattr(model, "base_model"):
+        refuse_type("inspect", "model", model, "a regard.Model or a Transformers model")
+    if needs_tokenizer and tokenizer is None:
+        refuse_type("inspect", "tokenizer", None, "the Transformers model's own")
+    from regard.transformers._subject import TransformersSubject
+
+    return TransformersSubject(model, tokenizer)
+
+
+def _probe(subject: Subject, seed: int) -> list[NDArray[Any]]:
+    """For each layer (H, 2): its duplicate-token and induction scores on repeated random tokens."""
+    tokenizer = subject.tokenizer
+    frame = tokenizer.encode("a")
+    inner = np.flatnonzero(np.array(frame.special_tokens_mask) == 0)
+    before, after = frame.ids[: inner[0]], frame.ids[inner[-1] + 1 :]
+    plain = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.get_added_tokens_decoder()))
+    count = min(_PROBE_TOKENS, len(plain) - 1, (subject.window - len(before + after) - 1) // 2)
+    if count < 2:
+        return []
+    second = range(len(before) + 1 + count, len(before) + 1 + 2 * count)
+    random = np.random.default_rng(seed)
+    found: list[NDArray[Any]] = []
+    for _ in range(_PROBES):
+        first, *tokens = random.choice(plain, count + 1, replace=False).tolist()
+        subject.observe(
+            [*before, first, *tokens, *tokens, *after],
+            lambda q, k, options: found.append(repeat_scores(q, k, options, second)),
+        )
+    layers = len(found) // _PROBES
+    return [np.mean(found[layer::layers], 0) for layer in range(layers)]
+
+
+def _ablations(subject: Subject, ids: Any, heads: list[HeadSummary], track: Track) -> list[float]:
+    """The rise in loss, or one less the cosine between the embeddings."""
+    whole = subject.measure(ids, NO_HEAD)
+    changes = []
+    for done, head in enumerate(heads):
+        track("Ablating", done, len(heads))
+        without = subject.measure(ids, (head.layer, head.head))
+        if subject.generates:
+            changes.append(float(without - whole))
+        else:
+            a, b = np.asarray([whole, without], np.float64)
+            changes.append(float(1 - a @ b / np.linalg.norm(a) / np.linalg.norm(b)))
+    return changes
+
+
+class _Reading:
+    """One pass over the input."""
+
+    def __init__(self, passage: Passage | None, pair: Any, probed: list[Any], track: Track) -> None:
+        self._passage = passage
+        self._pair = pair
+        self._probed = probed
+        self._track = track
+        self._layer = 0
+        self.heads: list[HeadSummary] = []
+        self.pictures = Pictures()
+        self.pair_tokens: tuple[list[int], list[int]] | None = None
+
+    def observe(self, q: Any, k: Any, options: dict[str, Any]) -> None:
+        self._track("Reading", self._layer, len(self._probed))
+        length = q.shape[1]
+        if length < 2 or self.pictures.length not in (0, length):
+            raise ValueError(
+                f"inspect: layer {self._layer} has {length} tokens, "
+                "expected at least 2, and as many as the other layers"
+            )
+        separators = self._passage.separators if self._passage else []
+        scores, stats = text_scores(q, k, options, separators, self.pictures.top_count(length))
+        if not np.isfinite(scores["entropy"]).all():
+            raise ValueError(f"inspect: layer {self._layer} has weights that are not numbers")
+        if self._probed:
+            scores["duplicate_token"], scores["induction"] = self._probed[self._layer].T
+        if self._passage and self._pair:
+            causal = options.get("causal") or options.get("window", (None, None))[1] == 0
+            self.pair_tokens = self.pair_tokens or self._passage.pair(self._pair, causal)
+            rows, keys = self.pair_tokens
+            weights = np.asarray(regard.attention_weights(q, k, rows=rows, **options))
+            scores["pair"] = weights[..., keys].sum(2).mean(1)
+        for head in range(len(q)):
+            own = {name: float(values[head]) for name, values in scores.items()}
+            self.heads.append(HeadSummary(layer=self._layer, head=head, role=role_of(own), **own))
+        self.pictures.add(q, k, options, stats)
+        self._layer += 1
+
+
+def _passage(subject: Subject, text: Any, max_tokens: int | None) -> Passage:
+    most = None if max_tokens is None else integer("inspect", "max_tokens", max_tokens, 2)
+    passage = Passage(subject.tokenizer, checked_text("inspect", "text", text), most)
+    length = len(passage.ids)
+    if length > subject.window:
+        raise ValueError(
+            f"inspect: the text has {length:,} tokens, expected at most the model's window of "
+            f"{subject.window:,}: cut it with max_tokens (--max-tokens)"
+        )
+    if length < 2 or not text.strip():
+        raise ValueError(f"inspect: the text is blank or has {length} tokens, expected at least 2")
+    return passage
+
+
+def inspect(
+    model: Any,
+    text: str | Mapping[str, Any],
+    *,
+    tokenizer: Any = None,
+    pair: Sequence[str] | None = None,
+    ablate: bool = False,
+    detail: Iterable[tuple[int, int]] = (),
+    max_tokens: int | None = None,
+    seed: int = 0,
+    _track: Track = lambda *_: None,
+) -> Report:
+    """Measures what each head of a model does with a text.
+
+    Args:
+        model: A `regard.Model`, or a Transformers model with `attn_implementation="regard"`.
+        text: For a Transformers model it may also be the inputs of one example, such as an image's.
+        tokenizer: A Transformers model's own.
+        pair: Two words of the text, to rank the heads by the weight from the first to the second.
+            "it#2" is the second "it".
+        ablate: Ranks the heads by how far the loss or the embedding moves without each. That runs
+            the model once for each head.
+        detail: (layer, head) pairs whose tokens the page shows even for a long text.
+        max_tokens: Reads only so many. Otherwise a text past the model's window is an error.
+        seed: Of the random tokens that find induction and duplicate-token heads.
+    """
+    is_text = not isinstance(text, Mapping)
+    subject = _subject(model, tokenizer, is_text)
+    if pair is not None:
+        if isinstance(pair, str) or len(pair) != 2 or not is_text:
+            refuse_type("inspect", "pair", pair, "two words of the text")
+        pair = (checked_text("inspect", "pair", pair[0]), checked_text("inspect", "pair", pair[1]))
+    chosen = [(layer, head) for layer, head in detail]
+    ablate, seed = flag("inspect", "ablate", ablate), integer("inspect", "seed", seed, 0)
+    passage = _passage(subject, text, max_tokens) if is_text else None
+    ids = passage.ids if passage else text
+
+    probed = _probe(subject, seed) if subject.tokenizer else []
+    for layer, head in chosen:
+        if probed and not (layer in range(len(probed)) and head in range(len(probed[layer]))):
+            raise ValueError(f"inspect: the model has no head {layer}.{head}")
+    reading = _Reading(passage, pair, probed, _track)
+    subject.observe(ids, reading.observe)
+    heads = reading.heads
+    if not heads:
+        raise ValueError(
+            'inspect: no attention ran on Regard: load the model with attn_implementation="regard"'
+        )
+    if ablate:
+        changes = _ablations(subject, ids, heads, _track)
+        heads = [dataclasses.replace(h, ablation=c) for h, c in zip(heads, changes, strict=True)]
+    tokens = passage.pieces if passage else [f" {at}" for at in range(reading.pictures.length)]
+    notes = {
+        "pair": reading.pair_tokens,
+        "ablation": ("loss" if subject.generates else "embedding") if ablate else None,
+    }
+    return Report._make(subject.name, tokens, heads, notes, reading.pictures.choose(heads, chosen))

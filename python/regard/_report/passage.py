@@ -1,0 +1,64 @@
+"""The inspected text, as tokens and as words."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+
+class Passage:
+    def __init__(self, tokenizer: Any, text: str, max_tokens: int | None) -> None:
+        encoding = tokenizer.encode(text, add_special_tokens=False)
+        if max_tokens is not None:
+            encoding.truncate(max(max_tokens - tokenizer.num_special_tokens_to_add(False), 0))
+        encoding = tokenizer.post_process(encoding)
+        self._text = text
+        self.ids: list[int] = encoding.ids
+        self._spans: list[tuple[int, int]] = encoding.offsets
+        special = {
+            at for at, token in tokenizer.get_added_tokens_decoder().items() if token.special
+        }
+        added, names = encoding.special_tokens_mask, encoding.tokens
+        self.separators = [
+            at
+            for at, token in enumerate(self.ids)
+            if added[at] or (token in special and "unk" not in names[at].lower())
+        ]
+        self.pieces: list[str] = []
+        """Joined, they give the text back, with the names of the tokens that were added."""
+        done = 0
+        for at, (_, end) in enumerate(self._spans):
+            self.pieces.append(names[at] if added[at] else text[done:end])
+            done = max(done, end)
+
+    def _occurrences(self, given: str) -> list[tuple[int, int]]:
+        """Their spans in the text. WORD#N chooses one."""
+        word, number = given, None
+        if match := re.fullmatch(r"(.+)#([1-9]\d*)", given, re.DOTALL):
+            word, number = match[1], int(match[2])
+        whole = rf"(?<!\w){re.escape(word)}(?!\w)"
+        # The last is for scripts that leave no space between words.
+        patterns = [whole, f"(?i){whole}"] + ([] if word.isascii() else [re.escape(word)])
+        found = next(filter(None, (list(re.finditer(each, self._text)) for each in patterns)), [])
+        last = max(end for _, end in self._spans)
+        found = [each for each in found if word and each.start() < last]
+        if len(found) < (number or 1):
+            raise ValueError(
+                f"inspect: the text has {word!r} {len(found)} times, expected {number or 1}"
+            )
+        return [each.span() for each in (found[number - 1 : number] if number else found)]
+
+    def _tokens(self, span: tuple[int, int]) -> list[int]:
+        return [at for at, (a, b) in enumerate(self._spans) if a < span[1] and b > span[0]]
+
+    def pair(self, words: tuple[str, str], causal: bool) -> tuple[list[int], list[int]]:
+        """The tokens of the first source that can see a target, and of the nearest such."""
+        source, target = words
+        targets = self._occurrences(target)
+        for span in self._occurrences(source):
+            seen = [each for each in targets if each != span and (each < span or not causal)]
+            if seen:
+                nearest = min(seen, key=lambda each: abs(each[0] - span[0]))
+                return self._tokens(span), self._tokens(nearest)
+        where = "before it, where this model can look" if causal else "besides it"
+        raise ValueError(f"inspect: {source!r} has no {target!r} {where}: give the reader first")
