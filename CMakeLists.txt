@@ -35,6 +35,9 @@ endfunction()
 add_library(regard
   src/attention/attention.cpp
   src/attention/backward.cpp
+  src/attention/block_builder.cpp
+  src/attention/block_mask.cpp
+  src/attention/block_patterns.cpp
   src/attention/broadcast_sum.cpp
   src/attention/call.cpp
   src/attention/call_gradients.cpp
@@ -65,6 +68,7 @@ add_library(regard
   src/base/thread_pool.cpp
   src/base/view.cpp
   src/cache/cache_file.cpp
+  src/cache/eviction.cpp
   src/cache/kv_cache.cpp
   src/cache/page_layout.cpp
   src/cache/page_store.cpp
@@ -97,6 +101,7 @@ add_library(regard
   src/model/pooling.cpp
   src/model/probe.cpp
   src/model/sampler.cpp
+  src/model/stream.cpp
   src/model/trainer.cpp
   src/model/weight_files.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

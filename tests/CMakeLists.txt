@@ -17,6 +17,7 @@ endif()
 add_executable(regard_tests
   attention/accuracy_test.cpp
   attention/backward_test.cpp
+  attention/block_mask_test.cpp
   attention/classifier_test.cpp
   attention/decode_test.cpp
   attention/determinism_test.cpp
@@ -26,12 +27,14 @@ add_executable(regard_tests
   attention/inspection_test.cpp
   attention/merge_test.cpp
   attention/paged_test.cpp
+  attention/tolerance_test.cpp
   attention/varlen_test.cpp
   base/executor_test.cpp
   base/memory_test.cpp
   base/safetensors_test.cpp
   base/system_test.cpp
   cache/cache_file_test.cpp
+  cache/eviction_test.cpp
   cache/kv_cache_test.cpp
   cache/model_test.cpp
   cpu/kernels_test.cpp

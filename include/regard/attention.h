@@ -5,16 +5,19 @@
 #include <optional>
 #include <variant>
 
+#include "regard/block_mask.h"
 #include "regard/executor.h"
 #include "regard/export.h"
 #include "regard/view.h"
 
 namespace regard {
 
-/// A query at position p sees keys p - left to p + right, inclusive. An empty side is open.
-struct Window {
-  std::optional<std::int64_t> left{};
-  std::optional<std::int64_t> right{};
+/// What a tolerance saved. Calls add to it.
+struct SkipReport {
+  std::int64_t tiles = 0;
+  std::int64_t skipped = 0;
+  /// No row lost more of its weight than this. It is at most the tolerance.
+  double bound = 0;
 };
 
 /// Set these by name, as in `{.causal = true}`: later releases may add fields between them.
@@ -31,6 +34,8 @@ struct AttentionOptions {
   std::optional<ConstView> key_lengths{};
   /// Boolean, broadcast to (..., H, Lq, Lk). True keeps a key.
   std::optional<ConstView> mask{};
+  /// A sparse pattern. Packed and paged calls take none.
+  std::optional<BlockMask> blocks{};
   /// Added to the scores, broadcast to (..., H, Lq, Lk). -inf hides a key.
   std::optional<ConstView> bias{};
   /// Limits scores to softcap · tanh(s / softcap), before the bias.
@@ -43,7 +48,12 @@ struct AttentionOptions {
   double dropout = 0;
   /// Dropout needs one. The same seed clears the same weights, on any CPU.
   std::optional<std::uint64_t> seed{};
+  /// Below 1. Lets the call leave out keys that have at most this much of a row's weight in all, so
+  /// the output moves by at most tolerance · max|v|. It rules out dropout and gradients.
+  double tolerance = 0;
 
+  /// Only one call at a time may use it.
+  SkipReport* report = nullptr;
   /// Receives each row's log-sum-exp. Its shape is out's without the last axis, and its type is
   /// float32, or float64 for float64 inputs.
   std::optional<View> lse{};

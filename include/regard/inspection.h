@@ -1,7 +1,8 @@
 // What attention does with its keys. docs/inspection.md describes it.
 //
-// These score and mask as `attention` does, and take its options but for dropout, `lse` and
-// `state`. Weights are float32, or float64 for float64 inputs. They sum to less than 1 with a sink.
+// These score and mask as `attention` does, and take its options but for dropout, `tolerance`,
+// `lse` and `state`. Weights are float32, or float64 for float64 inputs. They sum to less than 1
+// with a sink.
 #pragma once
 
 #include "regard/attention.h"

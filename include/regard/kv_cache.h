@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "regard/attention.h"
+#include "regard/positions.h"
 
 namespace regard {
 
@@ -30,6 +31,18 @@ struct KVCacheOptions {
   std::optional<std::int64_t> max_bytes{};
   /// UTF-8 text of your own, saved with the cache.
   std::map<std::string, std::string> metadata{};
+};
+
+/// Set these by name: later releases may add fields between them.
+struct EvictOptions {
+  /// The tokens to keep at the start, where heads park their spare weight, and at the end.
+  std::int64_t first = 4;
+  std::int64_t recent = 0;
+  /// How the keys were turned, if they were. With n frequencies, only 2n channels turn.
+  std::optional<Rotary> rotary{};
+  /// Pairs channels (2i, 2i + 1), and not (i, i + n).
+  bool interleaved = false;
+  Executor* executor = nullptr;
 };
 
 /// An append would pass `max_bytes`.
@@ -61,6 +74,9 @@ class REGARD_API KVCache {
   std::int64_t fork(std::int64_t sequence);
   /// Cuts every layer to `length`, which none may be short of.
   void truncate(std::int64_t sequence, std::int64_t length);
+  /// Drops the tokens between the first and the recent ones, and returns their number. The recent
+  /// ones move up, and their keys are turned to their new positions.
+  std::int64_t evict(std::int64_t sequence, const EvictOptions& options);
   void release(std::int64_t sequence);
 
   /// k (Hkv, n, D) and v (Hkv, n, Dv) have any floating type, and are rounded to the cache's.

@@ -150,14 +150,6 @@ class REGARD_API FeedForward : public Layer {
               DType dtype = DType::float32);
 };
 
-/// Channel i of a head pairs with channel i + D / 2, and they turn by position · frequency.
-struct Rotary {
-  /// Frequency i is base^(-2i / D),
-  double base = 10000;
-  /// unless you give all D / 2 of them.
-  std::vector<double> frequencies{};
-};
-
 struct MultiHeadAttentionOptions {
   std::int64_t width = 0;
   std::int64_t heads = 0;

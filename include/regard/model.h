@@ -44,6 +44,9 @@ struct LogitsOptions {
   /// The ids continue this sequence of the cache, and are added to it.
   KVCache* cache = nullptr;
   std::int64_t sequence = 0;
+  /// As in AttentionOptions.
+  double tolerance = 0;
+  SkipReport* report = nullptr;
   Executor* executor = nullptr;
 };
 
@@ -53,6 +56,7 @@ struct EmbedOptions {
 
 namespace model {
 struct Probe;
+class Stream;
 }  // namespace model
 
 /// Copies share their weights, and any number of threads may use one. The arithmetic is float32.
@@ -79,7 +83,7 @@ class REGARD_API Model {
              const View& out, const EmbedOptions& options = {}) const;
 
  private:
-  friend class Generation;
+  friend class model::Stream;
   friend struct model::Probe;
   struct State;
   explicit Model(std::shared_ptr<const State> state);
@@ -104,6 +108,12 @@ struct GenerationOptions {
   /// cache it has one of its own, in float32.
   KVCache* cache = nullptr;
   std::int64_t sequence = 0;
+  /// For a model with rotary positions: the most tokens that the cache holds. When it is full, it
+  /// keeps its first 4 and evicts the oldest eighth of the others. Any length then fits.
+  std::optional<std::int64_t> window{};
+  /// As in AttentionOptions.
+  double tolerance = 0;
+  SkipReport* report = nullptr;
   Executor* executor = nullptr;
 };
 

@@ -3,12 +3,21 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "regard/executor.h"
 #include "regard/export.h"
 #include "regard/view.h"
 
 namespace regard {
+
+/// Channel i of a head pairs with channel i + D / 2, and they turn by position · frequency.
+struct Rotary {
+  /// Frequency i is base^(-2i / D),
+  double base = 10000;
+  /// unless you give all D / 2 of them.
+  std::vector<double> frequencies{};
+};
 
 struct RopeOptions {
   /// Pair i turns by position · base^(-2i / dims).

@@ -3,6 +3,7 @@
 
 #include "regard/attention.h"
 #include "regard/backward.h"
+#include "regard/block_mask.h"
 #include "regard/cpu.h"
 #include "regard/executor.h"
 #include "regard/inspection.h"

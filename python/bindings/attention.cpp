@@ -53,7 +53,6 @@ class BoundCall {
 
  private:
   std::string function_;
-
   Call call_;
 };
 
@@ -66,6 +65,7 @@ AttentionOptions to_options(const Views& arrays, const nb::dict& scalars) {
                            .alibi_slopes = arrays.find("alibi_slopes"),
                            .sinks = arrays.find("sinks")};
   if (const auto offsets = arrays.find("query_offset")) options.query_offset = ConstView(*offsets);
+  if (const auto words = arrays.find("blocks")) options.blocks = borrow_mask(words->data());
   for (const auto [key, value] : scalars) {
     const auto name = nb::cast<std::string_view>(key);
     if (name == "scale") options.scale = nb::cast<double>(value);
@@ -75,6 +75,8 @@ AttentionOptions to_options(const Views& arrays, const nb::dict& scalars) {
     if (name == "query_offset") options.query_offset = nb::cast<int64_t>(value);
     if (name == "softcap") options.softcap = nb::cast<double>(value);
     if (name == "dropout") options.dropout = nb::cast<double>(value);
+    if (name == "tolerance") options.tolerance = nb::cast<double>(value);
+    if (name == "report") options.report = nb::cast<SkipReport*>(value);
     if (name == "seed") options.seed = nb::cast<std::uint64_t>(value);
   }
   return options;
@@ -82,6 +84,11 @@ AttentionOptions to_options(const Views& arrays, const nb::dict& scalars) {
 
 void bind_attention(nb::module_& module) {
   module.attr("max_head_dim") = max_head_dim;
+  nb::class_<SkipReport>(module, "SkipReport")
+      .def(nb::init<>())
+      .def_ro("tiles", &SkipReport::tiles)
+      .def_ro("skipped", &SkipReport::skipped)
+      .def_ro("bound", &SkipReport::bound);
   nb::class_<BoundCall>(module, "Call")
       .def(nb::init<std::string, const Views&, const nb::dict&>(), nb::keep_alive<1, 3>())
       .def_prop_ro("out_shape", &BoundCall::out_shape)

@@ -42,6 +42,9 @@ class Views {
 /// `scalars` holds, by name, the options that were given and are not arrays.
 AttentionOptions to_options(const Views& arrays, const nb::dict& scalars);
 
+/// Over words that stay the caller's.
+BlockMask borrow_mask(const void* words);
+
 nb::tuple to_tuple(const Dims& dims);
 
 /// A contiguous array of int64, or nothing.
@@ -53,6 +56,7 @@ void bind_executor(nb::module_& module);
 void bind_file(nb::module_& module);
 void bind_cpu(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_block_mask(nb::module_& parent);
 void bind_direct(nb::module_& module);
 void bind_inspection(nb::module_& module);
 void bind_kv_cache(nb::module_& module);

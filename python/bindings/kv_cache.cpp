@@ -74,6 +74,16 @@ void bind_kv_cache(nb::module_& module) {
       .def("new_sequence", &KVCache::new_sequence, unlocked)
       .def("fork", &KVCache::fork, unlocked)
       .def("truncate", &KVCache::truncate, unlocked)
+      .def(
+          "evict",
+          [](KVCache& cache, Id sequence, Size first, Size recent, std::optional<double> base,
+             const std::vector<double>& frequencies, bool interleaved) {
+            return cache.evict(
+                sequence,
+                {first, recent, base ? std::optional(Rotary{*base, frequencies}) : std::nullopt,
+                 interleaved});
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), unlocked)
       .def("release", &KVCache::release, unlocked)
       .def(
           "append",

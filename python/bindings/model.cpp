@@ -43,6 +43,16 @@ void bind_probe(nb::module_& module) {
                                   {.silenced_layer = layer, .silenced_head = head});
       },
       nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "stream_losses",
+      [](const Model& model, const std::vector<int64_t>& ids, KVCache& cache,
+         std::optional<int64_t> window, double tolerance, SkipReport& report) {
+        return model::Probe::stream_losses(
+            model, ids,
+            {.cache = &cache, .window = window, .tolerance = tolerance, .report = &report});
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+      nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace
@@ -97,14 +107,16 @@ void bind_model(nb::module_& module) {
           [](Generation* generation, const Model& model, const std::vector<int64_t>& prompt,
              KVCache& cache, int64_t sequence, std::optional<int64_t> max_tokens,
              double temperature, std::optional<int64_t> top_k, double top_p,
-             std::optional<std::uint64_t> seed) {
-            new (generation) Generation(
-                model, prompt,
-                {max_tokens, temperature, top_k, top_p, seed, std::nullopt, &cache, sequence});
+             std::optional<std::uint64_t> seed, std::optional<int64_t> window, double tolerance,
+             SkipReport& report) {
+            new (generation) Generation(model, prompt,
+                                        {max_tokens, temperature, top_k, top_p, seed, std::nullopt,
+                                         &cache, sequence, window, tolerance, &report});
           },
           nb::arg("model"), nb::arg("prompt"), nb::arg("cache"), nb::arg("sequence"),
           nb::arg("max_tokens").none(), nb::arg("temperature"), nb::arg("top_k").none(),
-          nb::arg("top_p"), nb::arg("seed").none(), nb::keep_alive<1, 4>())
+          nb::arg("top_p"), nb::arg("seed").none(), nb::arg("window").none(), nb::arg("tolerance"),
+          nb::arg("report"), nb::keep_alive<1, 4>(), nb::keep_alive<1, 13>())
       .def("read", &Generation::read, unlocked)
       .def("next", &Generation::next, unlocked);
 }

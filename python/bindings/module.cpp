@@ -30,6 +30,7 @@ NB_MODULE(_core, module) {
   bind_file(module);
   bind_cpu(module);
   bind_attention(module);
+  bind_block_mask(module);
   bind_direct(module);
   bind_inspection(module);
   bind_kv_cache(module);

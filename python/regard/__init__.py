@@ -7,6 +7,7 @@ from regard._backward import (
     attention_backward,
     attention_varlen_backward,
 )
+from regard._block_mask import BlockMask
 from regard._cache import KVCache
 from regard._core import CacheFullError
 from regard._core import version as __version__
@@ -16,9 +17,11 @@ from regard._merge import merge
 from regard._model.model import Model, ModelInfo
 from regard._positions import alibi_slopes, rope, sinusoidal
 from regard._report import HeadSummary, Report, inspect
+from regard._skipping import SkipReport
 
 __all__ = [
     "AttentionStats",
+    "BlockMask",
     "CacheFullError",
     "CpuInfo",
     "Gradients",
@@ -27,6 +30,7 @@ __all__ = [
     "Model",
     "ModelInfo",
     "Report",
+    "SkipReport",
     "__version__",
     "additive_attention",
     "additive_attention_backward",

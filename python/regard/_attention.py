@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from regard._block_mask import BlockMask
 from regard._kinds import Array, ArrayLike, is_tensor
 from regard._request import make_request, run
+from regard._skipping import SkipReport
 
 
 def attention(
@@ -25,6 +27,9 @@ def attention(
     sinks: ArrayLike | None = None,
     dropout: float = 0.0,
     seed: int | None = None,
+    blocks: BlockMask | None = None,
+    tolerance: float = 0.0,
+    report: SkipReport | None = None,
     return_lse: bool = False,
     return_state: bool = False,
 ) -> Array | Any:
@@ -48,6 +53,10 @@ def attention(
         dropout: The probability that a weight is cleared. The others are divided by 1 - dropout.
         seed: Fixes which weights dropout clears. NumPy arrays need one; for tensors the default is
             drawn from PyTorch's generator.
+        blocks: A sparse pattern. The time follows its visible blocks.
+        tolerance: Lets the call leave out keys that have at most this much of a row's weight in
+            all. The output moves by at most tolerance · max|v|. It has no gradient.
+        report: Is told how much the tolerance skipped.
         return_lse: Also return each row's log-sum-exp, (..., H, Lq).
         return_state: Also return each row's largest score m and its sum of exp(s - m),
             (..., H, Lq, 2).
@@ -58,10 +67,10 @@ def attention(
     """
     if (
         window is query_offset is key_lengths is softcap is None
-        and alibi_slopes is sinks is seed is None
+        and alibi_slopes is sinks is seed is blocks is report is None
         and return_lse is return_state is False
-        and type(dropout) is float
-        and not dropout
+        and type(dropout) is type(tolerance) is float
+        and not (dropout or tolerance)
         and is_tensor(q)
     ):
         import regard._ops.attention
@@ -85,6 +94,9 @@ def attention(
         sinks=sinks,
         dropout=dropout,
         seed=seed,
+        blocks=blocks,
+        tolerance=tolerance,
+        report=report,
     )
     return run(request, return_lse, return_state)
 
@@ -105,6 +117,8 @@ def attention_varlen(
     sinks: ArrayLike | None = None,
     dropout: float = 0.0,
     seed: int | None = None,
+    tolerance: float = 0.0,
+    report: SkipReport | None = None,
     return_lse: bool = False,
     return_state: bool = False,
 ) -> Array | Any:
@@ -129,6 +143,8 @@ def attention_varlen(
         sinks=sinks,
         dropout=dropout,
         seed=seed,
+        tolerance=tolerance,
+        report=report,
     )
     return run(request, return_lse, return_state)
 
@@ -150,6 +166,7 @@ def additive_attention(
     sinks: ArrayLike | None = None,
     dropout: float = 0.0,
     seed: int | None = None,
+    blocks: BlockMask | None = None,
     return_lse: bool = False,
     return_state: bool = False,
 ) -> Array | Any:
@@ -172,5 +189,6 @@ def additive_attention(
         sinks=sinks,
         dropout=dropout,
         seed=seed,
+        blocks=blocks,
     )
     return run(request, return_lse, return_state)

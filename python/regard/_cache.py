@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from regard import _arrays, _core
 from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of
 from regard._request import make_outputs, make_request, results_asked_for
-from regard._scalars import file_path, flag, integer, refuse_type, text
+from regard._scalars import file_path, flag, integer, number, refuse_type, text
+from regard._skipping import SkipReport, reporting
 
 _STORED_TYPES = ("float32", "bfloat16", "float16", "int8")
 
@@ -155,6 +156,41 @@ class KVCache:
             integer(function, "sequence", sequence), integer(function, "length", length)
         )
 
+    def evict(
+        self,
+        sequence: int,
+        *,
+        recent: int,
+        first: int = 4,
+        rotary: float | Iterable[float] | None = None,
+        interleaved: bool = False,
+    ) -> int:
+        """Keeps only the first and the recent tokens, and returns how many it dropped.
+
+        The recent ones move up. If the keys have rotary positions, give `rope`'s base as `rotary`,
+        or else each pair's frequency. They are then turned to their new positions, and the next
+        token's is `length(sequence)`.
+        """
+        function = "KVCache.evict"
+        base, frequencies = None, []
+        if isinstance(rotary, Iterable):
+            base, frequencies = (
+                1.0,
+                _arrays.adopt(function, "rotary", rotary).astype(float).tolist(),
+            )
+            if not frequencies:
+                raise ValueError(f"{function}: rotary is empty, expected a frequency for each pair")
+        elif rotary is not None:
+            base = number(function, "rotary", rotary)
+        return self._cache.evict(
+            integer(function, "sequence", sequence),
+            integer(function, "first", first),
+            integer(function, "recent", recent),
+            base,
+            frequencies,
+            flag(function, "interleaved", interleaved),
+        )
+
     def release(self, sequence: int) -> None:
         """Ends a sequence, and frees the pages that no other one shares."""
         self._cache.release(integer("KVCache.release", "sequence", sequence))
@@ -213,6 +249,8 @@ class KVCache:
         sinks: ArrayLike | None = None,
         dropout: float = 0.0,
         seed: int | None = None,
+        tolerance: float = 0.0,
+        report: SkipReport | None = None,
         return_lse: bool = False,
         return_state: bool = False,
     ) -> Array | Any:
@@ -242,6 +280,8 @@ class KVCache:
             sinks=sinks,
             dropout=dropout,
             seed=seed,
+            tolerance=tolerance,
+            report=report,
         )
         kind = kind_of(function, {"q": q})
         if kind is not _arrays:
@@ -251,14 +291,13 @@ class KVCache:
         inputs = _core.Views(kind.describe, function, request.arrays)
         shape = (*q.shape[:-1], self.value_dim)
         outputs = make_outputs(kind, request, shape, inputs.dtype("q"), want_lse, want_state)
-        self._cache.attend(
-            ids,
-            integer(function, "layer", layer),
-            inputs,
-            request.scalars,
-            _core.Views(kind.describe, function, outputs),
-            kind.executor(),
-        )
+        arguments = ids, integer(function, "layer", layer), inputs
+        views = _core.Views(kind.describe, function, outputs)
+        if report is None:
+            self._cache.attend(*arguments, request.scalars, views, kind.executor())
+        else:
+            with reporting(request.scalars, report) as scalars:
+                self._cache.attend(*arguments, scalars, views, kind.executor())
         return results_asked_for(
             outputs["out"], outputs["lse"], outputs["state"], want_lse, want_state
         )

@@ -10,6 +10,13 @@ dtype_names: tuple[str, ...]
 max_rank: int
 max_head_dim: int
 
+masks: Any
+
+class SkipReport:
+    tiles: int
+    skipped: int
+    bound: float
+
 class Executor: ...
 
 class TorchExecutor(Executor):
@@ -26,7 +33,7 @@ class Views:
     def dtype(self, name: str, /) -> int: ...
 
 class Call:
-    def __init__(self, function: str, arrays: Views, scalars: dict[str, float], /) -> None: ...
+    def __init__(self, function: str, arrays: Views, scalars: dict[str, Any], /) -> None: ...
     @property
     def out_shape(self) -> tuple[int, ...]: ...
     @property
@@ -47,7 +54,7 @@ def attend_directly(
     /,
 ) -> Any: ...
 def attend_paged(
-    inputs: Views, scalars: dict[str, float], outputs: Views, executor: Executor, /
+    inputs: Views, scalars: dict[str, Any], outputs: Views, executor: Executor, /
 ) -> None: ...
 
 class CacheFullError(ValueError): ...
@@ -73,6 +80,16 @@ class KVCache:
     def new_sequence(self) -> int: ...
     def fork(self, sequence: int, /) -> int: ...
     def truncate(self, sequence: int, length: int, /) -> None: ...
+    def evict(
+        self,
+        sequence: int,
+        first: int,
+        recent: int,
+        base: float | None,
+        frequencies: list[float],
+        interleaved: bool,
+        /,
+    ) -> int: ...
     def release(self, sequence: int, /) -> None: ...
     def append(self, sequence: int, layer: int, arrays: Views, executor: Executor, /) -> None: ...
     def read(self, sequence: int, layer: int, arrays: Views, /) -> None: ...
@@ -81,7 +98,7 @@ class KVCache:
         sequences: list[int],
         layer: int,
         inputs: Views,
-        scalars: dict[str, float],
+        scalars: dict[str, Any],
         outputs: Views,
         executor: Executor,
         /,
@@ -137,6 +154,15 @@ def probe_embedding(
     model: Model, arrays: Views, layer: int, head: int, observe: Callable[..., None] | None, /
 ) -> None: ...
 def probe_loss(model: Model, arrays: Views, layer: int, head: int, /) -> float: ...
+def stream_losses(
+    model: Model,
+    ids: list[int],
+    cache: KVCache,
+    window: int | None,
+    tolerance: float,
+    report: SkipReport,
+    /,
+) -> list[float]: ...
 
 class Generation:
     def __init__(
@@ -150,6 +176,9 @@ class Generation:
         top_k: int | None,
         top_p: float,
         seed: int | None,
+        window: int | None,
+        tolerance: float,
+        report: SkipReport,
     ) -> None: ...
     def read(self) -> int: ...
     def next(self) -> int | None: ...

@@ -11,7 +11,14 @@ from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of, sum_dtype
 from regard._request import make_request
 from regard._scalars import integer
 
-_OPTIONS = set(attention.__kwdefaults__ or ()) - {"dropout", "seed", "return_lse", "return_state"}
+_OPTIONS = set(attention.__kwdefaults__ or ()) - {
+    "dropout",
+    "seed",
+    "tolerance",
+    "report",
+    "return_lse",
+    "return_state",
+}
 _MOST_LISTED = 1024
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from regard import _arrays, _core
+from regard._block_mask import BlockMask
 from regard._kinds import Kind, kind_of, sum_dtype
-from regard._scalars import flag, integer, number, refuse_type
+from regard._scalars import flag, integer, number, refuse_type, window_sides
+from regard._skipping import SkipReport, reporting
 
 DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "w")
 
@@ -24,26 +26,21 @@ class Request:
     scalars: dict[str, Any]
     heads_inner: bool = False
     """Whether outputs are laid out as (..., L, H, D), under their usual shapes."""
-
-
-def _window(function: str, window: Any) -> dict[str, int]:
-    if not isinstance(window, (tuple, list)) or len(window) != 2:
-        refuse_type(function, "window", window, "a pair (left, right), with None for an open side")
-    return {
-        side: integer(function, f"the {side} side of window", width)
-        for side, width in zip(("left", "right"), window, strict=True)
-        if width is not None
-    }
+    report: SkipReport | None = None
 
 
 def make_request(
-    function: str, inputs: dict[str, Any], required: dict[str, Any], **options: Any
+    function: str,
+    inputs: dict[str, Any],
+    required: dict[str, Any],
+    **options: Any,
 ) -> Request:
     """Sorts arguments into scalars and arrays. `inputs` are arrays of one kind, and `required` and
     the options that are arrays are made that kind."""
     kind = kind_of(function, inputs)
     arrays = dict(inputs)
     scalars: dict[str, Any] = {}
+    report = options.pop("report", None)
     for name, value in required.items():
         if value is None:
             refuse_type(function, name, value, "an array")
@@ -53,17 +50,23 @@ def make_request(
             continue
         if name == "causal":
             scalars[name] = flag(function, name, value)
-        elif name in ("scale", "softcap", "dropout"):
+        elif name in ("scale", "softcap", "dropout", "tolerance"):
             scalars[name] = number(function, name, value)
         elif name == "seed":
             scalars[name] = integer(function, name, value, 0, 2**64 - 1)
+        elif name == "blocks":
+            if not isinstance(value, BlockMask):
+                refuse_type(function, name, value, "a BlockMask")
+            arrays[name] = value._words_like(tensor=kind is not _arrays)
         elif name == "window":
-            scalars.update(_window(function, value))
+            scalars.update(window_sides(function, value))
         elif name == "query_offset" and isinstance(value, (int, np.integer)):
             scalars[name] = integer(function, name, value)
         else:
             arrays[name] = kind.adopt(function, name, value)
-    return Request(function, arrays, scalars)
+    if report is not None and not isinstance(report, SkipReport):
+        refuse_type(function, "report", report, "a SkipReport")
+    return Request(function, arrays, scalars, report=report)
 
 
 def allocate(empty: Any, shape: Sequence[int], dtype: Any, heads_inner: bool) -> Any:
@@ -85,6 +88,11 @@ def make_outputs(
 def forward(kind: Kind, request: Request, want_lse: bool, want_state: bool) -> tuple[Any, Any, Any]:
     """Runs the kernel. Returns the output, and the log-sum-exp and the state or None for each."""
     function = request.function
+    if request.report is not None:
+        with reporting(request.scalars, request.report) as scalars:
+            return forward(
+                kind, replace(request, scalars=scalars, report=None), want_lse, want_state
+            )
     arrays = _core.Views(kind.describe, function, request.arrays)
     call = _core.Call(function, arrays, request.scalars)
     outputs = make_outputs(kind, request, call.out_shape, arrays.dtype("q"), want_lse, want_state)

@@ -55,3 +55,14 @@ def file_path(function: str, path: object) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"{function}: path is {path!r}, expected one without a null byte")
     return encoded
+
+
+def window_sides(function: str, window: object) -> dict[str, int]:
+    """Those of "left" and "right" that are not open."""
+    if not isinstance(window, (tuple, list)) or len(window) != 2:
+        refuse_type(function, "window", window, "a pair (left, right), with None for an open side")
+    return {
+        side: integer(function, f"the {side} side of window", width)
+        for side, width in zip(("left", "right"), window, strict=True)
+        if width is not None
+    }

@@ -78,12 +78,12 @@ class BackwardWorker {
     // Tasks of other heads add to the same sums only through a bias that they share.
     if (!shared_.d_bias.shared()) oldest_ = std::max(oldest_, block.task - block.rank);
 
-    const KeyRange reach = shared_.classifier.reach(block);
-    pass(task, reach.first_tile());
+    TileWalk walk(shared_.classifier, block);
+    pass(task, walk.rest().begin);
     for (int index = 0; index < block.count; ++index) start(task, index);
-    for (int64_t key = reach.first_tile(); key < reach.end; key += cpu::tile_keys) {
-      visit(task, key);
-      pass(task, key + cpu::tile_keys);
+    while (walk.advance()) {
+      visit(task, walk);
+      pass(task, walk.rest().begin);
     }
     if (bias_per_row()) add_row_bias_gradient(block);
     pass(task, Turns::all_keys);
@@ -185,11 +185,12 @@ class BackwardWorker {
     });
   }
 
-  void visit(Task& task, int64_t first_key) {
+  void visit(Task& task, const TileWalk& walk) {
     const Block& block = task.block;
-    TileClass classes[max_block_strips];
-    const cpu::KeySpan needed = shared_.classifier.classify(block, first_key, classes);
-    if (needed.empty()) return;
+    const TileClass* classes = walk.classes;
+    const int64_t first_key = walk.first_key;
+    const cpu::KeySpan needed = walk.needed;
+    lookahead_.begin_tile(block, task.next, walk);
     begin_tile(task, first_key, needed);
 
     for (int index = 0; index < block.count; ++index) {
@@ -209,7 +210,6 @@ class BackwardWorker {
 
   void begin_tile(Task& task, int64_t first_key, cpu::KeySpan needed) {
     const Block& block = task.block;
-    lookahead_.begin_tile(block, task.next, first_key);
     for (const int which : {0, 1}) {
       const cpu::MutableRowRun sums = task.key_sums.rows(which, first_key);
       if (sums.data != nullptr) lookahead_.add({sums.data, sums.row_stride, sums.format}, needed);

@@ -24,8 +24,10 @@ Call::Call(const Checker& check, const Arguments& arguments, const AttentionOpti
   set_scoring(options);
   if (arguments.w) set_additive(*arguments.w, options);
   set_dropout(options);
+  set_tolerance(options);
   set_positions(options);
   set_masks(options);
+  if (options.blocks) set_blocks(*options.blocks);
 }
 
 void Call::check_types(const ConstView& q, const ConstView& k, const ConstView& v) const {
@@ -215,6 +217,31 @@ void Call::set_dropout(const AttentionOptions& options) {
   problem_.dropout = {.seed = *options.seed,
                       .threshold = static_cast<int>(std::lround(p * 65536)),
                       .factor = p < 1 ? 1 / (1 - p) : 0};
+}
+
+void Call::set_tolerance(const AttentionOptions& options) {
+  const double tolerance = options.tolerance;
+  if (!(tolerance >= 0 && tolerance < 1)) {
+    check_.refuse("tolerance is ", tolerance, ", expected at least 0 and less than 1");
+  }
+  if (tolerance > 0 && (problem_.dropout || problem_.w)) {
+    check_.refuse("tolerance is ", tolerance, ", expected 0 with dropout or additive scores");
+  }
+  problem_.tolerance = tolerance;
+  problem_.report = options.report;
+}
+
+void Call::set_blocks(const BlockMask& blocks) {
+  const Problem& p = problem_;
+  if (p.ragged()) check_.refuse("blocks was given, expected none for a packed or paged batch");
+  const Dims shape = blocks.shape();
+  if ((shape[0] > 1 && p.batch != Dims{shape[0]}) || (shape[1] > 1 && shape[1] != p.heads) ||
+      shape[2] != p.query_len || shape[3] != p.key_len) {
+    check_.refuse("blocks has shape ", shape, ", expected (B, H, Lq, Lk) = ",
+                  Dims{p.batch.size() == 1 ? p.batch[0] : 1, p.heads, p.query_len, p.key_len},
+                  ", where B and H may be 1");
+  }
+  problem_.blocks = blocks;
 }
 
 void Call::set_positions(const AttentionOptions& options) {

@@ -50,6 +50,8 @@ class Call {
   void set_scoring(const AttentionOptions& options);
   void set_additive(const ConstView& w, const AttentionOptions& options);
   void set_dropout(const AttentionOptions& options);
+  void set_tolerance(const AttentionOptions& options);
+  void set_blocks(const BlockMask& blocks);
   void set_positions(const AttentionOptions& options);
   void set_masks(const AttentionOptions& options);
   Input per_sequence(Name name, const ConstView& view, int64_t low, int64_t high) const;

@@ -19,6 +19,9 @@ Call::GradientShapes Call::gradient_shapes() const {
 }
 
 Differentials Call::differentials(const BackwardInputs& inputs, const Gradients& gradients) const {
+  if (problem_.tolerance > 0) {
+    check_.refuse("tolerance is ", problem_.tolerance, ", expected 0: skipping has no gradients");
+  }
   const DType dtype = problem_.q.first().dtype;
   const DType key_dtype = problem_.k.first().dtype;
   const Dims rows = drop_last(out_shape_, 1);

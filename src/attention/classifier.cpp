@@ -3,26 +3,49 @@
 #include <algorithm>
 
 namespace regard {
-namespace {
-
-cpu::KeySpan within_tile(const KeyRange& range, int64_t first_key) {
-  const auto cut = [&](int64_t key) {
-    return static_cast<int>(std::clamp<int64_t>(key - first_key, 0, cpu::tile_keys));
-  };
-  return {.begin = cut(range.begin), .end = cut(range.end)};
-}
-
-cpu::KeySpan overlap(cpu::KeySpan first, cpu::KeySpan second) {
-  return {.begin = std::max(first.begin, second.begin), .end = std::min(first.end, second.end)};
-}
-
-}  // namespace
-
 Classifier::Classifier(const Problem& problem, int strip_rows, Arena& arena)
     : left_(problem.left),
       right_(problem.right),
       mask_(problem, problem.mask, strip_rows, arena),
-      bias_(problem, problem.bias, strip_rows, arena) {}
+      bias_(problem, problem.bias, strip_rows, arena) {
+  if (problem.blocks) blocks_ = BlockMaskAccess::table(*problem.blocks);
+}
+
+/// Calls `visit(row, first query, last query)` for the table's rows that the strip has a part of.
+template <class Visit>
+void Classifier::for_each_block_row(const Sequence& sequence, const Strip& strip,
+                                    const Visit& visit) const {
+  for (int64_t member = 0; member < (blocks_->per_head() ? strip.group : 1); ++member) {
+    for (int64_t first = strip.first_query, last = 0; first <= strip.last_query; first = last + 1) {
+      last = std::min(first | (BlockTable::side - 1), strip.last_query);
+      visit(blocks_->row(sequence.index, strip.kv_head * strip.group + member, first), first, last);
+    }
+  }
+}
+
+int64_t Classifier::next_block(const Sequence& sequence, const Strip& strip, int64_t key) const {
+  const int64_t tile = key / cpu::tile_keys;
+  int64_t nearest = max_length;
+  for_each_block_row(sequence, strip, [&](const BlockTable::Row& row, int64_t, int64_t) {
+    nearest = std::min(nearest, row.from(tile).begin);
+  });
+  return std::max(nearest, tile) * cpu::tile_keys;
+}
+
+Summary Classifier::summarise_blocks(const Sequence& sequence, const Strip& strip,
+                                     int64_t first_key) const {
+  KeyBits any = 0;
+  KeyBits all = ~KeyBits{0};
+  for_each_block_row(sequence, strip, [&](const BlockTable::Row& row, int64_t first, int64_t last) {
+    const int64_t pattern = row.pattern_at(first_key / cpu::tile_keys);
+    const bool uniform = pattern == BlockTable::full || pattern == BlockTable::empty;
+    for (int64_t query = first; query <= (uniform ? first : last); ++query) {
+      any |= blocks_->bits(pattern, query);
+      all &= blocks_->bits(pattern, query);
+    }
+  });
+  return summary_of(any, all);
+}
 
 KeyRange Classifier::reach(const Sequence& sequence, int64_t first_query,
                            int64_t last_query) const {
@@ -34,10 +57,13 @@ TileClass Classifier::classify(const Sequence& sequence, const Strip& strip,
                                int64_t first_key) const {
   TileClass tile{.keys =
                      within_tile(reach(sequence, strip.first_query, strip.last_query), first_key)};
-  if (sequence.mask && !tile.keys.empty()) {
-    const Summary mask = mask_.summary(sequence, sequence.mask, strip, first_key);
+  const auto apply = [&](const Summary& mask) {
     tile.keys = overlap(tile.keys, mask.keys);
-    tile.masked = !mask.neutral;
+    tile.masked = tile.masked || !mask.neutral;
+  };
+  if (blocks_ && !tile.keys.empty()) apply(summarise_blocks(sequence, strip, first_key));
+  if (sequence.mask && !tile.keys.empty()) {
+    apply(mask_.summary(sequence, sequence.mask, strip, first_key));
   }
   if (sequence.bias && !tile.keys.empty()) {
     const Summary bias = bias_.summary(sequence, sequence.bias, strip, first_key);
@@ -49,18 +75,6 @@ TileClass Classifier::classify(const Sequence& sequence, const Strip& strip,
       within_tile(reach(sequence, strip.last_query, strip.first_query), first_key);
   tile.masked = tile.masked || common.begin > tile.keys.begin || common.end < tile.keys.end;
   return tile;
-}
-
-cpu::KeySpan Classifier::classify(const Block& block, int64_t first_key, TileClass* tiles) const {
-  cpu::KeySpan needed{.begin = cpu::tile_keys, .end = 0};
-  for (int index = 0; index < block.count; ++index) {
-    tiles[index] = classify(block.sequence, block.strips[index], first_key);
-    const cpu::KeySpan keys = tiles[index].keys;
-    if (!keys.empty()) {
-      needed = {.begin = std::min(needed.begin, keys.begin), .end = std::max(needed.end, keys.end)};
-    }
-  }
-  return needed;
 }
 
 void Classifier::visible_keys(const Sequence& sequence, const Strip& strip, int64_t first_key,
@@ -76,6 +90,16 @@ void Classifier::visible_keys(const Sequence& sequence, const Strip& strip, int6
     }
     const KeyRange range = reach(sequence, query, query);
     rows[lane] = kept & key_bits(range.begin - first_key, range.end - first_key);
+  });
+  if (!blocks_) return;
+  int64_t pattern = BlockTable::empty;
+  int64_t known = -1;  // The table's row that has this pattern.
+  strip.for_each_row([&](int lane, int64_t head, int64_t query) {
+    const int64_t row = query / BlockTable::side;
+    if (std::exchange(known, row) != row || (blocks_->per_head() && strip.group > 1)) {
+      pattern = blocks_->row(sequence.index, head, query).pattern_at(first_key / cpu::tile_keys);
+    }
+    rows[lane] &= blocks_->bits(pattern, query);
   });
 }
 

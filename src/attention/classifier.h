@@ -1,11 +1,23 @@
 // Which keys a strip sees.
 #pragma once
 
+#include "attention/block_table.h"
 #include "attention/dense_summary.h"
 #include "attention/plan.h"
 #include "attention/problem.h"
 
 namespace regard {
+
+inline cpu::KeySpan within_tile(const KeyRange& range, int64_t first_key) {
+  const auto cut = [&](int64_t key) {
+    return static_cast<int>(std::clamp<int64_t>(key - first_key, 0, cpu::tile_keys));
+  };
+  return {.begin = cut(range.begin), .end = cut(range.end)};
+}
+
+inline cpu::KeySpan overlap(cpu::KeySpan first, cpu::KeySpan second) {
+  return {.begin = std::max(first.begin, second.begin), .end = std::min(first.end, second.end)};
+}
 
 /// A tile is empty if `keys` is, full if neither flag is set, and otherwise partial.
 struct TileClass {
@@ -30,20 +42,28 @@ class Classifier {
             .end = std::min(all.end, block.keys.end)};
   }
 
-  /// Classifies one tile for each strip of the block, and returns the keys that any of them needs.
-  cpu::KeySpan classify(const Block& block, int64_t first_key, TileClass* tiles) const;
+  /// The first key of the first tile from `key` on that a BlockMask does not hide from the strip.
+  int64_t next_tile(const Sequence& sequence, const Strip& strip, int64_t key) const {
+    return blocks_ ? next_block(sequence, strip, key) : key;
+  }
 
-  /// For each row of the strip, the keys of a tile that positions, lengths and the mask allow.
+  TileClass classify(const Sequence& sequence, const Strip& strip, int64_t first_key) const;
+
+  /// For each row of the strip, the keys of a tile that positions, lengths and the masks allow.
   void visible_keys(const Sequence& sequence, const Strip& strip, int64_t first_key,
                     KeyBits* rows) const;
 
  private:
-  TileClass classify(const Sequence& sequence, const Strip& strip, int64_t first_key) const;
+  template <class Visit>
+  void for_each_block_row(const Sequence& sequence, const Strip& strip, const Visit& visit) const;
+  int64_t next_block(const Sequence& sequence, const Strip& strip, int64_t key) const;
+  Summary summarise_blocks(const Sequence& sequence, const Strip& strip, int64_t first_key) const;
 
   int64_t left_;
   int64_t right_;
   DenseSummary mask_;
   DenseSummary bias_;
+  std::optional<BlockTable> blocks_;
 };
 
 }  // namespace regard

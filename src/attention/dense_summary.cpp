@@ -40,10 +40,7 @@ Summary scan_mask(const InputSlice& mask, const Strip& strip, int64_t first_key,
     any |= kept;
     all &= kept;
   });
-  if (any == 0) return {.keys = {}, .neutral = true};
-  const cpu::KeySpan keys{.begin = std::countr_zero(any),
-                          .end = cpu::tile_keys - std::countl_zero(any)};
-  return {.keys = keys, .neutral = all == key_bits(keys.begin, keys.end)};
+  return summary_of(any, all);
 }
 
 template <class Element>
@@ -80,6 +77,13 @@ Summary scan(const InputSlice& slice, const Strip& strip, int64_t first_key, int
 }
 
 }  // namespace
+
+Summary summary_of(KeyBits any, KeyBits all) {
+  if (any == 0) return {.keys = {}, .neutral = true};
+  const cpu::KeySpan keys{.begin = std::countr_zero(any),
+                          .end = cpu::tile_keys - std::countl_zero(any)};
+  return {.keys = keys, .neutral = all == key_bits(keys.begin, keys.end)};
+}
 
 KeyBits key_bits(int64_t begin, int64_t end) {
   const auto below = [](int64_t key) {

@@ -22,6 +22,9 @@ struct Summary {
   bool neutral;       // Within `keys` a mask is all true, or a bias all zero.
 };
 
+/// Of a mask, from the keys that any row sees and those that all do.
+Summary summary_of(KeyBits any, KeyBits all);
+
 /// Scans a tile when it is first needed, just before its use. Where heads, sequences or queries
 /// share the array, the result is remembered for the others.
 class DenseSummary {

@@ -3,6 +3,7 @@
 #include "attention/forward.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "attention/key_split.h"
 #include "attention/tile_steps.h"
@@ -51,49 +52,84 @@ class Worker {
         kernels_(kernels),
         shared_(shared),
         steps_(problem, kernels, shared.classifier, arena) {
-    for (int index = 0; index < strips; ++index) {
-      queries_[index] = arena.take<Real>(steps_.scorer().queries_size());
-      sums_[index] =
-          RowSums<Real>(kernels.strip_rows, strip_size(problem.value_dim, kernels.strip_rows),
-                        problem.key_len > shortest_chunk, arena);
+    for (StripState<Real>& strip : std::span(strips_, strips)) {
+      strip = {.queries = arena.take<Real>(steps_.scorer().queries_size()),
+               .sums = {kernels.strip_rows, strip_size(problem.value_dim, kernels.strip_rows),
+                        problem.key_len > shortest_chunk, arena},
+               .skipper = problem.tolerance > 0 ? arena.take<Skipper<Real>>(1) : nullptr};
     }
   }
+
+  const SkipReport& report() const { return report_; }
 
   void run(const Block& block, const Block* next) {
     const SumLayout layout = layout_of(problem_, block, kernels_.strip_rows);
     for (int index = 0; index < block.count; ++index) {
-      steps_.scorer().pack_queries(block, block.strips[index], queries_[index]);
-      sums_[index].clear(layout);
+      steps_.scorer().pack_queries(block, block.strips[index], strips_[index].queries);
+      strips_[index].sums.clear(layout);
     }
-    const KeyRange reach = shared_.classifier.reach(block);
-    for (int64_t key = reach.first_tile(); key < reach.end; key += cpu::tile_keys) {
-      if (block.decodes) {
-        steps_.decode(block, next, key, queries_, sums_);
-      } else {
-        steps_.prefill(block, next, key, queries_, sums_);
-      }
+    if (problem_.tolerance > 0) prepare_to_skip(block);
+    for (TileWalk tile(shared_.classifier, block); tile.advance();) {
+      block.decodes ? steps_.decode(block, next, tile, strips_)
+                    : steps_.prefill(block, next, tile, strips_);
     }
+    for (int index = 0; problem_.tolerance > 0 && index < block.count; ++index)
+      strips_[index].skipper->end();
     KeySplit::Heavy* whole = shared_.split.whole_of(block.task);
     if (whole != nullptr && !join_chunks(block, layout, *whole)) return;
     for (int index = 0; index < block.count; ++index) finish(block, index);
   }
 
  private:
+  /// The first and the nearest keys are looked at first. They usually have most of the weight, and
+  /// so let the others be skipped from the start.
+  void prepare_to_skip(const Block& block) {
+    constexpr int64_t fewest_tiles = 20;  // With fewer, looking twice would cost too much.
+    constexpr int64_t few_keys = 16;
+    const Sequence& sequence = block.sequence;
+    const bool apart = KeySplit::may_split(problem_, sequence);
+    const std::tuple identity(sequence.index, block.kv_head(), block.strips[0].index);
+    const bool known = std::exchange(previewed_, identity) == identity;
+    for (int index = 0; index < block.count; ++index) {
+      const Strip& strip = block.strips[index];
+      const KeyRange reach =
+          shared_.classifier.reach(sequence, strip.first_query, strip.last_query);
+      const int64_t tiles = ceil_div(reach.end - reach.first_tile(), cpu::tile_keys);
+      Skipper<Real>& skipper = *strips_[index].skipper;
+      skipper.begin(problem_.tolerance, strip.rows, tiles, apart, report_);
+      if (known) continue;
+      const cpu::Softmax<Real> seed = skipper.begin_seed();
+      if (apart ? block.chunks().count(reach) < 2 : tiles < fewest_tiles) continue;
+      const KeyRange first{reach.begin, std::min(reach.begin + few_keys, reach.end)};
+      const int64_t nearest = strip.first_query + sequence.query_offset - few_keys;
+      const int64_t last = strip.last_query + sequence.query_offset;
+      for (const KeyRange keys :
+           {first, {std::max(nearest, first.end), std::min(last + 1, reach.end)}}) {
+        for (int64_t key = keys.first_tile(); key < keys.end; key += cpu::tile_keys) {
+          TileClass tile = shared_.classifier.classify(sequence, strip, key);
+          tile.keys = overlap(tile.keys, within_tile(keys, key));
+          if (!tile.keys.empty())
+            steps_.preview(block, strip, strips_[index].queries, key, tile, seed);
+        }
+      }
+    }
+  }
+
   /// Leaves this chunk's result. If it was the last, merges them all and returns true.
   bool join_chunks(const Block& block, const SumLayout& layout, KeySplit::Heavy& whole) {
     const KeySplit& split = shared_.split;
     const ChunkResult<Real> own(block, layout,
                                 split.result(whole, split.part_of(whole, block.task)));
     for (int index = 0; index < block.count; ++index) {
-      own.used[index] = !sums_[index].empty();
-      layout.copy(sums_[index].finish(), own.strips[index]);
-      sums_[index].clear(layout);
+      own.used[index] = !strips_[index].sums.empty();
+      layout.copy(strips_[index].sums.finish(), own.strips[index]);
+      strips_[index].sums.clear(layout);
     }
     if (--whole.unfinished > 0) return false;
     for (int64_t part = 0; part < whole.parts; ++part) {
       const ChunkResult<Real> chunk(block, layout, split.result(whole, part));
       for (int index = 0; index < block.count; ++index) {
-        if (chunk.used[index]) sums_[index].add(chunk.strips[index]);
+        if (chunk.used[index]) strips_[index].sums.add(chunk.strips[index]);
       }
     }
     return true;
@@ -102,9 +138,9 @@ class Worker {
   void finish(const Block& block, int index) {
     const Sequence& sequence = block.sequence;
     const Strip& strip = block.strips[index];
-    const Partial<Real>& total = sums_[index].finish();
+    const Partial<Real>& total = strips_[index].sums.finish();
     Real factors[cpu::max_strip_rows];
-    for (int row = 0; row < sums_[index].layout().rows(); ++row) {
+    for (int row = 0; row < strips_[index].sums.layout().rows(); ++row) {
       factors[row] = total.state(row).normaliser();
     }
     if (sequence.sinks || sequence.lse || sequence.state) {
@@ -120,8 +156,9 @@ class Worker {
     const auto out = strip.rows_in(sequence.out, problem_.value_dim);
     if (!block.decodes) return kernels_.store_strip(total.weighted, factors, out);
     for (int row = 0; row < strip.rows; ++row) {
-      kernels_.store_rows(total.weighted + sums_[index].layout().at(row, 0), {.begin = 0, .end = 1},
-                          factors[row], false, {out.row(row), 0, out.format});
+      kernels_.store_rows(total.weighted + strips_[index].sums.layout().at(row, 0),
+                          {.begin = 0, .end = 1}, factors[row], false,
+                          {out.row(row), 0, out.format});
     }
   }
 
@@ -129,8 +166,9 @@ class Worker {
   const cpu::Kernels<Real>& kernels_;
   const Shared& shared_;
   TileSteps<Real> steps_;
-  Real* queries_[max_block_strips]{};
-  RowSums<Real> sums_[max_block_strips];
+  StripState<Real> strips_[max_block_strips];
+  std::tuple<int64_t, int64_t, int64_t> previewed_{-1, 0, 0};  // The parts of a block share that.
+  SkipReport report_;
 };
 
 /// Rows past a packed batch's last offset belong to no sequence, and so see no key.
@@ -165,15 +203,20 @@ void forward_in(const Problem& problem, Executor& executor) {
         return Worker<Real>(problem, kernels, shared, plan.block_strips(), arena);
       });
   const KeySplit& split = scratch.shared().split;
+  std::mutex reporting;
   run_workers(executor, workers, split.tasks(), [&](TaskQueue& queue, int number) {
     Worker<Real> worker = scratch.worker(number);
-    if (number < split.tasks() &&
-        split.tasks() <= workers) {  // Always the same task, whose keys its cache may still hold.
+    if (split.tasks() > workers) {
+      for_each_block(split, queue, true,
+                     [&](const Block& block, const Block* next) { worker.run(block, next); });
+    } else if (number < split.tasks()) {  // Always the same task, whose keys its cache may hold.
       if (const Block block = split.block(number); block.count > 0) worker.run(block, nullptr);
-      return;
     }
-    for_each_block(split, queue, true,
-                   [&](const Block& block, const Block* next) { worker.run(block, next); });
+    if (problem.report == nullptr) return;
+    const std::scoped_lock lock(reporting);
+    problem.report->tiles += worker.report().tiles;
+    problem.report->skipped += worker.report().skipped;
+    problem.report->bound = std::max(problem.report->bound, worker.report().bound);
   });
   if (problem.packed()) clear_unowned_rows<Real>(problem);
 }

@@ -4,14 +4,6 @@
 #include <new>
 
 namespace regard {
-namespace {
-
-// With no more rows than this for each KV head, the parts' results take a small fraction of the
-// memory that their keys do.
-constexpr int64_t most_rows = 256;
-
-}  // namespace
-
 /// Of one KV head.
 double KeySplit::cost(const Sequence& sequence) const {
   const KeyRange reach = classifier_.reach(sequence, 0, sequence.query_len - 1);
@@ -20,7 +12,7 @@ double KeySplit::cost(const Sequence& sequence) const {
 }
 
 bool KeySplit::is_heavy(const Block& block) const {
-  return block.count > 0 && block.sequence.query_len * problem_.group() <= most_rows &&
+  return block.count > 0 && may_split(problem_, block.sequence) &&
          cost(block.sequence) * plan_.block_heads() >
              largest_cost_ * static_cast<double>(block.siblings) &&
          block.chunks().count(classifier_.reach(block)) > 1;
@@ -30,8 +22,7 @@ template <class Visit>
 void KeySplit::for_each_heavy_block(const Visit& visit) const {
   for (int64_t index = 0; index < problem_.sequences(); ++index) {
     const Sequence sequence(problem_, index);
-    if (sequence.query_len * problem_.group() > most_rows ||
-        cost(sequence) * plan_.block_heads() <= largest_cost_) {
+    if (!may_split(problem_, sequence) || cost(sequence) * plan_.block_heads() <= largest_cost_) {
       continue;
     }
     for (int64_t task = plan_.first_task(index); task < plan_.first_task(index + 1); ++task) {

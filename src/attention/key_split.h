@@ -29,6 +29,12 @@ class KeySplit {
   KeySplit(const Problem& problem, const Plan& plan, const Classifier& classifier, int workers,
            int64_t (*result_bytes)(const Problem&, const Block&, int strip_rows), Arena& arena);
 
+  /// With no more rows than this for each KV head, the parts' results take a small fraction of the
+  /// memory that their keys do.
+  static bool may_split(const Problem& problem, const Sequence& sequence) {
+    return sequence.query_len * problem.group() <= 256;
+  }
+
   int64_t tasks() const { return plan_.tasks() + parts_; }
   Block block(int64_t task) const;
 

@@ -4,30 +4,35 @@
 
 namespace regard {
 
-Lookahead::NextTile Lookahead::tile_from(const Block& block, const Block* next, int64_t key) const {
+Lookahead::NextTile Lookahead::tile_from(const Block& block, const Block* next,
+                                         KeyRange keys) const {
   const Block* owner = &block;
-  KeyRange coming{.begin = key, .end = classifier_.reach(block).end};
+  KeyRange coming = keys;
   if (coming.begin >= coming.end && next != nullptr) {
     owner = next;
     coming = classifier_.reach(*next);
+    coming.begin = classifier_.next_tile(next->sequence, next->strips[0], coming.first_tile());
   }
   const int64_t first = coming.first_tile();
   const auto count = static_cast<int>(std::clamp<int64_t>(coming.end - first, 0, cpu::tile_keys));
   return {.block = *owner, .first_key = first, .keys = {.begin = 0, .end = count}};
 }
 
-cpu::RowGroups Lookahead::next_keys(const Block& block, const Block* next, int64_t first_key,
+cpu::RowGroups Lookahead::next_keys(const Block& block, const Block* next, const TileWalk& walk,
                                     int index) const {
   const bool last = index + 1 == block.count;
-  const NextTile tile = tile_from(block, next, first_key + (last ? cpu::tile_keys : 0));
+  const NextTile tile =
+      tile_from(block, next, last ? walk.rest() : KeyRange{walk.first_key, walk.rest().end});
   return tile.block.sequence.k.groups(tile.block.strips[last ? 0 : index + 1].kv_head,
                                       tile.first_key, tile.keys);
 }
 
-void Lookahead::begin_tile(const Block& block, const Block* next, int64_t first_key) {
-  first_key_ = first_key;
+void Lookahead::begin_tile(const Block& block, const Block* next, const TileWalk& walk) {
+  following_ = walk.rest().begin;
+  strips_ = walk.active;
+  strips_done_ = 0;
   run_count_ = 0;
-  const NextTile tile = tile_from(block, next, first_key + cpu::tile_keys);
+  const NextTile tile = tile_from(block, next, walk.rest());
   tile.block.sequence.k.list(tile.block.kv_head(), tile.first_key, tile.keys, coming_[0]);
   tile.block.sequence.v.list(tile.block.kv_head(), tile.first_key, tile.keys, coming_[1]);
 }
@@ -41,18 +46,18 @@ bool Lookahead::begin_strip(const Block& block, int index) {
   int count = 0;
   const auto add_share = [&](const auto& source, int rows) {
     const int64_t bytes = cpu::bytes_to_fetch(source.format);
-    const int end = bytes == 0 ? 0 : rows * (index + 1) / block.count;
-    for (int row = rows * index / block.count; row < end; ++row) {
+    const int end = bytes == 0 ? 0 : rows * (strips_done_ + 1) / strips_;
+    for (int row = rows * strips_done_ / strips_; row < end; ++row) {
       queue_.rows[count++] = {.data = source.row(row), .bytes = bytes};
     }
   };
   for (const KeyRows::List& list : coming_) add_share(list, list.count);
   for (const Run run : std::span(runs_, run_count_)) add_share(run.rows, run.count);
+  ++strips_done_;
   queue_.count = count;
   queue_.fetched = 0;
   const Strip& strip = block.strips[index];
-  return classifier_.reach(block.sequence, strip.first_query, strip.last_query).end <=
-         first_key_ + cpu::tile_keys;
+  return classifier_.reach(block.sequence, strip.first_query, strip.last_query).end <= following_;
 }
 
 }  // namespace regard

@@ -4,8 +4,7 @@
 // but compute. Fetching the next rows from inside the products overlaps the two.
 #pragma once
 
-#include "attention/classifier.h"
-#include "attention/plan.h"
+#include "attention/tile_walk.h"
 
 namespace regard {
 
@@ -20,12 +19,12 @@ class Lookahead {
            !block.sequence.k.is_matrix_of(sizeof(float));
   }
   /// The keys that decoding reads after strip number `index` of this tile.
-  cpu::RowGroups next_keys(const Block& block, const Block* next, int64_t first_key,
+  cpu::RowGroups next_keys(const Block& block, const Block* next, const TileWalk& walk,
                            int index) const;
 
   /// During this tile, the next one's keys and values are fetched. `next` is the block that this
   /// worker does afterwards, or null.
-  void begin_tile(const Block& block, const Block* next, int64_t first_key);
+  void begin_tile(const Block& block, const Block* next, const TileWalk& walk);
 
   /// These rows are fetched too.
   void add(const cpu::RowRun& run, cpu::KeySpan span);
@@ -53,7 +52,7 @@ class Lookahead {
     int64_t first_key;
     cpu::KeySpan keys;  // Empty if none follows.
   };
-  NextTile tile_from(const Block& block, const Block* next, int64_t key) const;
+  NextTile tile_from(const Block& block, const Block* next, KeyRange keys) const;
 
   struct Run {
     cpu::RowRun rows;
@@ -61,7 +60,9 @@ class Lookahead {
   };
 
   const Classifier& classifier_;
-  int64_t first_key_ = 0;
+  int64_t following_ = 0;
+  int strips_ = 0;  // That share the tile's rows.
+  int strips_done_ = 0;
   KeyRows::List coming_[2];
   Run runs_[cpu::FetchQueue::most_runs - 2]{};
   int run_count_ = 0;

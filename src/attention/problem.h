@@ -5,6 +5,7 @@
 
 #include "attention/key_rows.h"
 #include "attention/operand.h"
+#include "regard/attention.h"
 
 namespace regard {
 
@@ -42,7 +43,10 @@ struct Problem {
   std::optional<int64_t> query_offset;
   Input query_offsets, key_lengths;
   Input mask, bias, alibi_slopes, sinks;
+  std::optional<BlockMask> blocks;
   std::optional<Dropout> dropout;
+  double tolerance = 0;
+  SkipReport* report = nullptr;
 
   int64_t sequences() const { return element_count(batch); }
   bool packed() const { return bool{q_offsets}; }

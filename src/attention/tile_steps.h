@@ -7,11 +7,19 @@
 #include "attention/not_finite.h"
 #include "attention/row_sums.h"
 #include "attention/scorer.h"
+#include "attention/skipper.h"
 
 namespace regard {
 
-/// One worker's. `queries` and `sums` have an entry for each strip of the block, and `next` is the
-/// block that follows, or null.
+/// What a worker keeps for each strip of its block.
+template <class Real>
+struct StripState {
+  Real* queries = nullptr;
+  RowSums<Real> sums;
+  Skipper<Real>* skipper = nullptr;  // Under a tolerance.
+};
+
+/// One worker's. `next` is the block that follows, or null.
 template <class Real>
 class TileSteps {
  public:
@@ -19,7 +27,6 @@ class TileSteps {
             Arena& arena)
       : problem_(problem),
         kernels_(kernels),
-        classifier_(classifier),
         scorer_(problem, kernels, classifier, arena),
         lookahead_(classifier),
         values_(arena.take<Real>(packed_size(problem.value_dim))),
@@ -28,71 +35,89 @@ class TileSteps {
 
   const Scorer<Real>& scorer() const { return scorer_; }
 
-  void prefill(const Block& block, const Block* next, int64_t first_key, Real* const* queries,
-               RowSums<Real>* all_sums) {
-    TileClass classes[max_block_strips];
-    const cpu::KeySpan needed = classifier_.classify(block, first_key, classes);
-    if (needed.empty()) return;
-    lookahead_.begin_tile(block, next, first_key);
-    scorer_.begin_tile(block, first_key, needed);
-    const KeyRows::List values = block.sequence.v.tile(block.kv_head(), first_key, needed);
-    const bool not_finite = kernels_.products.pack_rows(values, needed, true, values_);
+  void prefill(const Block& block, const Block* next, const TileWalk& walk,
+               StripState<Real>* strips) {
+    lookahead_.begin_tile(block, next, walk);
+    scorer_.begin_tile(block, walk.first_key, walk.needed);
+    const KeyRows::List values =
+        block.sequence.v.tile(block.kv_head(), walk.first_key, walk.needed);
+    const bool not_finite = kernels_.products.pack_rows(values, walk.needed, true, values_);
 
     for (int index = 0; index < block.count; ++index) {
-      if (classes[index].keys.empty()) continue;
+      const TileClass& tile_class = walk.classes[index];
+      if (tile_class.keys.empty()) continue;
       const Strip& strip = block.strips[index];
+      StripState<Real>& state = strips[index];
       const cpu::Tile<Real> tile{
-          .data = scores_, .keys = classes[index].keys, .vectors = strip.vectors};
-      RowSums<Real>& sums = all_sums[index];
-      const Real* rescale = sums.begin_tile(block.chunks().index(first_key));
+          .data = scores_, .keys = tile_class.keys, .vectors = strip.vectors};
+      const auto [softmax, rescale] = begin_sums(block, walk, state);
       cpu::FetchQueue& fetch = plan_fetches(block, next, index);
 
-      scorer_.score(queries[index], tile, fetch);
-      scorer_.adjust(strip, classes[index], tile);
+      scorer_.score(state.queries, tile, fetch);
+      scorer_.adjust(strip, tile_class, tile);
       if (not_finite) std::copy_n(scores_, tile_size(), saved_scores_);
-      kernels_.absorb(tile, sums.softmax());
+      kernels_.absorb(tile, softmax);
+      if (skips(state, softmax, rescale)) continue;
       scorer_.draw(strip, tile);
       scorer_.drop(tile);
-      kernels_.products.accumulate(tile, values_, problem_.value_dim, rescale, sums.weighted(),
-                                   fetch);
-      if (not_finite) add_not_finite(values, tile.keys, strip.rows, saved_score(), sums);
+      kernels_.products.accumulate(tile, values_, problem_.value_dim, rescale,
+                                   state.sums.weighted(), fetch);
+      if (not_finite) add_not_finite(values, tile.keys, strip.rows, saved_score(), state.sums);
     }
   }
 
-  void decode(const Block& block, const Block* next, int64_t first_key, Real* const* queries,
-              RowSums<Real>* all_sums) {
-    TileClass classes[max_block_strips];
-    classifier_.classify(block, first_key, classes);
+  void decode(const Block& block, const Block* next, const TileWalk& walk,
+              StripState<Real>* strips) {
     const bool fetches = Lookahead::helps_decoding(block);
+    const KeyRows& source = block.sequence.v;
     for (int index = 0; index < block.count; ++index) {
-      const cpu::KeySpan keys = classes[index].keys;
+      const TileClass& tile_class = walk.classes[index];
+      const cpu::KeySpan keys = tile_class.keys;
       if (keys.empty()) continue;
       const Strip& strip = block.strips[index];
-      RowSums<Real>& sums = all_sums[index];
-      const Real* rescale = sums.begin_tile(block.chunks().index(first_key));
-      const KeyRows& source = block.sequence.v;
-      const cpu::RowGroups values = source.groups(strip.kv_head, first_key, keys);
+      StripState<Real>& state = strips[index];
+      const auto [softmax, rescale] = begin_sums(block, walk, state);
+      const cpu::RowGroups values = source.groups(strip.kv_head, walk.first_key, keys);
       const cpu::RowGroups coming =
-          fetches ? lookahead_.next_keys(block, next, first_key, index) : cpu::RowGroups{};
+          fetches ? lookahead_.next_keys(block, next, walk, index) : cpu::RowGroups{};
+      const bool wants_values =
+          fetches && (state.skipper == nullptr || !state.skipper->skipped_last());
 
-      scorer_.begin_tile(block, first_key, keys);
+      scorer_.begin_tile(block, walk.first_key, keys);
       const cpu::RowTile<Real> tile =
-          scorer_.score_rows(strip, queries[index], fetches ? values : coming);
-      if (scorer_.has_options(classes[index])) adjust(strip, classes[index], tile);
-      kernels_.decode.absorb(tile, sums.softmax());
+          scorer_.score_rows(strip, state.queries, wants_values ? values : coming);
+      adjust(strip, tile_class, tile);
+      kernels_.decode.absorb(tile, softmax);
+      if (skips(state, softmax, rescale)) continue;
       if (problem_.dropout) drop(strip, tile);
 
-      const bool may_hide = classes[index].masked || classes[index].biased;
+      Real* const weighted = state.sums.weighted();
+      const bool may_hide = tile_class.masked || tile_class.biased;
       if (!may_hide && source.has_groups(kernels_.lanes)) {
-        kernels_.decode.accumulate(tile, values, rescale, sums.weighted(), coming);
+        kernels_.decode.accumulate(tile, values, rescale, weighted, coming);
         continue;
       }
-      const KeyRows::List rows = source.tile(strip.kv_head, first_key, keys);
+      const KeyRows::List rows = source.tile(strip.kv_head, walk.first_key, keys);
       const bool not_finite = kernels_.decode.pack_rows(rows, keys, may_hide, values_);
       kernels_.decode.accumulate(tile, packed_groups(kernels_, values_, problem_.value_dim),
-                                 rescale, sums.weighted(), coming);
-      if (not_finite) add_not_finite(rows, keys, strip.rows, saved_score(), sums);
+                                 rescale, weighted, coming);
+      if (not_finite) add_not_finite(rows, keys, strip.rows, saved_score(), state.sums);
     }
+  }
+
+  /// Takes a tile into `softmax`, and into no weighted sum.
+  void preview(const Block& block, const Strip& strip, const Real* queries, int64_t first_key,
+               const TileClass& tile_class, const cpu::Softmax<Real>& softmax) {
+    scorer_.begin_tile(block, first_key, tile_class.keys);
+    if (block.decodes) {
+      const cpu::RowTile<Real> tile = scorer_.score_rows(strip, queries, {});
+      adjust(strip, tile_class, tile);
+      return kernels_.decode.absorb(tile, softmax);
+    }
+    const cpu::Tile<Real> tile{.data = scores_, .keys = tile_class.keys, .vectors = strip.vectors};
+    scorer_.score(queries, tile, lookahead_.queue());
+    scorer_.adjust(strip, tile_class, tile);
+    kernels_.absorb(tile, softmax);
   }
 
  private:
@@ -102,9 +127,27 @@ class TileSteps {
     return [this](int row, int key) { return saved_scores_[key * kernels_.strip_rows + row]; };
   }
 
+  /// The softmax that the tile joins, and what `RowSums::begin_tile` gives.
+  static std::pair<cpu::Softmax<Real>, const Real*> begin_sums(const Block& block,
+                                                               const TileWalk& walk,
+                                                               StripState<Real>& state) {
+    const Real* rescale = state.sums.begin_tile(block.chunks().index(walk.first_key));
+    cpu::Softmax<Real> softmax = state.sums.softmax();
+    if (state.skipper != nullptr) state.skipper->begin_tile(softmax, rescale == nullptr);
+    return {softmax, rescale};
+  }
+
+  static bool skips(StripState<Real>& state, const cpu::Softmax<Real>& softmax,
+                    const Real* rescale) {
+    if (state.skipper == nullptr || !state.skipper->skips(softmax)) return false;
+    if (rescale == nullptr) std::fill_n(state.sums.weighted(), state.sums.layout().size(), 0);
+    return true;
+  }
+
   /// The options are written once, for strips, so a tile of rows that has any is transposed.
   void adjust(const Strip& strip, const TileClass& tile_class,
               const cpu::RowTile<Real>& scores) const {
+    if (!scorer_.has_options(tile_class)) return;
     const cpu::Tile<Real> tile{
         .data = saved_scores_, .keys = scores.keys, .vectors = strip.vectors};
     to_strip(kernels_, scores, saved_scores_);
@@ -134,7 +177,6 @@ class TileSteps {
 
   const Problem& problem_;
   const cpu::Kernels<Real>& kernels_;
-  const Classifier& classifier_;
   Scorer<Real> scorer_;
   Lookahead lookahead_;
   Real* values_;

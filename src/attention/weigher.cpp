@@ -5,8 +5,8 @@ namespace regard {
 Inspected::Inspected(const Checker& check, const ConstView& q, const ConstView& k,
                      const AttentionOptions& options)
     : check(check) {
-  if (options.dropout != 0 || options.lse || options.state) {
-    check.refuse("dropout, lse or state is given, expected none: they belong to `attention`");
+  if (options.dropout != 0 || options.tolerance != 0 || options.lse || options.state) {
+    check.refuse("dropout, tolerance, lse or state is given, expected none of them");
   }
   const Call call(check, {.q = q, .k = k, .v = k}, options);
   problem = call.problem();

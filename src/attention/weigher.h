@@ -5,6 +5,7 @@
 #include "attention/call.h"
 #include "attention/scorer.h"
 #include "attention/softmax_state.h"
+#include "attention/tile_walk.h"
 
 namespace regard {
 
@@ -82,21 +83,18 @@ class Weigher {
  private:
   template <class Visit, class EndTile>
   void each_tile(const Block& block, const Visit& visit, const EndTile& end_tile) {
-    const KeyRange reach = classifier_.reach(block);
-    for (int64_t key = reach.first_tile(); key < reach.end; key += cpu::tile_keys) {
-      TileClass classes[max_block_strips];
-      const cpu::KeySpan needed = classifier_.classify(block, key, classes);
-      if (needed.empty()) continue;
-      scorer_.begin_tile(block, key, needed);
+    for (TileWalk walk(classifier_, block); walk.advance();) {
+      scorer_.begin_tile(block, walk.first_key, walk.needed);
       for (int index = 0; index < block.count; ++index) {
-        if (classes[index].keys.empty()) continue;
+        const TileClass& tile_class = walk.classes[index];
+        if (tile_class.keys.empty()) continue;
         const Strip& strip = block.strips[index];
-        const cpu::Tile<Real> tile{scores_, classes[index].keys, strip.vectors};
+        const cpu::Tile<Real> tile{scores_, tile_class.keys, strip.vectors};
         scorer_.score(queries_[index], tile, nothing_to_fetch_);
-        scorer_.adjust(strip, classes[index], tile);
-        visit(index, key, tile);
+        scorer_.adjust(strip, tile_class, tile);
+        visit(index, walk.first_key, tile);
       }
-      end_tile(key, needed);
+      end_tile(walk.first_key, walk.needed);
     }
   }
 

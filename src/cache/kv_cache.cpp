@@ -5,9 +5,9 @@
 #include <shared_mutex>
 
 #include "attention/call.h"
-
 #include "base/parallel.h"
 #include "cache/cache_file.h"
+#include "cache/eviction.h"
 #include "cache/token_copy.h"
 
 namespace regard {
@@ -128,8 +128,12 @@ void KVCache::truncate(int64_t sequence, int64_t length) {
     check.refuse("length is ", length, ", expected 0 to the ", *shortest, " tokens in layer ",
                  shortest - target.lengths.begin());
   }
-  std::ranges::fill(target.lengths, length);
-  target.pages.resize(ceil_div(length, options().page_size));
+  state_->store->truncate(target, length);
+}
+
+int64_t KVCache::evict(int64_t sequence, const EvictOptions& options) {
+  const auto lock = state_->writing();
+  return evict_tokens(*state_->store, sequence, options);
 }
 
 void KVCache::release(int64_t sequence) {
@@ -148,9 +152,10 @@ void KVCache::append(int64_t sequence, const ConstView& k, const ConstView& v, i
   CachedSequence& target = store.find(check, sequence);
   const int64_t first = target.lengths[layer];
   check.in_range("the length after it", first + tokens, 0, max_length);
-  store.grow(check, target, layer, tokens, [&] {
+  store.rewrite(check, target, first, first + tokens, [&] {
     write_tokens(store, target, layer, first, k, v, executor_or_default(executor));
   });
+  target.lengths[layer] += tokens;
 }
 
 void KVCache::read(int64_t sequence, const View& k, const View& v, int64_t layer,

@@ -41,14 +41,13 @@ class PageStore {
 
   /// Its contents are arbitrary.
   Page new_page();
-  /// Gives a layer pages of its own for `tokens` more, has `write` fill them, and lengthens it. If
-  /// anything throws, nothing has changed.
+  /// Gives tokens [begin, end) pages of their own, and has `write` fill them. If that throws before
+  /// it has written, nothing has changed.
   template <class Write>
-  void grow(const Checker& check, CachedSequence& sequence, int64_t layer, int64_t tokens,
-            const Write& write) {
+  void rewrite(const Checker& check, CachedSequence& sequence, int64_t begin, int64_t end,
+               const Write& write) {
     const std::size_t before = sequence.pages.size();
-    std::vector<Replaced> replaced =
-        make_room(check, sequence, sequence.lengths[layer], sequence.lengths[layer] + tokens);
+    std::vector<Replaced> replaced = make_room(check, sequence, begin, end);
     try {
       write();
     } catch (...) {
@@ -56,7 +55,11 @@ class PageStore {
       sequence.pages.resize(before);
       throw;
     }
-    sequence.lengths[layer] += tokens;
+  }
+
+  void truncate(CachedSequence& sequence, int64_t length) const {
+    std::ranges::fill(sequence.lengths, length);
+    sequence.pages.resize(ceil_div(length, options_.page_size));
   }
 
   /// How many of `length` tokens lie in page number `index`.

@@ -5,7 +5,6 @@
 #include "cpu/target.h"
 
 namespace regard {
-namespace {
 
 void copy_row(const cpu::Kernels<float>& kernels, const std::byte* from,
               const cpu::RowFormat& source, std::byte* to, const cpu::RowFormat& target) {
@@ -28,6 +27,8 @@ void copy_row(const cpu::Kernels<float>& kernels, const std::byte* from,
     kernels.store_rows(row, {.begin = 0, .end = 1}, 1, false, {to, 0, target});
   }
 }
+
+namespace {
 
 /// Copies to the pages from ConstViews, and from the pages to Views.
 template <class AnyView>

@@ -2,9 +2,14 @@
 #pragma once
 
 #include "cache/page_store.h"
+#include "cpu/target.h"
 #include "regard/executor.h"
 
 namespace regard {
+
+/// Converts one row, from or to a page.
+void copy_row(const cpu::Kernels<float>& kernels, const std::byte* from,
+              const cpu::RowFormat& source, std::byte* to, const cpu::RowFormat& target);
 
 /// Checks k (Hkv, n, D) and v (Hkv, n, Dv) against the cache, and returns n.
 int64_t check_tokens(const Checker& check, const PageStore& store, const ConstView& k,

@@ -121,9 +121,10 @@ struct KeyPanel {
 /// The online softmax of a strip: one value for each lane.
 template <class Real>
 struct Softmax {
-  Real* max;      // The largest score so far; -inf before any.
-  Real* sum;      // The sum of exp(score - max).
-  Real* rescale;  // What the last tile multiplied the earlier sums by.
+  Real* max;              // The largest score so far; -inf before any.
+  Real* sum;              // The sum of exp(score - max).
+  Real* rescale;          // What the last tile multiplied the earlier sums by.
+  Real* added = nullptr;  // The last tile's part of `sum`, if it is wanted.
 };
 
 /// Rows that the products fetch into the L2 cache, a few between one register block and the next.

@@ -40,6 +40,8 @@ struct Batch {
   /// For rotary positions: each token's cosines, and then its sines.
   ConstMatrix angles{};
   const Watch* watch = nullptr;
+  double tolerance = 0;
+  SkipReport* report = nullptr;
 };
 
 inline ConstView view_of(Integers values) {

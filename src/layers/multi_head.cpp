@@ -118,8 +118,8 @@ AttentionOptions MultiHeadAttention::options_for(const Pass& pass, const Saved& 
   return options;
 }
 
-void MultiHeadAttention::attend_through_cache(const Pass& pass, const Saved& saved,
-                                              const Inputs& inputs) const {
+void MultiHeadAttention::attend_through_cache(const Saved& saved, const Inputs& inputs,
+                                              const AttentionOptions& options) const {
   const auto& [cache, sequences] = inputs.batch.continued;
   for (std::size_t index = 0; index < sequences.size(); ++index) {
     const int64_t first = saved.k_offsets[index];
@@ -127,10 +127,10 @@ void MultiHeadAttention::attend_through_cache(const Pass& pass, const Saved& sav
       const Matrix part = rows.part(first, saved.k_offsets[index + 1] - first);
       return part.heads(*options_.kv_heads).transposed(0, 1);
     };
-    cache->append(sequences[index], own(saved.k), own(saved.v), inputs.layer, &pass.executor());
+    cache->append(sequences[index], own(saved.k), own(saved.v), inputs.layer, options.executor);
   }
   cache->attend_varlen(sequences, saved.q.heads(options_.heads), view_of(saved.q_offsets),
-                       saved.mixed.heads(options_.heads), inputs.layer, options_for(pass, saved));
+                       saved.mixed.heads(options_.heads), inputs.layer, options);
 }
 
 void MultiHeadAttention::let_watch(const Pass& pass, const Saved& saved, const Watch& watch,
@@ -167,13 +167,15 @@ MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& 
   multiply(pass, products);
   turn(pass, saved.angles, saved.q, false);
   turn(pass, saved.angles, saved.k, false);
+  AttentionOptions options = options_for(pass, saved);
+  options.tolerance = batch.tolerance;
+  options.report = batch.report;
   if (batch.continued.cache != nullptr) {
-    attend_through_cache(pass, saved, inputs);
+    attend_through_cache(saved, inputs, options);
   } else {
     attention_varlen(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads),
                      saved.v.heads(*options_.kv_heads), view_of(saved.q_offsets),
-                     view_of(saved.k_offsets), saved.mixed.heads(options_.heads),
-                     options_for(pass, saved));
+                     view_of(saved.k_offsets), saved.mixed.heads(options_.heads), options);
   }
   if (batch.watch != nullptr) let_watch(pass, saved, *batch.watch, layer);
   output_.forward(pass, saved.mixed, y, addend);

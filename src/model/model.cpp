@@ -133,6 +133,8 @@ void Model::logits(std::span<const int64_t> ids, const View& out,
   const int64_t offsets[] = {0, std::ssize(ids)};
   const Continued continued{options.cache, {&options.sequence, options.cache != nullptr ? 1U : 0U}};
   Batch batch(pass, offsets, continued);
+  batch.tolerance = options.tolerance;
+  batch.report = options.report;
   Rollback rollback(pass, continued, 0);
   const ResultRows result(pass, out);
   state_->network->logits(pass, state_->network->states(pass, ids, batch, rows), result.matrix());

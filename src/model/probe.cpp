@@ -2,6 +2,7 @@
 
 #include "layers/loss.h"
 #include "model/model_state.h"
+#include "model/stream.h"
 
 namespace regard::model {
 namespace {
@@ -39,6 +40,27 @@ double Probe::loss(const Model& model, Integers ids, const layers::Watch& watch)
            layers::cross_entropy(pass, logits.part(0, count), ids.subspan(first + 1, count), {});
   }
   return sum / static_cast<double>(predicted);
+}
+
+std::vector<double> Probe::stream_losses(const Model& model, Integers ids,
+                                         const GenerationOptions& options) {
+  constexpr int64_t rows_at_once = 256;
+  Stream stream(Checker("losses"), model, ids, options);
+  const int64_t vocabulary = model.info().vocabulary;
+  std::vector<float> logits(rows_at_once * vocabulary);
+  std::vector<double> losses;
+  while (std::ssize(losses) + 1 < std::ssize(ids)) {
+    const Integers part = ids.subspan(
+        losses.size(), std::min<int64_t>(rows_at_once, std::ssize(ids) - 1 - std::ssize(losses)));
+    const int64_t count = stream.feed(part, std::ssize(part), logits.data());
+    Pass pass(nullptr);
+    for (int64_t row = 0; row < count; ++row) {
+      losses.push_back(layers::cross_entropy(pass,
+                                             {&logits[row * vocabulary], 1, vocabulary, vocabulary},
+                                             ids.subspan(losses.size() + 1, 1), {}));
+    }
+  }
+  return losses;
 }
 
 }  // namespace regard::model

@@ -13,6 +13,10 @@ struct Probe {
 
   /// The mean loss of predicting `ids` from the second on.
   static double loss(const Model& model, std::span<const int64_t> ids, const layers::Watch& watch);
+
+  /// The loss at each of those tokens, read as a generation with these options would read them.
+  static std::vector<double> stream_losses(const Model& model, std::span<const int64_t> ids,
+                                           const GenerationOptions& options);
 };
 
 }  // namespace regard::model

@@ -32,12 +32,15 @@ AttentionOptions Case::options() const {
                            .window = window,
                            .key_lengths = view_of(key_lengths),
                            .mask = view_of(mask),
+                           .blocks = blocks,
                            .bias = view_of(bias),
                            .softcap = softcap,
                            .alibi_slopes = view_of(alibi_slopes),
                            .sinks = view_of(sinks),
                            .dropout = dropout,
-                           .seed = seed};
+                           .seed = seed,
+                           .tolerance = tolerance,
+                           .report = report};
   if (query_offset && query_offset->shape().size() == 0) {
     options.query_offset = static_cast<int64_t>(query_offset->at({}));
   } else if (query_offset) {

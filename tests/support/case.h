@@ -43,10 +43,13 @@ struct Case {
   bool causal = false;
   Window window{};
   std::optional<Tensor> query_offset{}, key_lengths{}, mask{}, bias{};
+  std::optional<BlockMask> blocks{};
   std::optional<double> softcap{};
   std::optional<Tensor> alibi_slopes{}, sinks{};
   double dropout = 0;
   std::uint64_t seed = 0;
+  double tolerance = 0;
+  SkipReport* report = nullptr;
   std::optional<Tensor> w{};               // Makes the scores additive.
   std::optional<Tensor> d_out{}, d_lse{};  // With `d_out`, the backward pass runs too.
 

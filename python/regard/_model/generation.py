@@ -29,6 +29,8 @@ class Options:
     chat: bool | None = None
     system: str | None = None
     cache_dtype: Any = None
+    window: int | None = None
+    tolerance: float = 0.0
     context: str | os.PathLike[str] | None = None
     save_context: str | os.PathLike[str] | None = None
 
@@ -90,6 +92,13 @@ class Generation:
         self.prompt = _encode(tokens, prompt, options, now)
         self.skipped = max(earlier.shared_with(self.prompt), 0) if earlier else 0
         self.generated = 0
+        self.report = _core.SkipReport()
+        window = _optional("window", options.window, 1)
+        if self._save_to is not None and window is not None and len(self.prompt) > window:
+            raise ValueError(
+                f"generate: the prompt has {len(self.prompt)} tokens, expected at most the window "
+                f"of {window} for a saved context"
+            )
         if self._save_to is not None:
             metadata |= Context(str(prompt), self.prompt, now).metadata()
         self._cache = self._make_cache(model.info(), cache, options.cache_dtype, metadata)
@@ -103,6 +112,9 @@ class Generation:
             top_k=_optional("top_k", options.top_k, 1),
             top_p=number("generate", "top_p", options.top_p),
             seed=_optional("seed", options.seed, 0, 2**64 - 1),
+            window=window,
+            tolerance=number("generate", "tolerance", options.tolerance),
+            report=self.report,
         )
 
     def _make_cache(

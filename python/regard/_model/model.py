@@ -178,6 +178,9 @@ class Model:
             chat: Whether to use the model's chat template. By default it is used if there is one.
             system: A system message for that template.
             cache_dtype: "float32", "bfloat16", "float16" or "int8".
+            window: The most tokens that the cache holds, for a model with rotary positions. It
+                keeps the first four and the recent ones, so any length fits in constant memory.
+            tolerance: As in `attention`.
             save_context: A file to save the prompt's cache in.
             context: Such a file. `prompt` then continues its text, which is not read again.
         """

@@ -24,6 +24,7 @@ _ARRAYS = (
     "query_offset",
     "key_lengths",
     "mask",
+    "blocks",
     "alibi_slopes",
     "seed",
 )
@@ -31,6 +32,7 @@ _SCALARS = {
     "scale": "float",
     "softcap": "float",
     "dropout": "float",
+    "tolerance": "float",
     "causal": "bool",
     "left": "SymInt",
     "right": "SymInt",
@@ -222,7 +224,16 @@ def run(request: Request, want_lse: bool, want_state: bool) -> tuple[Any, Any, A
     if torch.is_autocast_enabled("cpu"):
         arrays.update({name: _tensors.autocast(arrays[name]) for name in "qkv"})
     refuse_gradient(request.function, "alibi_slopes", arrays.get("alibi_slopes"))
+    if request.scalars.get("tolerance") and torch.is_grad_enabled():
+        for name, array in arrays.items():
+            if array.requires_grad:
+                raise ValueError(
+                    f"{request.function}: {name} requires a gradient, expected none with a "
+                    "tolerance: call it under torch.no_grad()"
+                )
     if request.scalars.get("dropout") or needs_operator(request.function, arrays.values()):
+        if request.report is not None and request.scalars.get("tolerance"):
+            raise ValueError(f"{request.function}: a report cannot be traced or compiled")
         out, lse, state = operator(*to_arguments(request))
         return out, lse, state
     return _run_kernel(request, want_lse, want_state)

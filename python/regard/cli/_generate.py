@@ -41,6 +41,12 @@ def generate(
     cache_dtype: Annotated[
         str | None, typer.Option(help="float32 (the default), bfloat16, float16 or int8.")
     ] = None,
+    window: Annotated[
+        int | None, typer.Option(help="Keep only so many tokens, the first and the recent ones.")
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(help="Let attention skip this much of each token's weight.")
+    ] = 0.0,
     save_context: Annotated[
         Path | None, typer.Option(help="Save the prompt's cache in this file.")
     ] = None,
@@ -70,6 +76,8 @@ def generate(
         chat=chat,
         system=system,
         cache_dtype=cache_dtype,
+        window=window,
+        tolerance=tolerance,
         context=context,
         save_context=save_context,
     )
@@ -92,6 +100,9 @@ def generate(
         report += f", after {generation.skipped:,} from the context"
     if generation.generated:
         report += f". Made {generation.generated:,} in {time.perf_counter() - read:.2f} s"
-    if length + generation.generated > model.info.max_length:
+    if (skips := generation.report).tiles:
+        report += f". Skipped {skips.skipped / skips.tiles:.0%} of the tiles"
+        report += f", and at most {skips.bound:.2g} of a token's weight"
+    if window is None and length + generation.generated > model.info.max_length:
         report += f". The model's window of {model.info.max_length:,} tokens is full"
     note(report + ".")

@@ -5,11 +5,11 @@ from typing import Any
 
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
-from regard.transformers._attention import attend
+from regard.transformers._attention import attend, tolerance
 from regard.transformers._cache import Cache
 from regard.transformers._masks import configs_that_need_masks, make_mask
 
-__all__ = ["Cache"]
+__all__ = ["Cache", "tolerance"]
 
 
 def _refuse_to_output_attentions(model: Any, _args: Any, kwargs: dict[str, Any]) -> None:

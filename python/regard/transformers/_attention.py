@@ -1,6 +1,7 @@
 """The function that a model's attention layers call."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,11 +11,29 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from regard._ops.attention import run_directly
 from regard._request import make_request, run
+from regard._skipping import SkipReport
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 from regard.transformers._masks import CompactMask, Pattern
 
 watcher: ContextVar[Callable[..., None] | None] = ContextVar("watcher", default=None)
 """Is given each call's q, k, options and output."""
+
+
+_skipping: ContextVar[dict[str, Any] | None] = ContextVar("skipping", default=None)
+
+
+@contextlib.contextmanager
+def tolerance(epsilon: float) -> Iterator[SkipReport]:
+    """Within this block and thread, models on the back end attend with this `tolerance`.
+
+    It gives a report of what they skipped. Compiled models stay exact.
+    """
+    report = SkipReport()
+    token = _skipping.set({"tolerance": epsilon, "report": report})
+    try:
+        yield report
+    finally:
+        _skipping.reset(token)
 
 
 def _refuse_unsupported(module: torch.nn.Module, options: dict[str, Any]) -> None:
@@ -115,8 +134,10 @@ def attend(
     if mask is not None and mask.is_floating_point():
         bias, mask = mask if bias is None else bias + mask, None
     arrays = query, key, value, mask, bias
-    watch = None if torch.compiler.is_compiling() else watcher.get()
-    if offsets is softcap is sinks is watch is None and not dropout:
+    watch, skipping = (
+        (None, None) if torch.compiler.is_compiling() else (watcher.get(), _skipping.get())
+    )
+    if offsets is softcap is sinks is None and not (dropout or watch or skipping):
         out = run_directly(arrays, scaling, False, offset, left, right, True)
         if out is not None:
             return out, None
@@ -129,13 +150,14 @@ def attend(
         ), None
 
     options = {"scale": scaling, "window": (left, right), "softcap": softcap, "sinks": sinks}
+    others = {"dropout": dropout, **(skipping or {})}
     inputs = {"q": query, "k": key, "v": value}
     if offsets is not None:
         tokens = {name: x.transpose(1, 2).flatten(0, 1) for name, x in inputs.items()}
-        packed = run(make_request("attention_varlen", tokens, offsets, dropout=dropout, **options))
+        packed = run(make_request("attention_varlen", tokens, offsets, **others, **options))
         return packed.unflatten(0, (query.shape[0], -1)), None
     options |= {"query_offset": offset, "mask": mask, "bias": bias}
-    request = make_request("attention", inputs, {}, dropout=dropout, **options)
+    request = make_request("attention", inputs, {}, **others, **options)
     request.heads_inner = True
     result = run(request).transpose(1, 2)
     if watch is not None:

@@ -147,7 +147,9 @@ void absorb_rows(const RowTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& sta
       store<Isa>(weight, tile.row(row) + key);
       sum += weight;
     }
-    softmax.sum[row] = softmax.sum[row] * softmax.rescale[row] + sum_lanes<Isa>(sum);
+    const Real<Isa> added = sum_lanes<Isa>(sum);
+    softmax.sum[row] = softmax.sum[row] * softmax.rescale[row] + added;
+    if (softmax.added != nullptr) softmax.added[row] = added;
   }
 }
 

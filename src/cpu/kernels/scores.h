@@ -100,6 +100,7 @@ void absorb(const Tile<Real<Isa>>& scores, const Softmax<Real<Isa>>& softmax) {
       Real<Isa>* total = softmax.sum + v * Isa::lanes;
       store<Isa>(Isa::fma(rescale[v], load<Isa>(total), sum[v]), total);
       store<Isa>(rescale[v], softmax.rescale + v * Isa::lanes);
+      if (softmax.added != nullptr) store<Isa>(sum[v], softmax.added + v * Isa::lanes);
     }
   });
 }

@@ -1,0 +1,212 @@
+"""Attention over one sequence that is split across the ranks of `torch.distributed`.
+
+Each rank holds two pieces: with P ranks and the sequence cut in 2P, rank r has pieces r and
+2P - 1 - r, which gives all ranks the same work under a causal mask. Keys and values travel round
+the ring while each rank computes. docs/long-context.md describes it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import regard
+from regard import _core, _tensors
+from regard._ops import refuse_gradient
+from regard._request import make_request
+from regard._ring import Ring
+
+__all__ = ["gather", "ring_attention", "split"]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    position: int
+    rows: slice
+    """Within its rank's share."""
+
+
+def _pieces(lengths: Sequence[int]) -> list[list[_Piece]]:
+    """Each rank's two, from the lengths of the shares."""
+    halves = [(length + 1) // 2 for length in lengths]
+    sizes = halves + [length // 2 for length in reversed(lengths)]
+    starts = list(itertools.accumulate(sizes, initial=0))
+    return [
+        [_Piece(starts[rank], slice(0, half)), _Piece(starts[-2 - rank], slice(half, length))]
+        for rank, (half, length) in enumerate(zip(halves, lengths, strict=True))
+    ]
+
+
+def split(x: Tensor, dim: int = -2, *, group: Any = None) -> Tensor:
+    """This rank's share of a whole sequence along `dim`. Split token ids and positions with it."""
+    ring = Ring("split", group)
+    each, extra = divmod(x.shape[dim], ring.size)
+    pieces = _pieces([each + (rank < extra) for rank in range(ring.size)])[ring.rank]
+    return torch.cat([x.narrow(dim, p.position, p.rows.stop - p.rows.start) for p in pieces], dim)
+
+
+def gather(x: Tensor, dim: int = -2, *, group: Any = None) -> Tensor:
+    """The whole sequence from each rank's share, on every rank. It has no gradient."""
+    ring = Ring("gather", group)
+
+    def describe() -> tuple[int, dict[str, Any]]:
+        own = x.movedim(dim, 0)
+        return len(own), {"the other axes": tuple(own.shape[1:]), "the type": x.dtype}
+
+    with ring.guard():
+        lengths = ring.agree(describe)
+        own = x.detach().movedim(dim, 0).contiguous()
+        whole = own.new_empty(sum(lengths), *own.shape[1:])
+        for owner, (share,) in ring.circulate([own], lengths, 0):
+            for piece in _pieces(lengths)[owner]:
+                whole[piece.position :][: len(share[piece.rows])] = share[piece.rows]
+    return whole.movedim(0, dim)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    ring: Ring
+    lengths: list[int]
+    options: dict[str, Any]
+
+    def pairs(self, owner: int) -> Iterator[tuple[int, slice, slice, dict[str, Any]]]:
+        """For each piece of our queries and of `owner`'s keys that it may see: the number of
+        the first, the rows of both, and the options of their attention."""
+        pieces = _pieces(self.lengths)
+        left, right = self.options["window"] or (None, None)
+        right = 0 if self.options["causal"] else right
+        for (number, queries), keys in itertools.product(
+            enumerate(pieces[self.ring.rank]), pieces[owner]
+        ):
+            offset = queries.position - keys.position
+            count, key_count = (each.rows.stop - each.rows.start for each in (queries, keys))
+            too_late = right is not None and offset + count - 1 + right < 0
+            too_early = left is not None and offset - left >= key_count
+            if keys is queries or not (too_late or too_early):
+                sinks = self.options["sinks"] if keys is queries else None  # They count once.
+                yield (
+                    number,
+                    queries.rows,
+                    keys.rows,
+                    self.options | {"query_offset": offset, "sinks": sinks},
+                )
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+class _RingAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, _sinks: Any, plan: _Plan) -> Tensor:
+        wide = _widened(q)  # So that no partial output is rounded.
+        results: dict[int, Any] = {}
+        for owner, (keys, values) in plan.ring.circulate([k, v], plan.lengths, -2):
+            for number, rows, columns, options in plan.pairs(owner):
+                part = regard.attention(
+                    wide[..., rows, :],
+                    keys[..., columns, :],
+                    values[..., columns, :],
+                    return_state=True,
+                    **options,
+                )
+                known = results.get(number)
+                results[number] = regard.merge(*zip(known, part, strict=True)) if known else part
+        out, state = (torch.cat(pair, -2) for pair in zip(results[0], results[1], strict=True))
+        ctx.save_for_backward(q, k, v, out, state)
+        ctx.plan = plan
+        return out.to(q.dtype)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, out, state = ctx.saved_tensors
+        plan, sinks = ctx.plan, ctx.plan.options["sinks"]
+        wide, d_out = _widened(q), _widened(d_out)
+        d_q = torch.zeros_like(wide)
+        d_sinks = None if sinks is None else torch.zeros_like(sinks)
+        with plan.ring.guard():
+            relay = plan.ring.relay(plan.lengths)
+            for owner, shares in plan.ring.circulate([k, v], plan.lengths, -2):
+                d_shares = [wide.new_zeros(share.shape) for share in shares]
+                for _, rows, columns, options in plan.pairs(owner):
+                    keys, values = (_widened(share[..., columns, :]) for share in shares)
+                    own = (x[..., rows, :] for x in (out, state, d_out))
+                    found = regard.attention_backward(
+                        wide[..., rows, :], keys, values, *own, **options
+                    )
+                    d_q[..., rows, :] += found.q
+                    d_shares[0][..., columns, :] += found.k
+                    d_shares[1][..., columns, :] += found.v
+                    if found.sinks is not None:
+                        d_sinks += found.sinks
+                relay.add(owner, d_shares)
+            d_k, d_v = relay.finish()
+        return d_q.to(q.dtype), d_k.to(k.dtype), d_v.to(v.dtype), d_sinks, None
+
+
+def ring_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    window: tuple[int | None, int | None] | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
+    sinks: Tensor | None = None,
+    group: Any = None,
+) -> Tensor:
+    """Self-attention over a whole sequence, from each rank's share as `split` gives it.
+
+    Every rank of `group` must call it, and its backward pass too. q is (..., H, n, D), k is
+    (..., Hkv, n, D) and v is (..., Hkv, n, Dv), where n may differ between ranks. It returns this
+    rank's share of the output. The gradient of `sinks` is this rank's part of their sum.
+    """
+    function = "ring_attention"
+    ring = Ring(function, group)
+    options: dict[str, Any] = {
+        "scale": scale,
+        "causal": causal,
+        "window": window,
+        "softcap": softcap,
+    }
+    options |= {"alibi_slopes": alibi_slopes, "sinks": sinks}
+    inputs = {"q": q, "k": k, "v": v}
+
+    def describe() -> tuple[int, dict[str, Any]]:
+        if not isinstance(q, Tensor):
+            raise TypeError(f"{function}: q is of type {type(q).__name__}, expected a torch tensor")
+        request = make_request(function, inputs, {}, **options)
+        _core.Call(
+            function, _core.Views(_tensors.describe, function, request.arrays), request.scalars
+        )
+        refuse_gradient(function, "alibi_slopes", request.arrays.get("alibi_slopes"))
+        if k.shape[-2] != q.shape[-2]:
+            raise ValueError(
+                f"{function}: k has length {k.shape[-2]}, expected {q.shape[-2]} like q"
+            )
+        inputs.update({name: _tensors.autocast(x) for name, x in inputs.items()})
+        options["sinks"] = request.arrays.get("sinks")
+        facts = {
+            f"{name} without its length": (*x.shape[:-2], x.shape[-1], x.dtype)
+            for name, x in inputs.items()
+        }
+        trains = torch.is_grad_enabled() and any(x.requires_grad for x in request.arrays.values())
+        given = sorted(request.arrays.keys() - inputs.keys())
+        return q.shape[-2], facts | {
+            "the options": (request.scalars, given),
+            "the need for gradients": trains,
+        }
+
+    with ring.guard():
+        plan = _Plan(ring, ring.agree(describe), options)
+        with torch.autocast("cpu", enabled=False):
+            out: Tensor = _RingAttention.apply(*inputs.values(), options["sinks"], plan)
+    return out

@@ -1,0 +1,80 @@
+#include "cache/eviction.h"
+
+#include "base/parallel.h"
+#include "cache/token_copy.h"
+#include "layers/angles.h"
+
+namespace regard {
+namespace {
+
+/// The cosines and then the sines that turn a key back by `positions`.
+std::vector<float> angles_back(const Checker& check, const Rotary& rotary, int64_t head_dim,
+                               int64_t positions) {
+  check.between("the rotary base", rotary.base, 1, 1e30);
+  const bool given = !rotary.frequencies.empty();
+  if (!given && head_dim % 2 != 0)
+    check.refuse("head_dim is ", head_dim, ", expected an even number");
+  const int64_t pairs = given ? std::ssize(rotary.frequencies) : head_dim / 2;
+  check.in_range("the number of rotary frequencies", pairs, 1, head_dim / 2);
+  std::vector<float> angles(2 * pairs);
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    const double each = given ? rotary.frequencies[pair] : frequency(rotary.base, pair, head_dim);
+    check.between("a rotary frequency", each, 0, 1e30);
+    angles[pair] = static_cast<float>(std::cos(each * static_cast<double>(-positions)));
+    angles[pairs + pair] = static_cast<float>(std::sin(each * static_cast<double>(-positions)));
+  }
+  return angles;
+}
+
+}  // namespace
+
+int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) {
+  const Checker check("KVCache.evict");
+  check.in_range("first", options.first, 0, max_length);
+  check.in_range("recent", options.recent, 0, max_length);
+  CachedSequence& sequence = store.find(check, id);
+  PageStore::require_even(check, id, sequence);
+  const KVCacheOptions& cache = store.options();
+  const int64_t kept = options.first + options.recent;
+  const int64_t gap = std::max<int64_t>(sequence.lengths[0] - kept, 0);
+  const std::vector<float> angles = options.rotary
+                                        ? angles_back(check, *options.rotary, cache.head_dim, gap)
+                                        : std::vector<float>();
+  if (gap == 0) return 0;
+
+  const auto kernels = cpu::active_kernels<float>();
+  const auto pairs = static_cast<int>(angles.size() / 2);
+  const auto move_head = [&](int64_t task, int /*worker*/) {
+    float row[max_head_dim];
+    auto* const wide = reinterpret_cast<std::byte*>(row);
+    const cpu::RowFormat wide_format{DType::float32, static_cast<int>(cache.head_dim),
+                                     sizeof(float)};
+    for (const Side side : both_sides) {
+      const cpu::RowFormat& format = store.layout().part(side).format;
+      const auto at = [&](int64_t token) {
+        return sequence.pages[token / cache.page_size].get() +
+               store.layout().offset(side, task / cache.kv_heads, task % cache.kv_heads,
+                                     token % cache.page_size);
+      };
+      for (int64_t token = options.first; token < kept; ++token) {
+        if (side == Side::values || pairs == 0) {
+          std::copy_n(at(token + gap), format.bytes(), at(token));
+          continue;
+        }
+        copy_row(kernels, at(token + gap), format, wide, wide_format);
+        options.interleaved ? turn_pairs(angles.data(), pairs, row, row + 1, 2)
+                            : turn_pairs(angles.data(), pairs, row, row + pairs, 1);
+        copy_row(kernels, wide, wide_format, at(token), format);
+      }
+    }
+  };
+  Executor& executor = executor_or_default(options.executor);
+  const int64_t heads = cache.layers * cache.kv_heads;
+  const int workers = workers_for_elements(executor, heads * options.recent * cache.head_dim);
+  store.rewrite(check, sequence, options.first, kept,
+                [&] { run_tasks(executor, workers, heads, move_head); });
+  store.truncate(sequence, kept);
+  return gap;
+}
+
+}  // namespace regard
