@@ -3,7 +3,7 @@ project(regard VERSION 0.1.0 DESCRIPTION "Exact attention for CPUs" LANGUAGES CX
 
 option(REGARD_BUILD_TESTS "Build the tests and examples" OFF)
 option(REGARD_BUILD_EXPERIMENTS "Build the experiments" OFF)
-option(REGARD_BUILD_FUZZER "Build only the fuzzer, which needs Clang" OFF)
+option(REGARD_BUILD_FUZZER "With the tests, build the fuzzer, which needs Clang" OFF)
 option(REGARD_BUILD_PYTHON "Build the Python extension" OFF)
 option(REGARD_UNITY "Compile each folder as one unit, which takes half the time" ON)
 option(REGARD_WERROR "Treat warnings as errors" OFF)
@@ -128,7 +128,8 @@ target_link_libraries(regard PUBLIC Threads::Threads)
 set_target_properties(regard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 if(BUILD_SHARED_LIBS)
   # The pool's threads never stop, so their code must outlive a dlclose.
-  target_link_options(regard PRIVATE LINKER:-z,nodelete)
+  target_link_options(regard PRIVATE
+    LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 endif()
 
 # The models share the library's internals, so their code is in it too. A static link takes only
@@ -144,12 +145,11 @@ else()
   include(cmake/install.cmake)
 endif()
 
-if(REGARD_BUILD_FUZZER)
+if(REGARD_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(tests/fuzz)
-elseif(REGARD_BUILD_TESTS)
-  enable_testing()
-  add_subdirectory(examples)
+  if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize" AND NOT CMAKE_CROSSCOMPILING)
+    add_subdirectory(examples)
+  endif()
   add_subdirectory(tests)
 endif()
 if(REGARD_BUILD_EXPERIMENTS)

@@ -5,13 +5,13 @@ JOBS ?= $(shell nproc)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 EXPERIMENTS ?= recall scale projections heads order roles length
-PRESETS := release asan tsan fuzz aarch64
+PRESETS := release asan tsan aarch64
 
 PACKAGE_SOURCES := CMakeLists.txt cmake/json.cmake pyproject.toml \
   $(shell find include src python -type f -not -name '*.pyc')
 CXX_FILES := $(shell find include src python tests examples experiments -name '*.h' -o -name '*.cpp')
 
-.PHONY: run experiments test lint tidy format test-python $(PRESETS:%=test-%) test-tools clean
+.PHONY: run experiments stress test lint tidy format test-python $(PRESETS:%=test-%) test-tools clean
 .NOTPARALLEL:
 
 run: .venv/regard.stamp
@@ -64,8 +64,8 @@ tidy: test-tools
 	  | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
 	cmake --preset aarch64 --log-level=WARNING
 	$(BIN)/clang-tidy --quiet -p build/aarch64 src/cpu/targets/neon.cpp
-	cmake --preset fuzz --log-level=WARNING
-	$(BIN)/clang-tidy --quiet -p build/fuzz $(filter tests/fuzz/%,$(CXX_FILES))
+	cmake --preset asan --log-level=WARNING
+	$(BIN)/clang-tidy --quiet -p build/asan $(filter tests/fuzz/%,$(CXX_FILES))
 
 $(PRESETS:%=test-%): test-%: test-tools
 	cmake --preset $* --log-level=WARNING $(if $(filter release,$*),-D REGARD_BUILD_EXPERIMENTS=ON)
@@ -74,6 +74,16 @@ $(PRESETS:%=test-%): test-%: test-tools
 
 test-python: test-tools .venv/regard.stamp
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
+
+# Set these lower for a shorter campaign.
+EFFORT ?= 10
+FUZZ_SECONDS ?= 300
+CHURN_SECONDS ?= 3600
+stress: test-release test-asan test-tsan
+	REGARD_TEST_EFFORT=$(EFFORT) REGARD_TEST_GUARDS=1 build/release/tests/regard_tests --gtest_brief=1
+	REGARD_TEST_EFFORT=1 setarch -R build/asan/tests/regard_tests --gtest_brief=1
+	cd build/asan/tests/fuzz && $(CURDIR)/tests/fuzz/run -max_total_time=$(FUZZ_SECONDS)
+	build/release/tests/churn $(CHURN_SECONDS)
 
 clean:
 	rm -rf build .venv

@@ -81,13 +81,15 @@ def stream(window: int = 128) -> None:
             streamed += losses(IDS[at : at + 2], cache, window)
         resident = re.findall(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[0]
         print(
-            f"{(time.perf_counter() - started) / window * 1e3:.1f} ms a token, {int(resident) // 1024} MB"
+            f"{(time.perf_counter() - started) / window * 1e3:.1f} ms a token,",
+            f"{int(resident) // 1024} MB",
         )
     step = window // 8
     ends = range(window + step, 10 * window + 1, step)
     afresh = [losses(IDS[end - window : end + 1], new_cache())[-step:] for end in ends]
     print(
-        f"Perplexity {math.exp(np.mean(streamed[window:])):.2f}, and {math.exp(np.mean(afresh)):.2f} recomputed"
+        f"Perplexity {math.exp(np.mean(streamed[window:])):.2f},",
+        f"and {math.exp(np.mean(afresh)):.2f} recomputed",
     )
 
 

@@ -17,6 +17,7 @@ endif()
 add_executable(regard_tests
   attention/accuracy_test.cpp
   attention/backward_test.cpp
+  attention/balance_test.cpp
   attention/block_mask_test.cpp
   attention/classifier_test.cpp
   attention/decode_test.cpp
@@ -25,6 +26,7 @@ add_executable(regard_tests
   attention/edge_cases_test.cpp
   attention/errors_test.cpp
   attention/inspection_test.cpp
+  attention/large_test.cpp
   attention/merge_test.cpp
   attention/paged_test.cpp
   attention/tolerance_test.cpp
@@ -54,7 +56,7 @@ target_link_libraries(regard_tests PRIVATE regard GTest::gtest_main)
 # The tests themselves would take longer to optimise than to run; the reference is the exception.
 target_compile_options(regard_tests PRIVATE -O0)
 set_source_files_properties(support/reference.cpp support/tensor.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_target_properties(regard_tests PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 13)
+set_target_properties(regard_tests PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 17)
 
 set(x86 OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -97,7 +99,7 @@ elseif(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
   # ThreadSanitizer cannot follow threads that start after a `fork`, nor every randomised address space.
   add_run(native ${light} setarch -R $<TARGET_FILE:regard_tests> ${without_fork})
 elseif(CMAKE_CXX_FLAGS MATCHES "sanitize")
-  add_run(native ${light} $<TARGET_FILE:regard_tests>)
+  add_run(native ${light} setarch -R $<TARGET_FILE:regard_tests>)
 else()
   add_run(native regard_tests)
   if(x86)
@@ -111,7 +113,20 @@ else()
         ${QEMU_X86} -cpu ${cpu} $<TARGET_FILE:regard_tests> ${without_fork})
     endforeach()
   endif()
+  add_executable(churn stress/churn.cpp)
+  regard_configure(churn)
+  target_link_libraries(churn PRIVATE regard)
+  add_test(NAME churn COMMAND churn)
+  if(x86)
+    add_test(NAME exported_symbols COMMAND ${CMAKE_COMMAND} -D compiler=${CMAKE_CXX_COMPILER}
+      -D library=$<TARGET_FILE:regard> -D source=${PROJECT_SOURCE_DIR}
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/exported_symbols.cmake)
+  endif()
   add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
     -D build=${PROJECT_BINARY_DIR} -D examples=${PROJECT_SOURCE_DIR}/examples
     -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake)
+endif()
+
+if(REGARD_BUILD_FUZZER)
+  add_subdirectory(fuzz)
 endif()

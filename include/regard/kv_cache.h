@@ -38,9 +38,10 @@ struct EvictOptions {
   /// The tokens to keep at the start, where heads park their spare weight, and at the end.
   std::int64_t first = 4;
   std::int64_t recent = 0;
-  /// How the keys were turned, if they were. With n frequencies, only 2n channels turn.
+  /// How the keys were turned, if they were. Without it they keep their old angles.
   std::optional<Rotary> rotary{};
-  /// Pairs channels (2i, 2i + 1), and not (i, i + n).
+  /// As in RopeOptions.
+  std::optional<std::int64_t> dims{};
   bool interleaved = false;
   Executor* executor = nullptr;
 };
@@ -103,7 +104,7 @@ class REGARD_API KVCache {
   static KVCache load(const std::filesystem::path& path);
 
  private:
-  struct State;
+  struct REGARD_PRIVATE State;
   explicit KVCache(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;

@@ -31,7 +31,7 @@ class REGARD_API Tape {
 
  private:
   friend class Layer;
-  struct State;
+  struct REGARD_PRIVATE State;
   std::unique_ptr<State> state_;
 };
 

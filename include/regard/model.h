@@ -85,7 +85,7 @@ class REGARD_API Model {
  private:
   friend class model::Stream;
   friend struct model::Probe;
-  struct State;
+  struct REGARD_PRIVATE State;
   explicit Model(std::shared_ptr<const State> state);
 
   std::shared_ptr<const State> state_;
@@ -136,7 +136,7 @@ class REGARD_API Generation {
   std::optional<std::int64_t> next();
 
  private:
-  struct State;
+  struct REGARD_PRIVATE State;
   std::unique_ptr<State> state_;
 };
 

@@ -60,7 +60,7 @@ class REGARD_API Trainer {
   void save_model(const std::filesystem::path& folder) const;
 
  private:
-  struct State;
+  struct REGARD_PRIVATE State;
   explicit Trainer(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;

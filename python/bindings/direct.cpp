@@ -23,7 +23,7 @@ bool read(nb::handle array, std::optional<ConstView>& view) {
 /// `tokens_first` the output is (B, L, H, Dv).
 nb::object attend_directly(const nb::tuple& arrays, nb::handle scale, nb::handle causal,
                            Integer query_offset, Integer left, Integer right, bool tokens_first,
-                           Executor& executor) {
+                           bool records_gradients, Executor& executor) {
   std::optional<ConstView> q;
   std::optional<ConstView> k;
   std::optional<ConstView> v;
@@ -33,6 +33,11 @@ nb::object attend_directly(const nb::tuple& arrays, nb::handle scale, nb::handle
       k->dtype() != q->dtype() || !PyBool_Check(causal.ptr()) ||
       !(scale.is_none() || PyFloat_CheckExact(scale.ptr()))) {
     return nb::none();
+  }
+  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  for (const nb::handle array : arrays) {
+    if (records_gradients && !array.is_none() && array.attr(requires_grad).is(Py_True))
+      return nb::none();
   }
   if (!scale.is_none()) options.scale = PyFloat_AsDouble(scale.ptr());
   if (query_offset) options.query_offset = *query_offset;
@@ -63,7 +68,7 @@ nb::object attend_directly(const nb::tuple& arrays, nb::handle scale, nb::handle
 
 void bind_direct(nb::module_& module) {
   module.def("attend_directly", attend_directly, nb::arg(), nb::arg().none(), nb::arg().none(),
-             nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg());
+             nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
 }
 
 }  // namespace regard::python

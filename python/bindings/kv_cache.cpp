@@ -77,13 +77,14 @@ void bind_kv_cache(nb::module_& module) {
       .def(
           "evict",
           [](KVCache& cache, Id sequence, Size first, Size recent, std::optional<double> base,
-             const std::vector<double>& frequencies, bool interleaved) {
+             const std::vector<double>& frequencies, std::optional<Size> dims, bool interleaved) {
             return cache.evict(
                 sequence,
                 {first, recent, base ? std::optional(Rotary{*base, frequencies}) : std::nullopt,
-                 interleaved});
+                 dims, interleaved});
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), unlocked)
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
+          unlocked)
       .def("release", &KVCache::release, unlocked)
       .def(
           "append",

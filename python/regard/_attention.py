@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from regard import _request
 from regard._block_mask import BlockMask
-from regard._kinds import Array, ArrayLike, is_tensor
+from regard._kinds import Array, ArrayLike
 from regard._request import make_request, run
 from regard._skipping import SkipReport
 
@@ -71,11 +72,9 @@ def attention(
         and return_lse is return_state is False
         and type(dropout) is type(tolerance) is float
         and not (dropout or tolerance)
-        and is_tensor(q)
+        and _request.run_directly is not None
     ):
-        import regard._ops.attention
-
-        out = regard._ops.attention.run_directly((q, k, v, mask, bias), scale, causal)
+        out = _request.run_directly((q, k, v, mask, bias), scale, causal)
         if out is not None:
             return out
     request = make_request(

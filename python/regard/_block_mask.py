@@ -69,9 +69,9 @@ class BlockMask:
         """
         function = "BlockMask.window"
         lengths, sides = _lengths(function, length), window_sides(function, window)
-        if not isinstance(global_tokens, Iterable):
-            global_tokens = range(integer(function, "global_tokens", global_tokens, 0, lengths[1]))
-        listed = getattr(global_tokens, "tolist", lambda: global_tokens)()
+        listed: Any = getattr(global_tokens, "tolist", lambda: global_tokens)()
+        if not isinstance(listed, Iterable):
+            listed = range(min(integer(function, "global_tokens", listed, 0), lengths[1]))
         tokens = [integer(function, "a global token", token) for token in listed]
         return cls._of(_core.masks.window(*lengths, sides.get("left"), sides.get("right"), tokens))
 
@@ -160,6 +160,9 @@ class BlockMask:
 
     def __repr__(self) -> str:
         return f"<BlockMask {self.shape}, {self.density:.1%} of blocks visible>"
+
+    def __copy__(self) -> Self:
+        return self
 
     def __deepcopy__(self, _memo: Any) -> Self:
         return self

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from regard import _arrays, _core
 from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of
 from regard._request import make_outputs, make_request, results_asked_for
-from regard._scalars import file_path, flag, integer, number, refuse_type, text
+from regard._scalars import file_path, flag, integer, refuse_type, text
 from regard._skipping import SkipReport, reporting
 
 _STORED_TYPES = ("float32", "bfloat16", "float16", "int8")
@@ -161,33 +161,33 @@ class KVCache:
         sequence: int,
         *,
         recent: int,
+        rotary: float | ArrayLike | None,
         first: int = 4,
-        rotary: float | Iterable[float] | None = None,
+        dims: int | None = None,
         interleaved: bool = False,
     ) -> int:
         """Keeps only the first and the recent tokens, and returns how many it dropped.
 
-        The recent ones move up. If the keys have rotary positions, give `rope`'s base as `rotary`,
-        or else each pair's frequency. They are then turned to their new positions, and the next
-        token's is `length(sequence)`.
+        The recent ones move up, so the next token's position is `length(sequence)`. `rotary` is the
+        base that `rope` turned the keys with, or each pair's frequency, or None if they have no
+        rotary positions. `dims` and `interleaved` are as in `rope`.
         """
         function = "KVCache.evict"
         base, frequencies = None, []
-        if isinstance(rotary, Iterable):
+        if rotary is not None:
+            given = _arrays.adopt(function, "rotary", rotary)
+            if given.dtype.kind not in "fiu" or given.ndim > 1 or given.size == 0:
+                refuse_type(function, "rotary", rotary, "a base, a list of frequencies, or None")
             base, frequencies = (
-                1.0,
-                _arrays.adopt(function, "rotary", rotary).astype(float).tolist(),
+                (1.0, given.astype(float).tolist()) if given.ndim else (float(given), [])
             )
-            if not frequencies:
-                raise ValueError(f"{function}: rotary is empty, expected a frequency for each pair")
-        elif rotary is not None:
-            base = number(function, "rotary", rotary)
         return self._cache.evict(
             integer(function, "sequence", sequence),
             integer(function, "first", first),
             integer(function, "recent", recent),
             base,
             frequencies,
+            None if dims is None else integer(function, "dims", dims),
             flag(function, "interleaved", interleaved),
         )
 

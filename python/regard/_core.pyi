@@ -50,6 +50,7 @@ def attend_directly(
     left: int | None,
     right: int | None,
     tokens_first: bool,
+    records_gradients: bool,
     executor: Executor,
     /,
 ) -> Any: ...
@@ -87,6 +88,7 @@ class KVCache:
         recent: int,
         base: float | None,
         frequencies: list[float],
+        dims: int | None,
         interleaved: bool,
         /,
     ) -> int: ...

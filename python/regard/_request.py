@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,9 @@ from regard._scalars import flag, integer, number, refuse_type, window_sides
 from regard._skipping import SkipReport, reporting
 
 DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "w")
+
+run_directly: Callable[..., Any] | None = None
+"""The short way for plain tensors, once `regard._ops.attention` has been imported."""
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ the ring while each rank computes. docs/long-context.md describes it.
 from __future__ import annotations
 
 import itertools
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,12 +52,17 @@ def split(x: Tensor, dim: int = -2, *, group: Any = None) -> Tensor:
 
 
 def gather(x: Tensor, dim: int = -2, *, group: Any = None) -> Tensor:
-    """The whole sequence from each rank's share, on every rank. It has no gradient."""
+    """The whole sequence from each rank's share, on every rank. It has no gradient: detach `x`."""
     ring = Ring("gather", group)
 
     def describe() -> tuple[int, dict[str, Any]]:
+        refuse_gradient("gather", "x", x)
         own = x.movedim(dim, 0)
-        return len(own), {"the other axes": tuple(own.shape[1:]), "the type": x.dtype}
+        return len(own), {
+            "dim": dim % x.dim(),
+            "the other axes": own.shape[1:],
+            "the type": x.dtype,
+        }
 
     with ring.guard():
         lengths = ring.agree(describe)
@@ -95,6 +101,10 @@ class _Plan:
                     keys.rows,
                     self.options | {"query_offset": offset, "sinks": sinks},
                 )
+
+
+def _digest(x: Tensor) -> int:
+    return zlib.crc32(x.detach().double().numpy().tobytes())
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -199,7 +209,7 @@ def ring_attention(
             for name, x in inputs.items()
         }
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in request.arrays.values())
-        given = sorted(request.arrays.keys() - inputs.keys())
+        given = {name: _digest(x) for name, x in request.arrays.items() if name not in inputs}
         return q.shape[-2], facts | {
             "the options": (request.scalars, given),
             "the need for gradients": trains,

@@ -45,10 +45,7 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
     return;
   }
   const int workers = workers_for(executor, 2.5 * forward_operations(problem));
-  // The blocks fix the order of the sums over queries, so they must not depend on the workers.
-  const int64_t row_bytes =
-      (2 * problem.head_dim + problem.value_dim + cpu::tile_keys) * int64_t{sizeof(Real)};
-  const Plan plan(problem, kernels, row_bytes, 1);
+  const Plan plan = backward_plan(problem, kernels);
   const double scores =
       static_cast<double>(problem.sequences() * problem.heads * problem.query_len) *
       static_cast<double>(problem.key_len);

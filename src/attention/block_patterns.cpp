@@ -1,4 +1,4 @@
-// The ways to make a BlockMask. But for a predicate, each looks only at the tiles that it adds.
+// The ways to make a BlockMask.
 #include <set>
 
 #include "attention/block_builder.h"
@@ -189,8 +189,10 @@ BlockMask BlockMask::from_blocks(const Lengths& lengths, const ConstView& blocks
   const Input input(blocks, {outer[-2]}, Axes::head_row_column);
   return builder.build([&](const Place& place) {
     const InputSlice slice = input.slice(place.sequence, {outer[-2]});
-    for (int64_t tile = 0; tile < builder.tiles(); ++tile) {
+    for (int64_t tile = 0, next = 0; tile < builder.tiles(); tile = next) {
       const int64_t first = tile * tile_side;
+      next =
+          std::clamp((first / block_size + 1) * block_size / tile_side, tile + 1, builder.tiles());
       const int64_t end = std::min(first + tile_side, lengths.keys);
       BlockBuilder::Pattern pattern{};
       for (int64_t index = 0, count = 0; index < place.queries; index += count) {
@@ -203,7 +205,7 @@ BlockMask BlockMask::from_blocks(const Lengths& lengths, const ConstView& blocks
         count = std::min(block_size - query % block_size, tile_side - index);
         std::fill_n(pattern.begin() + index, count, bits);
       }
-      builder.add(tile, tile + 1, pattern);
+      builder.add(tile, next, pattern);
     }
   });
 }

@@ -219,11 +219,15 @@ void Call::set_dropout(const AttentionOptions& options) {
                       .factor = p < 1 ? 1 / (1 - p) : 0};
 }
 
+void check_tolerance(const Checker& check, double tolerance) {
+  if (!(tolerance >= 0 && tolerance < 1)) {
+    check.refuse("tolerance is ", tolerance, ", expected at least 0 and less than 1");
+  }
+}
+
 void Call::set_tolerance(const AttentionOptions& options) {
   const double tolerance = options.tolerance;
-  if (!(tolerance >= 0 && tolerance < 1)) {
-    check_.refuse("tolerance is ", tolerance, ", expected at least 0 and less than 1");
-  }
+  check_tolerance(check_, tolerance);
   if (tolerance > 0 && (problem_.dropout || problem_.w)) {
     check_.refuse("tolerance is ", tolerance, ", expected 0 with dropout or additive scores");
   }

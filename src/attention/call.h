@@ -66,6 +66,8 @@ class Call {
   std::optional<Dims> bias_shape_, sinks_shape_, w_shape_;
 };
 
+void check_tolerance(const Checker& check, double tolerance);
+
 /// Checks a call and runs it.
 void run_forward(const Checker& check, const Arguments& arguments, const View& out,
                  const AttentionOptions& options);

@@ -188,9 +188,7 @@ void forward_in(const Problem& problem, Executor& executor) {
   const auto kernels = kernels_for<Real>(problem);
   if (problem.heads == 0 || problem.query_len == 0) return;
   const int workers = workers_for(executor, forward_operations(problem));
-  const int64_t row_bytes = (problem.head_dim + problem.value_dim) * int64_t{sizeof(Real)};
-  Plan plan(problem, kernels, row_bytes, workers);
-  plan.join_heads(workers);
+  const Plan plan = forward_plan(problem, kernels, workers);
 
   const Scratch scratch(
       [&](Arena& arena) {

@@ -53,11 +53,11 @@ class KeyRows {
     return rows;
   }
 
-  /// Whether the decode kernels can read the rows where they lie: they must be whole vectors at
+  /// Whether the decode kernels can read the rows where they lie: they must be contiguous, at
   /// rising addresses, and no group may span two pages.
   bool has_groups(int lanes) const {
-    return format_.column_stride == size_of(format_.dtype) && format_.width % lanes == 0 &&
-           slice_.row_stride >= 0 &&
+    return format_.column_stride == size_of(format_.dtype) && format_.width >= lanes &&
+           (format_.dtype != DType::int8 || format_.width % lanes == 0) && slice_.row_stride >= 0 &&
            (pages_ == nullptr || pages_->page_size() % cpu::group_keys == 0);
   }
   /// The groups that hold the keys in `span`.

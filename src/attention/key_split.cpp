@@ -35,7 +35,7 @@ KeySplit::KeySplit(const Problem& problem, const Plan& plan, const Classifier& c
                    int workers, int64_t (*result_bytes)(const Problem&, const Block&, int),
                    Arena& arena)
     : problem_(problem), plan_(plan), classifier_(classifier) {
-  if (workers == 1 || problem.key_len <= shortest_chunk) return;
+  if (workers == 1 || plan.is_cached() || problem.key_len <= shortest_chunk) return;
   double total = 0;
   for (int64_t index = 0; index < problem.sequences(); ++index) total += cost({problem, index});
   largest_cost_ = total * static_cast<double>(problem.kv_heads) /

@@ -12,12 +12,6 @@ class Lookahead {
  public:
   explicit Lookahead(const Classifier& classifier) : classifier_(classifier) {}
 
-  /// With one row, a short head of contiguous float32 is read almost in the order of memory. The
-  /// processor's own prefetching then does as well from memory, and a fifth better from the cache.
-  static bool helps_decoding(const Block& block) {
-    return block.strips[0].rows > 1 || block.sequence.key_len > shortest_chunk ||
-           !block.sequence.k.is_matrix_of(sizeof(float));
-  }
   /// The keys that decoding reads after strip number `index` of this tile.
   cpu::RowGroups next_keys(const Block& block, const Block* next, const TileWalk& walk,
                            int index) const;

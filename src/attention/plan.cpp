@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/system.h"
+
 namespace regard {
 namespace {
 
 // Half of the smallest L2 cache among current server CPUs. The rest is for keys and values.
-// On Zen 3, 128 KB was 5% slower and 384 KB no faster.
+// On Zen 3, 128 KB was 5% slower and 384 KB no faster. On Ice Lake, 512 KB was up to 7% slower.
 constexpr int64_t block_bytes = int64_t{256} * 1024;
+
+// Of keys and values for one worker: about the largest L2 cache.
+constexpr int64_t cached_bytes = int64_t{5} << 19;
 
 }  // namespace
 
@@ -26,9 +31,26 @@ void Plan::size_blocks(int64_t row_bytes, int workers) {
   splits_heads_ = longest > block_strips_;
 }
 
+/// A strip costs more to set up, but a row of the decode kernels more for its first keys.
+bool Plan::decodes(int64_t rows, int64_t keys) const {
+  return rows <= (keys > cpu::tile_keys ? decode_rows_ : std::min(decode_rows_, lanes_ / 2));
+}
+
 void Plan::join_heads(int workers) {
-  if (problem_.longest_query_len() * problem_.group() > decode_rows_) return;
+  // Where lengths differ, all sequences must decode.
   const int64_t keys = problem_.longest_key_len();
+  if (!decodes(problem_.longest_query_len() * problem_.group(), problem_.shortest_key_len()))
+    return;
+  const int64_t sequences = problem_.sequences();
+  const int64_t shares = std::max<int64_t>(workers / std::max<int64_t>(sequences, 1), 1);
+  const int64_t own_heads = ceil_div(problem_.kv_heads, shares);
+  const int64_t head_bytes =
+      keys * (problem_.head_dim + problem_.value_dim) * size_of(problem_.k.first().dtype);
+  cached_ = sequences <= workers && (sequences == 1 || !problem_.ragged()) &&
+            own_heads <= max_block_strips && own_heads * head_bytes <= cached_bytes &&
+            5 * sequences * problem_.kv_heads >= 4 * own_heads * workers;
+  if (cached_) return set_block_heads(own_heads);
+
   constexpr int64_t long_run = 256;  // Rows. With runs of 64, Zen 5 read a fifth slower.
   const InputSlice& k = problem_.k.first();
   if (keys > shortest_chunk && std::abs(k.head_stride) >= long_run * std::abs(k.row_stride)) return;
@@ -39,8 +61,11 @@ void Plan::join_heads(int workers) {
       chunks * std::min(keys, shortest_chunk) * problem_.kv_heads / (workers * 2 * shortest_chunk),
       1, tasks_per_worker);
   const int64_t wanted = workers > 1 ? ceil_div(workers * each, chunks) : 1;
-  block_heads_ =
-      static_cast<int>(std::min<int64_t>(ceil_div(problem_.kv_heads, wanted), max_block_strips));
+  set_block_heads(ceil_div(problem_.kv_heads, wanted));
+}
+
+void Plan::set_block_heads(int64_t heads) {
+  block_heads_ = static_cast<int>(std::min<int64_t>(heads, max_block_strips));
   block_strips_ = block_heads_;
   head_blocks_ = ceil_div(problem_.kv_heads, block_heads_);
 }
@@ -70,7 +95,15 @@ Block Plan::block(int64_t task) const {
   const int64_t strips = ceil_div(rows, strip_rows_);
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
-  block.decodes = rows <= decode_rows_;
+  block.decodes = decodes(rows, block.sequence.key_len);
+  // One row of float32 is read almost in the order of memory. The processor's own prefetching is
+  // then a fifth better from a cache. From memory, Zen 5 needs help with long heads, and Intel's
+  // not.
+  const Sequence& sequence = block.sequence;
+  const bool short_head =
+      sequence.key_len <= shortest_chunk && sequence.k.is_matrix_of(sizeof(float));
+  const bool wide = size_of(problem_.k.first().dtype) >= 4;
+  block.fetches = rows > 1 || !(cached_ || short_head || (wide && is_intel()));
   if (block.rank >= block.siblings) return block;
 
   // A head's blocks are of even size, and depend on no other sequence.
@@ -106,7 +139,8 @@ double forward_operations(const Problem& problem) {
   const auto heads =
       static_cast<double>(problem.kv_heads * (problem.packed() ? 1 : problem.sequences()));
   const int per_channel = problem.w ? 16 : 1;  // A tanh, or a product.
-  return heads * rows * keys * (per_channel * problem.head_dim + problem.value_dim);
+  constexpr double setting_up = 3e4;
+  return heads * (setting_up + rows * keys * (per_channel * problem.head_dim + problem.value_dim));
 }
 
 }  // namespace regard

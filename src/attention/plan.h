@@ -55,7 +55,8 @@ struct Block {
   // Whether a KV head has so few rows that the decode kernels take them. That decides the bits, so
   // it follows from the sequence's shape alone.
   bool decodes = false;
-  int count = 0;  // 0 for a task that has nothing to do.
+  bool fetches = true;  // Whether those kernels fetch their rows ahead.
+  int count = 0;        // 0 for a task that has nothing to do.
   Strip strips[max_block_strips];
 };
 
@@ -77,6 +78,8 @@ class Plan {
   /// prefetching is wasted.
   void join_heads(int workers);
 
+  /// Whether each worker has one task, with keys so few that its own cache may still hold them.
+  bool is_cached() const { return cached_; }
   int block_heads() const { return block_heads_; }
   int strip_rows() const { return strip_rows_; }
   int block_strips() const { return block_strips_; }
@@ -90,6 +93,8 @@ class Plan {
   Block block(int64_t task) const;
 
  private:
+  bool decodes(int64_t rows, int64_t keys) const;
+  void set_block_heads(int64_t heads);
   void size_blocks(int64_t row_bytes, int workers);
   /// The blocks of one KV head in all the sequences before this one.
   int64_t blocks_before(int64_t sequence) const;
@@ -102,7 +107,23 @@ class Plan {
   int block_heads_ = 1;
   int64_t head_blocks_ = problem_.kv_heads;
   bool splits_heads_ = false;
+  bool cached_ = false;
 };
+
+template <class Real>
+Plan forward_plan(const Problem& problem, const cpu::Kernels<Real>& kernels, int workers) {
+  Plan plan(problem, kernels, (problem.head_dim + problem.value_dim) * int64_t{sizeof(Real)},
+            workers);
+  plan.join_heads(workers);
+  return plan;
+}
+
+/// The blocks fix the order of the sums over queries, so they must not depend on the workers.
+template <class Real>
+Plan backward_plan(const Problem& problem, const cpu::Kernels<Real>& kernels) {
+  const int64_t row = 2 * problem.head_dim + problem.value_dim + cpu::tile_keys;
+  return {problem, kernels, row * int64_t{sizeof(Real)}, 1};
+}
 
 /// Calls `visit(block, next)` for each of `plan`'s tasks that this worker claims. Where tasks are
 /// `independent` and plenty remain, it claims one ahead, so that its memory can be fetched early.

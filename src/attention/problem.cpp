@@ -11,6 +11,16 @@ int64_t Problem::longest(const Input& offsets, int64_t dense) const {
   return most;
 }
 
+int64_t Problem::shortest_key_len() const {
+  int64_t least = key_len;
+  for (int64_t index = 0; ragged() && index < sequences(); ++index) {
+    least = std::min(least, pages != nullptr ? pages->length(index)
+                                             : k_offsets.integer(index + 1, batch) -
+                                                   k_offsets.integer(index, batch));
+  }
+  return least;
+}
+
 Sequence::Sequence(const Problem& problem, int64_t index)
     : index(index), query_len(problem.query_len), key_len(problem.key_len) {
   const Dims& batch = problem.batch;

@@ -56,6 +56,7 @@ struct Problem {
   int64_t group() const { return heads / kv_heads; }
   int64_t longest_query_len() const { return longest(q_offsets, query_len); }
   int64_t longest_key_len() const { return longest(k_offsets, key_len); }
+  int64_t shortest_key_len() const;
 
  private:
   int64_t longest(const Input& offsets, int64_t dense) const;

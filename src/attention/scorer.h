@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "attention/classifier.h"
 #include "attention/layouts.h"
@@ -98,9 +99,20 @@ class Scorer {
     return scores;
   }
 
-  /// Whether `cap` or `adjust` would do anything.
-  bool has_options(const TileClass& tile) const {
-    return problem_.softcap || sequence_->alibi_slopes || tile.biased || tile.masked;
+  /// Whether `cap` or `adjust` would do more than hide.
+  bool changes_scores(const TileClass& tile) const {
+    return problem_.softcap || sequence_->alibi_slopes || tile.biased;
+  }
+
+  void hide(const Strip& strip, const cpu::RowTile<Real>& scores) const {
+    KeyBits visible[cpu::max_strip_rows];
+    classifier_.visible_keys(*sequence_, strip, first_key_, visible);
+    const KeyBits scored = key_bits(scores.keys.begin, scores.keys.end);
+    for (int row = 0; row < scores.rows; ++row) {
+      for (KeyBits hidden = scored & ~visible[row]; hidden != 0; hidden &= hidden - 1) {
+        scores.row(row)[std::countr_zero(hidden)] = -infinity<Real>;
+      }
+    }
   }
 
   void cap(const Tile& scores) const {

@@ -67,10 +67,10 @@ class StatsWorker {
   struct Ranked {
     Real weight;
     std::int32_t key;
-
-    bool beats(const Ranked& other) const {
-      return weight > other.weight || (weight == other.weight && key < other.key);
-    }
+  };
+  static constexpr auto beats = [](const Ranked& first, const Ranked& second) {
+    return first.weight > second.weight ||
+           (first.weight == second.weight && first.key < second.key);
   };
 
   OutputSlice own(const Output& array) const {
@@ -107,7 +107,7 @@ class StatsWorker {
     }
     for (int lane = 0; results_.top_count > 0 && lane < strip.rows; ++lane) {
       const std::span<Ranked> top = top_of(index, lane);
-      if (sums.top[lane] > top.back().weight) rank(top, tile, lane, first_key);
+      if (sums.top[lane] > top.front().weight) rank(top, tile, lane, first_key);
     }
     if (results_.received) kernels_.add_columns(tile, columns_);
     const KeyRange keys{first_key + tile.keys.begin, first_key + tile.keys.end};
@@ -123,15 +123,16 @@ class StatsWorker {
     }
   }
 
-  /// Downwards, since in most heads the nearer keys are the heavier.
+  /// `top` is a heap with the lightest key first. Downwards, since in most heads the nearer keys
+  /// are the heavier.
   void rank(std::span<Ranked> top, const cpu::Tile<Real>& tile, int lane, int64_t first_key) const {
     for (int key = tile.keys.end - 1; key >= tile.keys.begin; --key) {
       const Ranked next{tile.data[key * kernels_.strip_rows + lane],
                         static_cast<std::int32_t>(first_key + key)};
-      if (!next.beats(top.back())) continue;
-      std::size_t place = top.size() - 1;
-      for (; place > 0 && next.beats(top[place - 1]); --place) top[place] = top[place - 1];
-      top[place] = next;
+      if (!beats(next, top.front())) continue;
+      std::ranges::pop_heap(top, beats);
+      top.back() = next;
+      std::ranges::push_heap(top, beats);
     }
   }
 
@@ -159,6 +160,7 @@ class StatsWorker {
       };
       put(entropy, share * std::log(double{rows.sum[lane]}) - sums_[index].exponents[lane]);
       put(distance, sums_[index].distances[lane] / share);
+      std::ranges::sort_heap(top_of(index, lane), beats);
       for (int place = 0; const Ranked& each : top_of(index, lane)) {
         write(top_keys.at(head, query, place), each.key);
         write(top_weights.at(head, query, place++),

@@ -68,7 +68,7 @@ class TileSteps {
 
   void decode(const Block& block, const Block* next, const TileWalk& walk,
               StripState<Real>* strips) {
-    const bool fetches = Lookahead::helps_decoding(block);
+    const bool fetches = block.fetches;
     const KeyRows& source = block.sequence.v;
     for (int index = 0; index < block.count; ++index) {
       const TileClass& tile_class = walk.classes[index];
@@ -101,7 +101,10 @@ class TileSteps {
       const bool not_finite = kernels_.decode.pack_rows(rows, keys, may_hide, values_);
       kernels_.decode.accumulate(tile, packed_groups(kernels_, values_, problem_.value_dim),
                                  rescale, weighted, coming);
-      if (not_finite) add_not_finite(rows, keys, strip.rows, saved_score(), state.sums);
+      if (!not_finite) continue;
+      adjust(strip, tile_class, scorer_.score_rows(strip, state.queries, {}));
+      add_not_finite(
+          rows, keys, strip.rows, [&](int row, int key) { return tile.row(row)[key]; }, state.sums);
     }
   }
 
@@ -144,10 +147,13 @@ class TileSteps {
     return true;
   }
 
-  /// The options are written once, for strips, so a tile of rows that has any is transposed.
+  /// Options that change scores are written once, for strips, so the tile is transposed for them.
   void adjust(const Strip& strip, const TileClass& tile_class,
               const cpu::RowTile<Real>& scores) const {
-    if (!scorer_.has_options(tile_class)) return;
+    if (!scorer_.changes_scores(tile_class)) {
+      if (tile_class.masked) scorer_.hide(strip, scores);
+      return;
+    }
     const cpu::Tile<Real> tile{
         .data = saved_scores_, .keys = scores.keys, .vectors = strip.vectors};
     to_strip(kernels_, scores, saved_scores_);

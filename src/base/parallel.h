@@ -16,10 +16,10 @@ inline Executor& executor_or_default(Executor* executor) {
   return executor != nullptr ? *executor : default_executor();
 }
 
-/// How many workers a job of about `operations` multiply-adds deserves. Each should get some ten
+/// How many workers a job of about `operations` multiply-adds deserves. Each should get a few
 /// microseconds of work, or handing it over costs more than it saves.
 inline int workers_for(const Executor& executor, double operations) {
-  constexpr double operations_per_worker = 4e5;
+  constexpr double operations_per_worker = 2.5e5;
   const double available = std::max(executor.worker_count(), 1);
   return static_cast<int>(std::clamp(operations / operations_per_worker, 1.0, available));
 }

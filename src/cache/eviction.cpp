@@ -8,17 +8,20 @@ namespace regard {
 namespace {
 
 /// The cosines and then the sines that turn a key back by `positions`.
-std::vector<float> angles_back(const Checker& check, const Rotary& rotary, int64_t head_dim,
+std::vector<float> angles_back(const Checker& check, const EvictOptions& options, int64_t head_dim,
                                int64_t positions) {
+  const Rotary& rotary = *options.rotary;
   check.between("the rotary base", rotary.base, 1, 1e30);
   const bool given = !rotary.frequencies.empty();
-  if (!given && head_dim % 2 != 0)
-    check.refuse("head_dim is ", head_dim, ", expected an even number");
-  const int64_t pairs = given ? std::ssize(rotary.frequencies) : head_dim / 2;
-  check.in_range("the number of rotary frequencies", pairs, 1, head_dim / 2);
+  const int64_t dims = options.dims.value_or(given ? 2 * std::ssize(rotary.frequencies) : head_dim);
+  check.in_range("dims", dims, 2, head_dim);
+  const int64_t pairs = dims / 2;
+  if (dims % 2 != 0 || (given && pairs != std::ssize(rotary.frequencies))) {
+    check.refuse("dims is ", dims, ", expected two for each frequency");
+  }
   std::vector<float> angles(2 * pairs);
   for (int64_t pair = 0; pair < pairs; ++pair) {
-    const double each = given ? rotary.frequencies[pair] : frequency(rotary.base, pair, head_dim);
+    const double each = given ? rotary.frequencies[pair] : frequency(rotary.base, pair, dims);
     check.between("a rotary frequency", each, 0, 1e30);
     angles[pair] = static_cast<float>(std::cos(each * static_cast<double>(-positions)));
     angles[pairs + pair] = static_cast<float>(std::sin(each * static_cast<double>(-positions)));
@@ -37,9 +40,8 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
   const KVCacheOptions& cache = store.options();
   const int64_t kept = options.first + options.recent;
   const int64_t gap = std::max<int64_t>(sequence.lengths[0] - kept, 0);
-  const std::vector<float> angles = options.rotary
-                                        ? angles_back(check, *options.rotary, cache.head_dim, gap)
-                                        : std::vector<float>();
+  const std::vector<float> angles =
+      options.rotary ? angles_back(check, options, cache.head_dim, gap) : std::vector<float>();
   if (gap == 0) return 0;
 
   const auto kernels = cpu::active_kernels<float>();

@@ -43,7 +43,7 @@ struct Products {
 };
 
 /// The kernels for a few rows. Their sums are [row][packed_pitch(width)], and their keys
-/// and values contiguous rows of whole vectors. The products fetch the rows `coming` meanwhile.
+/// and values contiguous rows of a vector or more. The products fetch the rows `coming` meanwhile.
 template <class Real>
 struct DecodeKernels {
   using Rows = RowList<const std::byte>;

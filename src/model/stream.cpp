@@ -1,5 +1,6 @@
 #include "model/stream.h"
 
+#include "attention/call.h"
 #include "model/model_state.h"
 
 namespace regard::model {
@@ -14,9 +15,7 @@ Stream::Stream(const Checker& check, const Model& model, Integers ids,
     check.refuse("the model is a ", architecture.name,
                  ", expected one that predicts the next token");
   }
-  if (!(options.tolerance >= 0 && options.tolerance < 1)) {
-    check.refuse("tolerance is ", options.tolerance, ", expected at least 0 and less than 1");
-  }
+  check_tolerance(check, options.tolerance);
   if (options.cache == nullptr) {
     own_cache_ = std::make_unique<KVCache>(model.cache_options());
     place_.cache = own_cache_.get();

@@ -131,8 +131,9 @@ double Trainer::step(const ConstView& batch, double learning_rate, Executor* exe
     throw;
   }
   if (!std::isfinite(state_->optimiser.step(pass, learning_rate))) {
-    check.refuse("the gradient of step ", steps() + 1,
-                 " is not finite: the run has diverged, so try a lower learning rate");
+    check.refuse(
+        "the gradient of step ", steps() + 1,
+        " is not finite: the run has diverged, so start afresh with a lower learning rate");
   }
   return loss;
 }

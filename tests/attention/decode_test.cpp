@@ -115,5 +115,19 @@ TEST_P(Decode, TheBackwardPassSeesTheSameScores) {
   EXPECT_EQ(weights, 2);
 }
 
+TEST_P(Decode, ALoneRowOfFloat32HasTheBitsOfTheKernelForOtherTypes) {
+  for (int seed = 0; seed < cases(40); ++seed) {
+    Random random(seed);
+    const Sizes n{.key_len = random.between(1, 200), .head_dim = random.between(1, 150)};
+    Case call = normal_inputs(random, n, DType::float16);
+    call.q = Tensor(DType::float32, call.q.shape(), call.q.values());
+    call.window.left = random.between(0, 300);
+    const Result narrow = call.run();
+    for (Tensor* rows : {&call.k, &call.v})
+      *rows = Tensor(DType::float32, rows->shape(), rows->values());
+    ASSERT_TRUE(same_bits(call.run(), narrow)) << "seed " << seed;
+  }
+}
+
 }  // namespace
 }  // namespace regard::test

@@ -4,17 +4,19 @@
 #include <new>
 #include <thread>
 
-#include "regard/kv_cache.h"
+#include "regard/regard.h"
 #include "support/case.h"
 
 namespace {
 
 std::atomic<std::size_t> allocated = 0;
-std::atomic<bool> failing = false;
+std::atomic<int> until_failure = -1;  // The allocations that still succeed, unless negative.
 
 [[gnu::noinline]] void* allocate(std::size_t bytes, std::size_t alignment) {
   void* memory = nullptr;
-  if (failing || posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
+  if ((until_failure >= 0 && until_failure-- == 0) ||
+      posix_memalign(&memory, alignment, bytes) != 0)
+    throw std::bad_alloc();
   allocated += bytes;
   return memory;
 }
@@ -67,9 +69,8 @@ TEST(Memory, AFailedAllocationIsAnExceptionAndWritesNothing) {
   on_a_new_thread([] {
     const Case call = uniform_inputs({});
     const Tensor out(DType::float32, {1, 1, 1, 8}, 77);
-    failing = true;
+    until_failure = 0;
     EXPECT_THROW(attention(call.q, call.k, call.v, out), std::bad_alloc);
-    failing = false;
     EXPECT_EQ(out.values(), Values(8, 77));
     EXPECT_EQ(call.run().out, Values(8, 1));
   });
@@ -81,11 +82,48 @@ TEST(Memory, AFailedAllocationLeavesACacheAsItWas) {
   const int64_t parent = cache.new_sequence();
   cache.append(parent, tokens, tokens);
   const int64_t child = cache.fork(parent);
-  failing = true;
+  until_failure = 0;
   EXPECT_THROW(cache.append(child, tokens, tokens), std::bad_alloc);
-  failing = false;
   EXPECT_EQ(cache.length(child), 3);
   EXPECT_EQ(cache.bytes_used(), 2 * 16);
+}
+
+/// Fails the first allocation of `call`, then the second, and so on until it has none left to fail.
+void fail_each_allocation(const std::function<void()>& call, const std::function<void()>& check) {
+  for (int count = 0, failed = 1; failed == 1; ++count) {
+    on_a_new_thread([&] {
+      until_failure = count;
+      try {
+        call();
+        failed = 0;
+      } catch (const std::bad_alloc&) {
+        check();
+      }
+      until_failure = -1;
+    });
+    EXPECT_GT(count + failed, 0);
+  }
+}
+
+TEST(Memory, AnyFailedAllocationLeavesAModelsCacheAndATrainerAsTheyWere) {
+  const Model model = Model::load(REGARD_TEST_DATA "/trained-v1");
+  KVCacheOptions options = model.cache_options();
+  options.page_size = 8;
+  KVCache cache(options);
+  const std::vector<int64_t> ids(20, 5);
+  const Tensor logits(DType::float32, {1, model.info().vocabulary});
+  const LogitsOptions place{.cache = &cache, .sequence = cache.new_sequence()};
+  fail_each_allocation([&] { model.logits(ids, logits, place); },
+                       [&] { EXPECT_EQ(cache.bytes_used(), 0); });
+  EXPECT_EQ(cache.length(place.sequence), 20);
+
+  const TrainerOptions sizes{.vocabulary = 7, .width = 4, .layers = 1, .heads = 1};
+  Trainer troubled(sizes);
+  Trainer spared(sizes);
+  const ConstView batch(ids.data(), {2, 10});
+  fail_each_allocation([&] { troubled.step(batch, 0.1); }, [&] { EXPECT_EQ(troubled.steps(), 0); });
+  spared.step(batch, 0.1);
+  EXPECT_EQ(troubled.loss(batch), spared.loss(batch));
 }
 
 }  // namespace

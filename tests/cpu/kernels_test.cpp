@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/elements.h"
+#include "base/float_mode.h"
 #include "base/system.h"
 #include "regard/cpu.h"
 #include "support/targets.h"
@@ -32,6 +33,7 @@ class Kernel : public OnEveryTarget {
 
   static std::vector<float> exp(const std::vector<float>& values) {
     return through(values, [](const cpu::Tile<float>& tile) {
+      const KernelFloatMode mode;
       float state[3][cpu::max_strip_rows] = {};
       kernels().absorb(tile, {.max = state[0], .sum = state[1], .rescale = state[2]});
     });

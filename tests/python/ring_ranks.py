@@ -28,7 +28,7 @@ def compare(group, length, dtype, options):
     exact = [x.double().requires_grad_() for x in whole]
     expected = regard.attention(*exact, sinks=sinks, **options)
     wanted = [expected, *torch.autograd.grad(expected, [*exact, sinks], d_out.double())]
-    found = [*(gather(x, group=group) for x in [out, *gradients]), d_sinks]
+    found = [*(gather(x.detach(), group=group) for x in [out, *gradients]), d_sinks]
     for ours, theirs in zip(found, wanted, strict=True):
         assert (ours - theirs).abs().max() <= max(torch.finfo(dtype).eps, 1e-5) * max(
             theirs.abs().max(), 1
@@ -53,6 +53,8 @@ def refuse_together():
         ring_attention(*[x[..., :4] if odd else x] * 3)
     with pytest.raises(ValueError, match="disagree on the options"):
         ring_attention(x, x, x, causal=odd)
+    with pytest.raises(ValueError, match="disagree on the options"):
+        ring_attention(x, x, x, alibi_slopes=[0.5, float(odd)])
     with pytest.raises(ValueError, match="k has head size 4"):
         ring_attention(x, x[..., :4] if odd else x, x)
     ring_attention(x, x, x)

@@ -44,7 +44,7 @@ def test_bench_compares_a_custom_shape_with_every_peer():
     (row,) = report["results"]
     assert row["speed"] == pytest.approx(4 * 4 * 130 * 20 * 32 / row["seconds"] / 1e9)
     assert row["share_of_limit"] == pytest.approx(row["speed"] / row["limit"])
-    assert set(row["peers"]) == {"pytorch", "flex"}
+    assert set(row["peers"]) == {"pytorch", "flex", "onnxruntime", "openvino"}
     for peer in row["peers"].values():
         assert peer["error"] is None
         assert peer["ratio"] == pytest.approx(peer["seconds"] / row["seconds"])

@@ -28,7 +28,14 @@ def test_unusual_tensors_go_the_general_way():
     x = normal(1, 2, 3, 4)
     negated = torch.complex(x, x).conj().imag
     assert negated.is_neg()
-    for unusual in (negated, x.to("meta"), x.to_sparse(), x.to(torch.float8_e5m2), x.int()):
+    for unusual in (
+        negated,
+        x.to("meta"),
+        x.to_sparse(),
+        x.to(torch.float8_e5m2),
+        x.int(),
+        x.clone().requires_grad_(),
+    ):
         assert run_directly((x, x, unusual, None, None), None, False) is None
         assert run_directly((x, x, x, None, unusual), None, False) is None
     assert torch.equal(regard.attention(x, x, negated), regard.attention(x, x, -x))

@@ -186,6 +186,17 @@ def test_a_context_gives_the_same_continuation(model, tmp_path, cache_dtype):
     assert "".join(generation.pieces()) == whole
 
 
+def test_a_context_keeps_its_chat_settings(folder, tmp_path):
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}<{{ m.content }}>{% endfor %}"
+    )
+    model = regard.Model.load(folder)
+    for options in ({"system": "Be brief."}, {"chat": False}):
+        model.generate(STORY, 0, save_context=tmp_path / "context", **options)
+        resumed = model._generation(" on", max_tokens=1, context=tmp_path / "context")
+        assert resumed.prompt == model._generation(STORY + " on", max_tokens=1, **options).prompt
+
+
 def test_a_context_of_another_model_is_refused(model, folder, tmp_path):
     path = tmp_path / "context"
     model.generate(STORY, 0, save_context=path)

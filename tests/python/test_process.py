@@ -95,6 +95,22 @@ def test_a_forked_child_gets_a_pool_of_its_own():
     assert script(code, REGARD_NUM_THREADS="3") == "3"
 
 
+def test_a_data_loader_forks_workers_that_attend():
+    code = """
+        import torch, regard
+        x = torch.randn(4, 300, 64)
+        expected = regard.attention(x, x, x)
+        regard.attention(*[x.numpy()] * 3)
+        def both(_):
+            return regard.attention(x, x, x), regard.attention(*[x.numpy()] * 3)
+        loader = torch.utils.data.DataLoader(
+            range(6), collate_fn=both, num_workers=2, multiprocessing_context="fork", timeout=60
+        )
+        print(sum(torch.equal(torch.as_tensor(out), expected) for pair in loader for out in pair))
+    """
+    assert script(code) == "12"
+
+
 def test_131072_causal_tokens_need_under_32_megabytes():
     code = f"""
         import numpy, regard

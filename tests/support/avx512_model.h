@@ -82,6 +82,35 @@ inline __m256i _mm512_cvtps_ph(__m512 a, int /*to_nearest*/) {
                                                                           regard::round_to_float16);
 }
 
+#ifndef _MM_FROUND_NO_EXC
+#define _MM_FROUND_NO_EXC 8
+#endif
+
+[[gnu::noinline]] inline __m512 _mm512_reduce_ps(__m512 a, int /*downwards*/) {
+  return regard::software::map_lanes<__m512, float, float, 16>(
+      a, [](float x) { return std::isinf(x) ? 0 : std::min(x - std::floor(x), 1 - 0x1p-24F); });
+}
+
+[[gnu::noinline]] inline __m512 _mm512_scalef_ps(__m512 a, __m512 b) {
+  for (int lane = 0; lane < 16; ++lane) {
+    const auto power = static_cast<int>(std::floor(std::fmin(std::fmax(b[lane], -999), 999)));
+    a[lane] = std::isnan(b[lane]) ? b[lane] : regard::software::flush(std::ldexp(a[lane], power));
+  }
+  return a;
+}
+
+/// The kernels' masks are always the first few bytes.
+[[gnu::noinline]] inline __m512i _mm512_maskz_loadu_epi8(std::uint64_t mask, const void* address) {
+  __m512i vector{};
+  std::memcpy(&vector, address, std::countr_one(mask));
+  return vector;
+}
+
+[[gnu::noinline]] inline void _mm512_mask_storeu_epi8(void* address, std::uint64_t mask,
+                                                      __m512i a) {
+  std::memcpy(address, &a, std::countr_one(mask));
+}
+
 /// The second operand gives the low half.
 inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
   return regard::software::map_lanes<__m512bh, float, regard::BFloat16, 32>(

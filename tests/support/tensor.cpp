@@ -1,11 +1,36 @@
 #include "support/tensor.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "base/elements.h"
+#include "base/system.h"
 
 namespace regard::test {
+
+namespace {
+
+/// All its bits are set, which is NaN.
+std::shared_ptr<std::byte[]> exact_memory(int64_t bytes) {
+  static const bool guards = !environment("REGARD_TEST_GUARDS").empty();
+  if (!guards) return std::make_shared<std::byte[]>(bytes, std::byte{0xff});
+  static std::atomic<unsigned> count = 0;
+  const int64_t page = getpagesize();
+  const int64_t inner = round_up(bytes, page);
+  auto* const first = static_cast<std::byte*>(
+      mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (first == MAP_FAILED || mprotect(first + page, inner, PROT_READ | PROT_WRITE) != 0)
+    throw std::bad_alloc();
+  std::fill_n(first + page, inner, std::byte{0xff});
+  return {first + page + (count++ % 3 == 0 ? 0 : inner - bytes),
+          [=](std::byte* /*data*/) { munmap(first, inner + 2 * page); }};
+}
+
+}  // namespace
 
 double Random::normal() {
   const std::uint64_t bits = engine_();
@@ -17,11 +42,10 @@ double Random::normal() {
 }
 
 Tensor::Tensor(DType dtype, const Dims& shape, const std::function<double()>& next)
-    : memory_(std::make_shared<std::vector<std::byte>>(element_count(shape) * size_of(dtype))),
-      view_(memory_->data(), dtype, shape) {
-  for (std::size_t offset = 0; offset < memory_->size(); offset += size_of(dtype)) {
-    put(&(*memory_)[offset], next());
-  }
+    : memory_(exact_memory(element_count(shape) * size_of(dtype))),
+      view_(memory_.get(), dtype, shape) {
+  for (int64_t at = 0, count = element_count(shape); at < count; ++at)
+    put(memory_.get() + at * size_of(dtype), next());
 }
 
 Tensor::Tensor(DType dtype, const Dims& shape, double fill)
@@ -54,10 +78,9 @@ Tensor Tensor::scrambled(Random& random) const {
   const int64_t misalignment = random.chance(0.2) ? 1 : 0;
   Tensor result = *this;
   // The gaps hold NaN, in every floating type.
-  result.memory_ = std::make_shared<std::vector<std::byte>>(span * size_of(dtype()) + misalignment,
-                                                            std::byte{0xff});
-  result.view_ = {result.memory_->data() + misalignment + first * size_of(dtype()), dtype(),
-                  shape(), strides};
+  result.memory_ = exact_memory(span * size_of(dtype()) + misalignment);
+  result.view_ = {result.memory_.get() + misalignment + first * size_of(dtype()), dtype(), shape(),
+                  strides};
   result.assign(values());
   return result;
 }

@@ -1,4 +1,6 @@
 // An array that owns exactly the memory that it spans, so that AddressSanitizer sees any overrun.
+// With REGARD_TEST_GUARDS set it lies against a page that faults, which also catches masked vector
+// loads.
 #pragma once
 
 #include <cstddef>
@@ -81,7 +83,7 @@ class Tensor {
   double get(const std::byte* address) const;
   void put(std::byte* address, double value) const;
 
-  std::shared_ptr<std::vector<std::byte>> memory_;
+  std::shared_ptr<std::byte[]> memory_;
   View view_;
 };
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+from regard._bench.runtime_peers import onnxruntime, openvino
 from regard._bench.workloads import Workload
 
 Peer = Callable[[Workload, Tensor, Tensor, Tensor], Callable[[], Any]]
@@ -54,4 +55,9 @@ def flex(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Any]:
     )
 
 
-PEERS: dict[str, Peer] = {"pytorch": pytorch, "flex": flex}
+PEERS: dict[str, Peer] = {
+    "pytorch": pytorch,
+    "flex": flex,
+    "onnxruntime": onnxruntime,
+    "openvino": openvino,
+}

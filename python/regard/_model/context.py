@@ -17,6 +17,8 @@ class Context:
     ids: list[int]
     time: datetime
     """What the chat template took for now. With another date the ids would not match."""
+    chat: bool
+    system: str | None
 
     def metadata(self) -> dict[str, str]:
         return {
@@ -24,6 +26,8 @@ class Context:
             "context.text": self.text,
             "context.ids": " ".join(map(str, self.ids)),
             "context.time": self.time.isoformat(),
+            "context.chat": str(int(self.chat)),
+            **({} if self.system is None else {"context.system": self.system}),
         }
 
     def shared_with(self, ids: list[int]) -> int:
@@ -50,7 +54,8 @@ def load_context(path: str | os.PathLike[str], maker: dict[str, str]) -> tuple[C
             )
     try:
         ids = [int(number) for number in found["context.ids"].split()]
-        context = Context(found["context.text"], ids, datetime.fromisoformat(found["context.time"]))
+        time, chat = datetime.fromisoformat(found["context.time"]), found["context.chat"] == "1"
+        context = Context(found["context.text"], ids, time, chat, found.get("context.system"))
         if cache.length(0) != len(ids):
             raise ValueError("its tokens and its cache differ in length")
     except (KeyError, ValueError) as error:

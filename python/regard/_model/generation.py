@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -35,12 +35,14 @@ class Options:
     save_context: str | os.PathLike[str] | None = None
 
 
+def _uses_chat(tokens: Tokens, prompt: Prompt, options: Options) -> bool:
+    if options.chat is not None:
+        return flag("generate", "chat", options.chat)
+    return options.system is not None or not isinstance(prompt, str) or bool(tokens.chat_template)
+
+
 def _encode(tokens: Tokens, prompt: Prompt, options: Options, now: datetime) -> list[int]:
-    needs_chat = options.system is not None or not isinstance(prompt, str)
-    if options.chat is None:
-        chat = needs_chat or tokens.chat_template is not None
-    else:
-        chat = flag("generate", "chat", options.chat)
+    chat = _uses_chat(tokens, prompt, options)
     if not chat and isinstance(prompt, str) and options.system is None:
         return tokens.encode(prompt)
     if not chat or tokens.chat_template is None:
@@ -88,6 +90,8 @@ class Generation:
         if options.context is not None:
             earlier, cache = load_context(options.context, metadata)
             prompt = earlier.text + str(prompt)
+            if options.chat is None and options.system is None:
+                options = replace(options, chat=earlier.chat, system=earlier.system)
         now = earlier.time if earlier else datetime.now()
         self.prompt = _encode(tokens, prompt, options, now)
         self.skipped = max(earlier.shared_with(self.prompt), 0) if earlier else 0
@@ -100,7 +104,8 @@ class Generation:
                 f"of {window} for a saved context"
             )
         if self._save_to is not None:
-            metadata |= Context(str(prompt), self.prompt, now).metadata()
+            chat = _uses_chat(tokens, prompt, options)
+            metadata |= Context(str(prompt), self.prompt, now, chat, options.system).metadata()
         self._cache = self._make_cache(model.info(), cache, options.cache_dtype, metadata)
         self._run = _core.Generation(
             model=model,

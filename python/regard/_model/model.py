@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -141,7 +141,7 @@ class Model:
         """
         if isinstance(texts, str):
             return self.embed([texts], prefix)[0]  # type: ignore[no-any-return]
-        if not isinstance(texts, Iterable):
+        if not isinstance(texts, Iterable) or isinstance(texts, Mapping):
             refuse_type("Model.embed", "texts", texts, "strings")
         text("Model.embed", "prefix", prefix)
         checked = [text("Model.embed", f"text {at}", each) for at, each in enumerate(texts)]

@@ -1,6 +1,7 @@
 """Between text and token ids, as a model's folder says."""
 
 import functools
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -93,8 +94,14 @@ class Tokens:
         whole = [prefix + text for text in texts]
         if settings.get("do_lower_case"):
             whole = [text.lower() for text in whole]
-        encodings = self._cutting.encode_batch_fast(whole)
-        return [each.ids for each in encodings], sum(bool(each.overflowing) for each in encodings)
+        ids, cut = [], 0
+        # What is cut off takes memory too, so long texts go a few at a time.
+        ends = itertools.accumulate(map(len, whole))
+        for _, part in itertools.groupby(zip(ends, whole, strict=True), lambda pair: pair[0] >> 18):
+            encodings = self._cutting.encode_batch_fast([text for _, text in part])
+            ids += [each.ids for each in encodings]
+            cut += sum(bool(each.overflowing) for each in encodings)
+        return ids, cut
 
     @functools.cached_property
     def chat_template(self) -> str | None:

@@ -57,7 +57,7 @@ def _learn_tokenizer(text: str, vocabulary: int) -> tokenizers.Tokenizer:
     tokenizer.pre_tokenizer = bytewise(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=vocabulary,
+        vocab_size=min(vocabulary, 256 + 4 * len(text), 1 << 24),
         min_frequency=2,
         max_token_length=32,
         initial_alphabet=bytewise.alphabet(),
@@ -126,6 +126,11 @@ class Run:
                     f"{earlier[name]}: leave it out to go on, or {advice}"
                 )
         self.settings = Settings(**{**earlier, **given})
+        if self.steps_done > self.settings.steps:
+            raise ValueError(
+                f"{str(path)!r} is at step {self.steps_done}, past --steps {self.settings.steps}: "
+                "give more to go on"
+            )
         self._tokenizer = tokenizers.Tokenizer.from_str(kept["tokenizer"])
 
     def _encode(self, text: str) -> NDArray[np.int32]:

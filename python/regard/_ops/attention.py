@@ -5,8 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import (
+    _are_functorch_transforms_active,
+    _get_tracing_state,
+    _is_any_autocast_enabled,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from regard import _core, _request, _tensors
 from regard._ops import needs_operator, refuse_gradient, refuse_gradients, refuse_second_derivative
@@ -196,18 +203,33 @@ def run_directly(
     tokens_first: bool = False,
 ) -> Tensor | None:
     """The output for q, k, v, mask and bias, or None if the call has to take the general way."""
+    # `needs_operator` in fewer steps. The library looks at the tensors.
     if (
-        forward_ad._current_level >= 0
-        or needs_operator("attention", arrays)
-        or torch.is_autocast_enabled("cpu")
+        is_compiling()
+        or forward_ad._current_level >= 0
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _get_tracing_state()
+        or _is_any_autocast_enabled()
     ):
         return None
     out: Tensor | None = _core.attend_directly(
-        arrays, scale, causal, query_offset, left, right, tokens_first, _tensors.executor()
+        arrays,
+        scale,
+        causal,
+        query_offset,
+        left,
+        right,
+        tokens_first,
+        is_grad_enabled(),
+        _tensors.executor(),
     )
     if out is not None:
         call_counts["regard"] += 1
     return out
+
+
+_request.run_directly = run_directly
 
 
 def prepare_constant_call(request: Request) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ from regard._scalars import text as checked_text
 _PROBES = 3
 _PROBE_TOKENS = 40
 
-Track = Callable[[str, int, int], None]
+progress: ContextVar[Callable[[str, int, int], None]] = ContextVar(
+    "progress", default=lambda *_: None
+)
 """Is told what is going on, how many steps of it are done, and how many there are."""
 
 
@@ -62,12 +65,12 @@ def _probe(subject: Subject, seed: int) -> list[NDArray[Any]]:
     return [np.mean(found[layer::layers], 0) for layer in range(layers)]
 
 
-def _ablations(subject: Subject, ids: Any, heads: list[HeadSummary], track: Track) -> list[float]:
+def _ablations(subject: Subject, ids: Any, heads: list[HeadSummary]) -> list[float]:
     """The rise in loss, or one less the cosine between the embeddings."""
     whole = subject.measure(ids, NO_HEAD)
     changes = []
     for done, head in enumerate(heads):
-        track("Ablating", done, len(heads))
+        progress.get()("Ablating", done, len(heads))
         without = subject.measure(ids, (head.layer, head.head))
         if subject.generates:
             changes.append(float(without - whole))
@@ -80,18 +83,17 @@ def _ablations(subject: Subject, ids: Any, heads: list[HeadSummary], track: Trac
 class _Reading:
     """One pass over the input."""
 
-    def __init__(self, passage: Passage | None, pair: Any, probed: list[Any], track: Track) -> None:
+    def __init__(self, passage: Passage | None, pair: Any, probed: list[Any]) -> None:
         self._passage = passage
         self._pair = pair
         self._probed = probed
-        self._track = track
         self._layer = 0
         self.heads: list[HeadSummary] = []
         self.pictures = Pictures()
         self.pair_tokens: tuple[list[int], list[int]] | None = None
 
     def observe(self, q: Any, k: Any, options: dict[str, Any]) -> None:
-        self._track("Reading", self._layer, len(self._probed))
+        progress.get()("Reading", self._layer, len(self._probed))
         length = q.shape[1]
         if length < 2 or self.pictures.length not in (0, length):
             raise ValueError(
@@ -141,7 +143,6 @@ def inspect(
     detail: Iterable[tuple[int, int]] = (),
     max_tokens: int | None = None,
     seed: int = 0,
-    _track: Track = lambda *_: None,
 ) -> Report:
     """Measures what each head of a model does with a text.
 
@@ -167,12 +168,18 @@ def inspect(
     ablate, seed = flag("inspect", "ablate", ablate), integer("inspect", "seed", seed, 0)
     passage = _passage(subject, text, max_tokens) if is_text else None
     ids = passage.ids if passage else text
+    if isinstance(text, Mapping):
+        mask = text.get("attention_mask")
+        if max_tokens is not None or (mask is not None and not mask.all()):
+            raise ValueError(
+                "inspect: the inputs are padded, or max_tokens is given: expected neither"
+            )
 
     probed = _probe(subject, seed) if subject.tokenizer else []
     for layer, head in chosen:
         if probed and not (layer in range(len(probed)) and head in range(len(probed[layer]))):
             raise ValueError(f"inspect: the model has no head {layer}.{head}")
-    reading = _Reading(passage, pair, probed, _track)
+    reading = _Reading(passage, pair, probed)
     subject.observe(ids, reading.observe)
     heads = reading.heads
     if not heads:
@@ -180,7 +187,7 @@ def inspect(
             'inspect: no attention ran on Regard: load the model with attn_implementation="regard"'
         )
     if ablate:
-        changes = _ablations(subject, ids, heads, _track)
+        changes = _ablations(subject, ids, heads)
         heads = [dataclasses.replace(h, ablation=c) for h, c in zip(heads, changes, strict=True)]
     tokens = passage.pieces if passage else [f" {at}" for at in range(reading.pictures.length)]
     notes = {

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import numpy as np
+
 
 class Passage:
     def __init__(self, tokenizer: Any, text: str, max_tokens: int | None) -> None:
@@ -14,7 +16,7 @@ class Passage:
         encoding = tokenizer.post_process(encoding)
         self._text = text
         self.ids: list[int] = encoding.ids
-        self._spans: list[tuple[int, int]] = encoding.offsets
+        self._spans = np.array(encoding.offsets, int).reshape(-1, 2)
         special = {
             at for at, token in tokenizer.get_added_tokens_decoder().items() if token.special
         }
@@ -27,7 +29,7 @@ class Passage:
         self.pieces: list[str] = []
         """Joined, they give the text back, with the names of the tokens that were added."""
         done = 0
-        for at, (_, end) in enumerate(self._spans):
+        for at, (_, end) in enumerate(encoding.offsets):
             self.pieces.append(names[at] if added[at] else text[done:end])
             done = max(done, end)
 
@@ -36,12 +38,12 @@ class Passage:
         word, number = given, None
         if match := re.fullmatch(r"(.+)#([1-9]\d*)", given, re.DOTALL):
             word, number = match[1], int(match[2])
-        whole = rf"(?<!\w){re.escape(word)}(?!\w)"
-        # The last is for scripts that leave no space between words.
-        patterns = [whole, f"(?i){whole}"] + ([] if word.isascii() else [re.escape(word)])
-        found = next(filter(None, (list(re.finditer(each, self._text)) for each in patterns)), [])
-        last = max(end for _, end in self._spans)
-        found = [each for each in found if word and each.start() < last]
+        # The second pattern is for scripts that leave no space between words.
+        edge = "[0-9A-Za-z\u00c0-\u024f]"
+        bounded = [rf"(?<!\w){re.escape(word)}(?!\w)", f"(?<!{edge}){re.escape(word)}(?!{edge})"]
+        matches = (list(re.finditer(pattern, self._text, re.IGNORECASE)) for pattern in bounded)
+        found: list[re.Match[str]] = next(filter(None, matches), [])
+        found = [each for each in found if word and self._tokens(each.span())]
         if len(found) < (number or 1):
             raise ValueError(
                 f"inspect: the text has {word!r} {len(found)} times, expected {number or 1}"
@@ -49,7 +51,9 @@ class Passage:
         return [each.span() for each in (found[number - 1 : number] if number else found)]
 
     def _tokens(self, span: tuple[int, int]) -> list[int]:
-        return [at for at, (a, b) in enumerate(self._spans) if a < span[1] and b > span[0]]
+        return np.flatnonzero(
+            (self._spans[:, 0] < span[1]) & (self._spans[:, 1] > span[0])
+        ).tolist()
 
     def pair(self, words: tuple[str, str], causal: bool) -> tuple[list[int], list[int]]:
         """The tokens of the first source that can see a target, and of the nearest such."""

@@ -20,7 +20,14 @@ from regard._bench.tasks import SAVED_CONTEXT, TASKS, Task
 from regard._bench.workloads import WORKLOADS, Workload
 from regard.cli._shared import progress_bar
 
-_PEERS = ("pytorch", "flex")
+_PEERS = {
+    "pytorch": [],
+    "flex": [],
+    "onnxruntime": ["onnxruntime", "onnx"],
+    "openvino": ["openvino"],
+}
+"""With the packages that each needs besides torch."""
+_BEST = "the best peer"
 
 
 class DType(enum.StrEnum):
@@ -65,28 +72,34 @@ def _custom_workload(shape: str, causal: bool, window: int | None) -> Workload:
 
 
 def _chosen_peers(text: str | None) -> list[str]:
-    installed = importlib.util.find_spec("torch") is not None
+    missing = {
+        peer: [name for name in ("torch", *packages) if importlib.util.find_spec(name) is None]
+        for peer, packages in _PEERS.items()
+    }
     if text is None:
-        return list(_PEERS) if installed else []
+        return [peer for peer in _PEERS if not missing[peer]]
     peers = [] if text == "none" else list(dict.fromkeys(text.split(",")))
-    if any(peer not in _PEERS for peer in peers):
-        raise ValueError(f"--peers is {text!r}, expected none or some of {','.join(_PEERS)}")
-    if peers and not installed:
-        raise ValueError(f"--peers is {text!r}, but torch is not installed")
+    for peer in peers:
+        if peer not in _PEERS:
+            raise ValueError(f"--peers is {text!r}, expected none or some of {','.join(_PEERS)}")
+        if missing[peer]:
+            raise ValueError(f"--peers is {text!r}, but {missing[peer][0]} is not installed")
     return peers
 
 
 def _geometric_means(results: list[Result], peers: list[str]) -> dict[str, dict[str, float]]:
     """By group and peer, where the peer ran all of the group's workloads."""
     means: dict[str, dict[str, float]] = {}
-    for group, peer in itertools.product(("prefill", "training", "dropout"), peers):
+    rivals = {peer: [peer] for peer in peers} | ({_BEST: peers} if len(peers) > 1 else {})
+    for group, name in itertools.product(("prefill", "training", "dropout"), rivals):
         ratios = [
-            ratio
+            min(timed)
             for row in results
-            if row.workload.group == group and (ratio := row.peers[peer].ratio)
+            if row.workload.group == group
+            and (timed := [ratio for peer in rivals[name] if (ratio := row.peers[peer].ratio)])
         ]
         if len(ratios) == sum(work.group == group for work in WORKLOADS):
-            means.setdefault(group, {})[peer] = statistics.geometric_mean(ratios)
+            means.setdefault(group, {})[name] = statistics.geometric_mean(ratios)
     return means
 
 
@@ -123,7 +136,7 @@ def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterato
 
 def _print_table(header: dict[str, Any], results: list[Result], peers: list[str]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    console.width = max(console.width, 90)  # Narrower, the figures would wrap.
+    console.width = max(console.width, 60 + 15 * len(peers))  # Narrower, the figures would wrap.
     console.print("{cpu}, {isa}, {threads} threads, {dtype}".format_map(header))
     table = Table("workload", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in ("ms", "speed", "of limit", *(f"vs {peer}" for peer in peers)):

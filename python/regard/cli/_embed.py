@@ -51,7 +51,7 @@ class _Output:
 
     def __init__(self, path: Path | None) -> None:
         suffix = ".jsonl" if path is None else path.suffix.lower()
-        if suffix not in (".npy", *_JSON_LINES):
+        if suffix not in (".npy", ".jsonl", ".ndjson"):
             raise ValueError(f"--output is {str(path)!r}, expected a name ending in .npy or .jsonl")
         self._as_array = suffix == ".npy"
         self._file = None if path is None else _core.ReplacingFile(os.fsencode(path))

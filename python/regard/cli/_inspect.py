@@ -10,6 +10,7 @@ import typer
 import regard
 from regard import _core
 from regard._report.heads import ROLES
+from regard._report.inspecting import progress
 from regard._text_files import read_text, write_file
 from regard.cli._shared import Encoding, ModelName, WeightType, load_model, note, progress_bar
 
@@ -75,6 +76,8 @@ def inspect(
     if (text is None) == (file is None):
         raise ValueError("give either --text or --file")
     chosen = [_head(each) for each in detail or []]
+    if str(html) == "-":
+        raise ValueError("--html is -, expected a file's name")
     prints_json = str(json) == "-"
     outputs = [path for path in (None if prints_json else json, html) if path is not None]
     paths = [path.resolve() for path in [*outputs, file] if path is not None]
@@ -84,19 +87,15 @@ def inspect(
         _core.ReplacingFile(os.fsencode(path))  # Fails now if it ever would.
     text = text or (read_text(file, encoding) if file else "")
     model = load_model(name, dtype)
-    with progress_bar() as progress:
-        task = progress.add_task("Probing", total=None)
-        report = regard.inspect(
-            model,
-            text,
-            pair=pair,
-            ablate=ablate,
-            detail=chosen,
-            max_tokens=max_tokens,
-            seed=seed,
-            _track=lambda what, done, total: progress.update(
+    with progress_bar() as bar:
+        task = bar.add_task("Probing", total=None)
+        progress.set(
+            lambda what, done, total: bar.update(
                 task, description=what, completed=done, total=total
-            ),
+            )
+        )
+        report = regard.inspect(
+            model, text, pair=pair, ablate=ablate, detail=chosen, max_tokens=max_tokens, seed=seed
         )
     if json is not None and not prints_json:
         write_file(json, report.to_json() + "\n")

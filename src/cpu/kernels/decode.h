@@ -7,13 +7,11 @@
 
 #include "cpu/kernels/fetcher.h"
 #include "cpu/kernels/lane_sums.h"
+#include "cpu/kernels/lone_row.h"
 #include "cpu/kernels/math.h"
 #include "cpu/kernels/rows.h"
 
 namespace regard::cpu {
-
-/// Query rows that share each vector of a key or value. More would not leave registers for sums.
-constexpr int block_rows = 4;
 
 /// The keys that are scored at once, and the vectors of a value whose sums the registers hold. So
 /// either product reads this many vectors in a step.
@@ -61,28 +59,43 @@ template <class Isa, int Rows, class Access, class Cursor>
   int64_t offset = 0;
   REGARD_PRAGMA(GCC unroll 1)
   for (int block = 0; block < blocks; ++block) {
+    if (block * count >= group.count) {
+      REGARD_UNROLL
+      for (int row = 0; row < Rows; ++row) joined[row][block] = Vec<Isa>{};
+      continue;
+    }
     const std::byte* keys[count];
     REGARD_UNROLL
     for (int k = 0; k < count; ++k, offset += stride)
       keys[k] = group.first + std::min(offset, last);
     Vec<Isa> sums[Rows][count];
-    const auto step = [&]<bool First>(std::ptrdiff_t column) __attribute__((always_inline)) {
-      cursor.step();
-      Vec<Isa> key[count];
-      REGARD_UNROLL
-      for (int k = 0; k < count; ++k) key[k] = access.load_whole(keys[k], column);
-      REGARD_UNROLL
-      for (int row = 0; row < Rows; ++row) {
-        const Vec<Isa> query = load<Isa>(queries + column * block_rows + row * Isa::lanes);
-        REGARD_UNROLL
-        for (int k = 0; k < count; ++k) {
-          sums[row][k] = First ? query * key[k] : Isa::fma(query, key[k], sums[row][k]);
-        }
-      }
-    };
+    const auto step =
+        [&]<bool First, bool Tail = false>(std::ptrdiff_t column) __attribute__((always_inline)) {
+          cursor.step();
+          Vec<Isa> key[count];
+          REGARD_UNROLL
+          for (int k = 0; k < count; ++k) {
+            if constexpr (Tail) {
+              key[k] = access.load_tail(keys[k] + column * Access::size);
+            } else {
+              key[k] = access.load_whole(keys[k], column);
+            }
+          }
+          REGARD_UNROLL
+          for (int row = 0; row < Rows; ++row) {
+            const Vec<Isa> query = load<Isa>(queries + column * block_rows + row * Isa::lanes);
+            REGARD_UNROLL
+            for (int k = 0; k < count; ++k) {
+              sums[row][k] = First ? query * key[k] : Isa::fma(query, key[k], sums[row][k]);
+            }
+          }
+        };
     step.template operator()<true>(0);
     for (std::ptrdiff_t column = Isa::lanes; column < width; column += Isa::lanes) {
       step.template operator()<false>(column);
+    }
+    if constexpr (Access::has_tails) {
+      if (width < access.width()) step.template operator()<false, true>(width);
     }
     REGARD_UNROLL
     for (int row = 0; row < Rows; ++row) joined[row][block] = join_all<Isa, 1, count>(sums[row]);
@@ -100,17 +113,21 @@ template <class Isa, int Rows, class Access, class Cursor>
 template <class Isa>
 void score_rows(const Real<Isa>* queries, const RowGroups& keys, const RowTile<Real<Isa>>& scores,
                 const RowGroups& coming) {
+  const int first = is_lone_row<Isa>(scores.rows, keys, coming)
+                        ? score_lone_row<Isa, step_vectors<Isa>>(queries, keys, scores)
+                        : scores.keys.begin / group_keys * group_keys;
+  if (first >= scores.keys.end) return;
   with_key_access<Isa>(keys.format, [&]<class Access>(const Access access) {
+    const auto vectors = static_cast<int>(ceil_div(keys.format.width, Isa::lanes));
     const Fetcher<Isa, step_lines<Isa, Access>> fetcher(
         coming, static_cast<int>(ceil_div(scores.rows, block_rows)),
-        group_keys / step_vectors<Isa> * (access.whole() / Isa::lanes));
-    for (int key = scores.keys.begin / group_keys * group_keys; key < scores.keys.end;
-         key += group_keys) {
+        group_keys / step_vectors<Isa> * vectors);
+    for (int key = first; key < scores.keys.end; key += group_keys) {
       const Group group{keys.row(key), keys.row_stride, scores.keys.end - key};
       for (int row = 0; row < scores.rows; row += block_rows) {
         const auto cursor = fetcher.begin_pass(key / group_keys, row / block_rows);
         with_constant<block_rows>(std::min(block_rows, scores.rows - row), [&]<int Rows>() {
-          score_group<Isa, Rows>(access, group, queries + row * access.whole(),
+          score_group<Isa, Rows>(access, group, queries + row * vectors * Isa::lanes,
                                  scores.row(row) + key, cursor);
         });
       }
@@ -124,15 +141,25 @@ void absorb_rows(const RowTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& sta
   constexpr Real<Isa> hidden = -infinity<Real<Isa>>;
   const RowTile<Real<Isa>> tile = scores;
   const Softmax<Real<Isa>> softmax = state;
-  for (int row = 0; tile.keys.size() < tile_keys && row < tile.rows; ++row) {
-    std::fill(tile.row(row), tile.row(row) + tile.keys.begin, hidden);
-    std::fill(tile.row(row) + tile.keys.end, tile.row(row + 1), hidden);
+  const int begin = tile.keys.begin / Isa::lanes * Isa::lanes;
+  const auto end = static_cast<int>(round_up(tile.keys.end, Isa::lanes));
+  if (tile.keys.size() < end - begin) {
+    Vec<Isa> numbers{};
+    for (int lane = 0; lane < Isa::lanes; ++lane) numbers[lane] = static_cast<Real<Isa>>(lane);
+    const auto first_seen = static_cast<Real<Isa>>(tile.keys.begin - begin);
+    const auto last_seen = static_cast<Real<Isa>>(tile.keys.end - 1 - (end - Isa::lanes));
+    for (int row = 0; row < tile.rows; ++row) {
+      Real<Isa>* first = tile.row(row) + begin;
+      Real<Isa>* last = tile.row(row) + end - Isa::lanes;
+      store<Isa>(numbers < first_seen ? Isa::broadcast(hidden) : load<Isa>(first), first);
+      store<Isa>(numbers > last_seen ? Isa::broadcast(hidden) : load<Isa>(last), last);
+    }
   }
   const auto larger = [](Vec<Isa> a, Vec<Isa> b) { return Isa::max(a, b); };
   Real<Isa> origins[strip_rows<Isa>];
   for (int row = 0; row < tile.rows; ++row) {
     Vec<Isa> top = Isa::broadcast(softmax.max[row]);
-    for (int key = 0; key < tile_keys; key += Isa::lanes)
+    for (int key = begin; key < end; key += Isa::lanes)
       top = larger(top, load<Isa>(tile.row(row) + key));
     const Real<Isa> max = across_lanes<Isa>(top, larger)[0];
     origins[row] = max == hidden ? 0 : max;
@@ -142,7 +169,7 @@ void absorb_rows(const RowTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& sta
   for (int row = 0; row < tile.rows; ++row) {
     const Vec<Isa> origin = Isa::broadcast(origins[row]);
     Vec<Isa> sum{};
-    for (int key = 0; key < tile_keys; key += Isa::lanes) {
+    for (int key = begin; key < end; key += Isa::lanes) {
       const Vec<Isa> weight = exp<Isa>(load<Isa>(tile.row(row) + key) - origin);
       store<Isa>(weight, tile.row(row) + key);
       sum += weight;
@@ -161,10 +188,11 @@ struct RowTargets {
   const Real<Isa>* keep;
 };
 
-/// `Rows` rows of weights times `Vectors` vectors of each value in a group.
-template <class Isa, int Rows, int Vectors, class Access, class Cursor>
-[[gnu::noinline]] void accumulate_group(const Group& group, const Real<Isa>* weights,
-                                        const RowTargets<Isa>& where, Cursor cursor) {
+/// `Rows` rows of weights times `Vectors` vectors of each value in a group, or its `Tail`.
+template <class Isa, int Rows, int Vectors, bool Tail, class Access, class Cursor>
+[[gnu::noinline]] void accumulate_group(const Access access, const Group& group,
+                                        const Real<Isa>* weights, const RowTargets<Isa>& where,
+                                        Cursor cursor) {
   const RowTargets<Isa> targets = where;
   const int64_t stride = group.stride;
   const std::byte* value = group.first;
@@ -176,7 +204,12 @@ template <class Isa, int Rows, int Vectors, class Access, class Cursor>
     for (int row = 0; row < Rows; ++row) weight[row] = Isa::broadcast(weights[row * tile_keys]);
     REGARD_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Vec<Isa> part = Access::load_unscaled(value, v * Isa::lanes);
+      Vec<Isa> part;
+      if constexpr (Tail) {
+        part = access.load_tail(value);
+      } else {
+        part = Access::load_unscaled(value, v * Isa::lanes);
+      }
       REGARD_UNROLL
       for (int row = 0; row < Rows; ++row)
         sums[row][v] = First ? weight[row] * part : Isa::fma(weight[row], part, sums[row][v]);
@@ -231,6 +264,8 @@ REGARD_INLINE void scale_weights(const RowTile<Real<Isa>>& weights, const RowGro
 template <class Isa>
 void accumulate_rows(const RowTile<Real<Isa>>& weights, const RowGroups& values,
                      const Real<Isa>* rescale, Real<Isa>* out, const RowGroups& coming) {
+  if (is_lone_row<Isa>(weights.rows, values, coming))
+    return accumulate_lone_row<Isa>(weights, values, rescale, out);
   Real<Isa> ones[strip_rows<Isa>];
   std::fill_n(ones, strip_rows<Isa>, 1);
   with_key_access<Isa>(values.format, [&]<class Access>(
@@ -260,11 +295,16 @@ void accumulate_rows(const RowTile<Real<Isa>>& weights, const RowGroups& values,
                 const auto cursor = fetcher.begin_pass(key / group_keys, pass++);
                 with_constant<panel>(std::min(panel, left),
                                      [&]<int Vectors>() __attribute__((always_inline)) {
-                                       accumulate_group<Isa, Rows, Vectors, Access>(
-                                           group, tile.row(row) + key, targets, cursor);
+                                       accumulate_group<Isa, Rows, Vectors, false>(
+                                           access, group, tile.row(row) + key, targets, cursor);
+                                       group.first += Vectors * Isa::lanes * Access::size;
+                                       targets.out += Vectors * Isa::lanes;
                                      });
-                group.first += panel * Isa::lanes * Access::size;
-                targets.out += panel * Isa::lanes;
+              }
+              if constexpr (Access::has_tails) {
+                if (access.whole() == access.width()) return;
+                accumulate_group<Isa, Rows, 1, true>(access, group, tile.row(row) + key, targets,
+                                                     FetchCursor<Isa, 0>{});
               }
             });
       }

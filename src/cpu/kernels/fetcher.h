@@ -19,7 +19,7 @@ struct FetchCursor {
       __builtin_prefetch(std::bit_cast<const void*>(line));
     };
     REGARD_UNROLL
-    for (std::uintptr_t offset = 0; offset < Lines * cache_line; offset += cache_line) {
+    for (std::uintptr_t offset = 0; offset != Lines * cache_line; offset += cache_line) {
       if (offset >= stride) break;
       fetch(address + offset);
       // Steps this wide outrun the memory, so each line is asked for again a little later.
@@ -41,12 +41,13 @@ class Fetcher {
   /// A group takes `passes` passes of `steps` steps.
   REGARD_INLINE Fetcher(const RowGroups& coming, int passes, int steps)
       : groups_(coming.groups), passes_(passes) {
+    if (coming.row_stride <= 0) return;
     constexpr unsigned step_bytes = Lines * cache_line;
     const auto bytes = static_cast<unsigned>(coming.format.bytes());
     if (coming.row_stride == bytes) {
       stride_ = std::min((group_keys * bytes - 1) / (passes * steps) + 1, step_bytes);
       pass_bytes_ = steps * stride_;
-    } else if (coming.row_stride > 0) {
+    } else {
       stride_ = coming.row_stride;
       pass_bytes_ = std::max(steps / group_keys, 1) * step_bytes;
       passes_ = static_cast<int>((bytes - 1) / pass_bytes_ + 1);

@@ -1,4 +1,4 @@
-// Vector exp and tanh. The polynomials are minimax fits of relative error on [-1/2, 1/2].
+// Vector exp and tanh. The polynomials are minimax fits of relative error.
 #pragma once
 
 #include "cpu/kernels/vectors.h"
@@ -39,8 +39,14 @@ REGARD_INLINE Vec<Isa> exp(Vec<Isa> x) {
   if constexpr (std::is_same_v<Real<Isa>, double>) {
     for (int lane = 0; lane < Isa::lanes; ++lane) x[lane] = std::exp(x[lane]);
     return x;
+  } else if constexpr (requires { Isa::scale(x, x); }) {
+    // 2^f on [0, 1], to 8.3e-8. It takes 8 operations, where the other way takes 11.
+    constexpr float terms[] = {0.00186713017F, 0.00901702978F, 0.0557999127F,
+                               0.240164444F,   0.693151295F,   1};
+    const Vec<Isa> exponent = x * std::numbers::log2e_v<float>;
+    return Isa::scale(polynomial<Isa>(Isa::fraction(exponent), terms), exponent);
   } else {
-    // 2^f, to 9.2e-8
+    // 2^f on [-1/2, 1/2], to 9.2e-8
     constexpr float terms[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
                                0.240222424F,   0.693147004F,   1};
     const SplitExponent<Isa> split(x);
@@ -55,7 +61,7 @@ REGARD_INLINE Vec<Isa> tanh(Vec<Isa> x) {
     for (int lane = 0; lane < Isa::lanes; ++lane) x[lane] = std::tanh(x[lane]);
     return x;
   } else {
-    // (2^f - 1) / f, to 1.1e-8
+    // (2^f - 1) / f on [-1/2, 1/2], to 1.1e-8
     constexpr float terms[] = {0.000154035122F, 0.00133907353F, 0.00961823761F,
                                0.0555035733F,   0.240226492F,   0.693147182F};
     constexpr std::uint32_t sign = 0x80000000;

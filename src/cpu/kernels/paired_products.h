@@ -37,6 +37,7 @@ struct Paired {
 
   [[gnu::noinline]] static Vec<Isa> gather_pairs(const std::byte* first, int64_t stride,
                                                  int count) {
+    if (stride == sizeof(BFloat16)) return Isa::load_part(first, 2 * count);
     BFloat16 near[2 * Isa::lanes]{};
     for (int i = 0; i < count; ++i) near[i] = read<BFloat16>(first + i * stride);
     return load<Isa>(near);

@@ -63,6 +63,7 @@ template <class Isa, class Element>
 class RowAccess {
  public:
   static constexpr std::ptrdiff_t size = sizeof(Element);
+  static constexpr bool has_tails = sizeof(Element) <= sizeof(Real<Isa>);
 
   explicit RowAccess(const RowFormat& format)
       : stride_(format.column_stride),
@@ -71,6 +72,7 @@ class RowAccess {
 
   /// The columns before this one are whole, contiguous vectors.
   int whole() const { return whole_; }
+  int width() const { return width_; }
 
   REGARD_INLINE static Vec<Isa> load_whole(const std::byte* row, std::ptrdiff_t column) {
     const std::byte* address = row + column * size;
@@ -104,6 +106,12 @@ class RowAccess {
     }
   }
 
+  /// What follows the whole vectors of a contiguous row.
+  REGARD_INLINE Vec<Isa> load_tail(const std::byte* tail) const {
+    const Vec<Isa> part = Isa::load_part(tail, (width_ - whole_) * size);
+    return load_whole(reinterpret_cast<const std::byte*>(&part), 0);
+  }
+
   /// Lanes past the end of the row are 0.
   REGARD_INLINE Vec<Isa> load(const std::byte* row, int column) const {
     return column < whole_ ? load_whole(row, column) : gather(row, column);
@@ -120,6 +128,9 @@ class RowAccess {
 
  private:
   [[gnu::noinline]] Vec<Isa> gather(const std::byte* row, int column) const {
+    if constexpr (has_tails) {
+      if (stride_ == size) return load_tail(row + column * size);
+    }
     std::byte near[Isa::lanes * size]{};
     for (int lane = 0; lane < std::min(Isa::lanes, width_ - column); ++lane) {
       std::memcpy(near + lane * size, row + (column + lane) * stride_, size);
@@ -128,8 +139,11 @@ class RowAccess {
   }
 
   [[gnu::noinline]] void scatter(Vec<Isa> vector, std::byte* row, int column) const {
-    std::byte near[Isa::lanes * size];
+    std::byte near[std::max(Isa::lanes * sizeof(Element), sizeof vector)]{};
     store_whole(vector, near, 0);
+    if (has_tails && stride_ == size) {
+      return Isa::store_part(cpu::load<Isa>(near), row + column * size, (width_ - whole_) * size);
+    }
     for (int lane = 0; lane < std::min(Isa::lanes, width_ - column); ++lane) {
       std::memcpy(row + (column + lane) * stride_, near + lane * size, size);
     }
@@ -160,6 +174,7 @@ template <class Isa>
 class QuantisedAccess {
  public:
   static constexpr std::ptrdiff_t size = 1;
+  static constexpr bool has_tails = false;
 
   explicit QuantisedAccess(const RowFormat& format)
       : width_(format.width), shift_(format.group_shift) {}

@@ -22,6 +22,20 @@ struct Avx2 {
         _mm256_mul_epu32(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
   }
 
+  static Vec load_part(const std::byte* address, int bytes) {
+    Vec vector =
+        _mm256_maskload_ps(reinterpret_cast<const float*>(address), first_lanes(bytes / 4));
+    if (bytes % 4 == 0) return vector;
+    const Bits last = Bits{} + read<std::uint16_t>(address + bytes - 2);
+    return lane_numbers == static_cast<Word>(bytes / 4) ? reinterpret_cast<Vec>(last) : vector;
+  }
+  static void store_part(Vec vector, std::byte* address, int bytes) {
+    _mm256_maskstore_ps(reinterpret_cast<float*>(address), first_lanes(bytes / 4), vector);
+    if (bytes % 4 == 0) return;
+    write(address + bytes - 2,
+          static_cast<std::uint16_t>(reinterpret_cast<Bits>(vector)[bytes / 4]));
+  }
+
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
     // One shuffle in place of a widening and a shift. A source byte of 0x80 gives 0.
     constexpr Bits sources = Bits{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
@@ -68,6 +82,11 @@ struct Avx2 {
   }
 
  private:
+  static constexpr Bits lane_numbers{0, 1, 2, 3, 4, 5, 6, 7};
+
+  static __m256i first_lanes(int count) {
+    return reinterpret_cast<__m256i>(lane_numbers < static_cast<Word>(count));
+  }
   static __m128i load_half(const std::byte* address) {
     return _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(address));
   }

@@ -24,6 +24,20 @@ struct Avx512 {
         _mm512_mul_epu32(reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b)));
   }
 
+  /// x - floor(x), and a · 2^floor(x). An ISA that has these gets a shorter `exp`.
+  static Vec fraction(Vec x) {
+    return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  }
+  static Vec scale(Vec a, Vec x) { return _mm512_scalef_ps(a, x); }
+
+  static Vec load_part(const std::byte* address, int bytes) {
+    return reinterpret_cast<Vec>(_mm512_maskz_loadu_epi8((std::uint64_t{1} << bytes) - 1, address));
+  }
+  static void store_part(Vec vector, std::byte* address, int bytes) {
+    _mm512_mask_storeu_epi8(address, (std::uint64_t{1} << bytes) - 1,
+                            reinterpret_cast<__m512i>(vector));
+  }
+
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
     // One shuffle in place of a widening and a shift.
     constexpr Bits sources = Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;

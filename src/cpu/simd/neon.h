@@ -19,6 +19,15 @@ struct Neon {
   static Vec sqrt(Vec a) { return vsqrtq_f32(a); }
   static Wide multiply_low_halves(Wide a, Wide b) { return vmull_u32(vmovn_u64(a), vmovn_u64(b)); }
 
+  static Vec load_part(const std::byte* address, int bytes) {
+    Vec vector{};
+    std::memcpy(&vector, address, bytes);
+    return vector;
+  }
+  static void store_part(Vec vector, std::byte* address, int bytes) {
+    std::memcpy(address, &vector, bytes);
+  }
+
   static Vec load(BFloat16 /*type*/, const std::byte* address) {
     return vreinterpretq_f32_u32(vshll_n_u16(read<uint16x4_t>(address), 16));
   }

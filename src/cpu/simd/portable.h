@@ -34,6 +34,16 @@ struct Portable {
   /// The 64-bit products of each lane's low 32 bits.
   static Wide multiply_low_halves(Wide a, Wide b) { return (a & 0xffffffffU) * (b & 0xffffffffU); }
 
+  /// An even number of bytes, fewer than a vector has. No others are touched, and they load as 0.
+  static Vec load_part(const std::byte* address, int bytes) {
+    Vec vector{};
+    std::memcpy(&vector, address, bytes);
+    return vector;
+  }
+  static void store_part(Vec vector, std::byte* address, int bytes) {
+    std::memcpy(address, &vector, bytes);
+  }
+
   /// Widens `lanes` 16-bit elements.
   template <class Element>
   static Vec load(Element /*type*/, const std::byte* address) {

@@ -1,0 +1,124 @@
+// The decode products for one row of Real whose keys need no fetching. Each vector that is loaded
+// then gets a single multiply-add, so every other instruction counts. The sums have the same order
+// as in decode.h.
+#pragma once
+
+#include "cpu/kernels/lane_sums.h"
+
+namespace regard::cpu {
+
+/// Query rows that share each vector of a key or value. More would not leave registers for sums.
+constexpr int block_rows = 4;
+
+template <class Isa>
+bool is_lone_row(int rows, const RowGroups& read, const RowGroups& coming) {
+  return rows == 1 && coming.row_stride == 0 && size_of(read.format.dtype) == sizeof(Real<Isa>);
+}
+
+/// A whole group, `Keys` keys at a time.
+template <class Isa, int Keys, bool Tail>
+REGARD_INLINE void score_lone_group(const RowAccess<Isa, Real<Isa>> access, const std::byte* key,
+                                    int64_t stride, const Real<Isa>* query, Real<Isa>* scores) {
+  constexpr int64_t size = sizeof(Real<Isa>);
+  Vec<Isa> joined[group_keys / Keys];
+  REGARD_UNROLL
+  for (Vec<Isa>& block : joined) {
+    Vec<Isa> sums[Keys];
+    REGARD_UNROLL
+    for (int k = 0; k < Keys; ++k) sums[k] = load<Isa>(query) * load<Isa>(key + k * stride);
+    const std::byte* part = key + Isa::lanes * size;
+    const Real<Isa>* factor = query + block_rows * Isa::lanes;
+    for (const std::byte* end = key + access.whole() * size; part != end;
+         part += Isa::lanes * size, factor += block_rows * Isa::lanes) {
+      REGARD_UNROLL
+      for (int k = 0; k < Keys; ++k)
+        sums[k] = Isa::fma(load<Isa>(factor), load<Isa>(part + k * stride), sums[k]);
+    }
+    REGARD_UNROLL
+    for (int k = 0; k < (Tail ? Keys : 0); ++k) {
+      sums[k] = Isa::fma(load<Isa>(factor), access.load_tail(part + k * stride), sums[k]);
+    }
+    block = join_all<Isa, 1, Keys>(sums);
+    key += Keys * stride;
+  }
+  for (int first = 0; first < group_keys; first += Isa::lanes) {
+    store<Isa>(join_all<Isa, Keys, Isa::lanes / Keys>(joined + first / Keys), scores + first);
+  }
+}
+
+/// Scores the tile's whole groups, and returns the key after them.
+template <class Isa, int Keys>
+[[gnu::noinline]] int score_lone_row(const Real<Isa>* query, const RowGroups& keys,
+                                     const RowTile<Real<Isa>> scores) {
+  const RowAccess<Isa, Real<Isa>> access(keys.format);
+  const int64_t stride = keys.row_stride;
+  int key = scores.keys.begin / group_keys * group_keys;
+  for (; key + group_keys <= scores.keys.end; key += group_keys) {
+    if (access.whole() == access.width()) {
+      score_lone_group<Isa, Keys, false>(access, keys.row(key), stride, query, scores.data + key);
+    } else {
+      score_lone_group<Isa, Keys, true>(access, keys.row(key), stride, query, scores.data + key);
+    }
+  }
+  return key;
+}
+
+/// `Vectors` vectors of each value from `column` on. With `Tail`, the last is the row's tail.
+template <class Isa, int Vectors, bool Tail>
+[[gnu::noinline]] void accumulate_lone_panel(const RowTile<Real<Isa>> weights,
+                                             const RowGroups& values, int column,
+                                             const Real<Isa>* rescale, Real<Isa>* out) {
+  const RowAccess<Isa, Real<Isa>> access(values.format);
+  const int64_t stride = values.row_stride;
+  const auto part = [&](const std::byte* value, int v) __attribute__((always_inline)) {
+    const std::byte* address = value + v * sizeof(Vec<Isa>);
+    return Tail && v == Vectors - 1 ? access.load_tail(address) : load<Isa>(address);
+  };
+  Vec<Isa> totals[Vectors];
+  Vec<Isa> keep = Isa::broadcast(rescale == nullptr ? 0 : *rescale);
+  REGARD_UNROLL
+  for (int v = 0; v < Vectors; ++v) {  // -0 adds nothing, not even a sign.
+    totals[v] = rescale == nullptr ? -Vec<Isa>{} : load<Isa>(out + column + v * Isa::lanes);
+  }
+  for (unsigned key = weights.keys.begin, last = weights.keys.end; key < last;
+       keep = Isa::broadcast(1)) {
+    const std::byte* value = values.row(key) + column * sizeof(Real<Isa>);
+    const Real<Isa>* weight = weights.data + key;
+    key = std::min((key / group_keys + 1) * group_keys, last);
+    Vec<Isa> sums[Vectors];
+    REGARD_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = Isa::broadcast(*weight) * part(value, v);
+    const Real<Isa>* const end = weights.data + key;
+    ++weight;
+    REGARD_PRAGMA(GCC unroll 3)
+    for (; weight != end; ++weight) {
+      value += stride;
+      REGARD_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        sums[v] = Isa::fma(Isa::broadcast(*weight), part(value, v), sums[v]);
+    }
+    REGARD_UNROLL
+    for (int v = 0; v < Vectors; ++v) totals[v] = Isa::fma(keep, totals[v], sums[v]);
+  }
+  REGARD_UNROLL
+  for (int v = 0; v < Vectors; ++v) store<Isa>(totals[v], out + column + v * Isa::lanes);
+}
+
+template <class Isa>
+void accumulate_lone_row(const RowTile<Real<Isa>>& weights, const RowGroups& values,
+                         const Real<Isa>* rescale, Real<Isa>* out) {
+  constexpr int most = Isa::accumulators / 3;
+  const int width = values.format.width;
+  for (int column = 0; column < width; column += most * Isa::lanes) {
+    const int count = std::min(most * Isa::lanes, width - column);
+    with_constant<most>(static_cast<int>(ceil_div(count, Isa::lanes)), [&]<int Vectors>() {
+      if (count % Isa::lanes == 0) {
+        accumulate_lone_panel<Isa, Vectors, false>(weights, values, column, rescale, out);
+      } else {
+        accumulate_lone_panel<Isa, Vectors, true>(weights, values, column, rescale, out);
+      }
+    });
+  }
+}
+
+}  // namespace regard::cpu
