@@ -1,5 +1,6 @@
 #include "cache/eviction.h"
 
+#include "attention/problem.h"
 #include "base/parallel.h"
 #include "cache/token_copy.h"
 #include "layers/angles.h"

@@ -91,13 +91,15 @@ TEST_P(Inspection, StatisticsMatchTheReference) {
     const Values keys = top_keys.values();
     for (int64_t row = 0; row < n.batch * n.heads * n.query_len; ++row) {
       Values weights(exact.begin() + row * n.key_len, exact.begin() + (row + 1) * n.key_len);
-      const auto on = [&](double key) {
+      const auto on = [&](double given) {
+        const int64_t key = std::lround(given);
         return key < 0 || key >= std::ssize(weights) ? 0 : weights[key];
       };
       const int64_t query = row % n.query_len;
       const double position =
-          query + (call.query_offset ? call.query_offset->at({row / n.query_len / n.heads})
-                                     : n.key_len - n.query_len);
+          static_cast<double>(query) + (call.query_offset
+                                            ? call.query_offset->at({row / n.query_len / n.heads})
+                                            : static_cast<double>(n.key_len - n.query_len));
       const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
       entropy.push_back(0);
       distance.push_back(0);

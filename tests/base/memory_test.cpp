@@ -14,9 +14,8 @@ std::atomic<int> until_failure = -1;  // The allocations that still succeed, unl
 
 [[gnu::noinline]] void* allocate(std::size_t bytes, std::size_t alignment) {
   void* memory = nullptr;
-  if ((until_failure >= 0 && until_failure-- == 0) ||
-      posix_memalign(&memory, alignment, bytes) != 0)
-    throw std::bad_alloc();
+  const bool fails = until_failure >= 0 && until_failure.fetch_sub(1) == 0;
+  if (fails || posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
   allocated += bytes;
   return memory;
 }

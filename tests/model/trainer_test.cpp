@@ -9,12 +9,14 @@
 namespace regard::test {
 namespace {
 
-const TrainerOptions tiny_decoder{.vocabulary = 7,
-                                  .width = 16,
-                                  .layers = 1,
-                                  .heads = 2,
-                                  .max_length = 40,
-                                  .metadata = {{"a", "é"}}};
+TrainerOptions tiny_decoder() {
+  return {.vocabulary = 7,
+          .width = 16,
+          .layers = 1,
+          .heads = 2,
+          .max_length = 40,
+          .metadata = {{"a", "é"}}};
+}
 
 /// Rows that count upwards, modulo 7.
 Tensor counting(int64_t rows, int64_t length) {
@@ -24,7 +26,7 @@ Tensor counting(int64_t rows, int64_t length) {
 
 TEST(Training, AResumedRunHasTheBitsOfAnUnbrokenOneAtAnyThreadCount) {
   const Folder folder;
-  TrainerOptions options = tiny_decoder;
+  TrainerOptions options = tiny_decoder();
   options.width = light_effort() ? 32 : 128;
   const Tensor batch = counting(light_effort() ? 4 : 16, 41);
   Trainer unbroken(options);
@@ -42,7 +44,7 @@ TEST(Training, AResumedRunHasTheBitsOfAnUnbrokenOneAtAnyThreadCount) {
 
 TEST(Training, TheSavedModelGeneratesWhatWasLearned) {
   const Folder folder;
-  Trainer trainer(tiny_decoder);
+  Trainer trainer(tiny_decoder());
   for (int step = 0; step < 25; ++step) trainer.step(counting(2, 10), 0.03);
   EXPECT_LT(trainer.loss(counting(2, 10)), 0.3);
   trainer.save_model(folder / "");
@@ -64,7 +66,7 @@ TEST(Training, TheSavedModelGeneratesWhatWasLearned) {
 
 TEST(Training, SamplingDrawsEachTokenAsOftenAsItsProbability) {
   const Folder folder;
-  Trainer(tiny_decoder).save_model(folder / "");
+  Trainer(tiny_decoder()).save_model(folder / "");
   const Model model = Model::load(folder / "");
   const int64_t prompt[] = {3};
   const Tensor logits(DType::float32, {1, 7});
@@ -89,7 +91,7 @@ TEST(Training, SamplingDrawsEachTokenAsOftenAsItsProbability) {
 }
 
 TEST(Training, ABadBatchChangesNothing) {
-  Trainer trainer(tiny_decoder);
+  Trainer trainer(tiny_decoder());
   const double before = trainer.loss(counting(1, 9));
   EXPECT_NE(refusal([&] { trainer.step(Tensor(DType::int64, {1, 9}, 7), 0.1); }), "no error");
   EXPECT_NE(refusal([&] { trainer.step(counting(1, 42), 0.1); }), "no error");
@@ -111,7 +113,7 @@ TEST(Checkpoint, OfVersion1OpensWhole) {
 
 TEST(Checkpoint, ThatIsCutAlteredOrForeignIsRefused) {
   const Folder folder;
-  Trainer(tiny_decoder).save(folder / "whole");
+  Trainer(tiny_decoder()).save(folder / "whole");
   const std::string whole = contents(folder / "whole");
   std::string altered = whole;
   altered[whole.size() - 100] ^= 1;

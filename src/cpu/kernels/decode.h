@@ -75,7 +75,7 @@ template <class Isa, int Rows, class Access, class Cursor>
           Vec<Isa> key[count];
           REGARD_UNROLL
           for (int k = 0; k < count; ++k) {
-            if constexpr (Tail) {
+            if constexpr (Tail && Access::has_tails) {
               key[k] = access.load_tail(keys[k] + column * Access::size);
             } else {
               key[k] = access.load_whole(keys[k], column);
