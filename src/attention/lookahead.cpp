@@ -32,9 +32,14 @@ void Lookahead::begin_tile(const Block& block, const Block* next, const TileWalk
   strips_ = walk.active;
   strips_done_ = 0;
   run_count_ = 0;
-  const NextTile tile = tile_from(block, next, walk.rest());
-  tile.block.sequence.k.list(tile.block.kv_head(), tile.first_key, tile.keys, coming_[0]);
-  tile.block.sequence.v.list(tile.block.kv_head(), tile.first_key, tile.keys, coming_[1]);
+  const auto list = [&](const NextTile& tile, KeyRows::List* lists) {
+    tile.block.sequence.k.list(tile.block.kv_head(), tile.first_key, tile.keys, lists[0]);
+    tile.block.sequence.v.list(tile.block.kv_head(), tile.first_key, tile.keys, lists[1]);
+  };
+  list(tile_from(block, next, walk.rest()), coming_);
+  coming_[2].count = coming_[3].count = 0;
+  const int64_t left = walk.rest().end - following_;
+  if (left > 0 && left < few_keys && next != nullptr) list(tile_from(block, next, {}), coming_ + 2);
 }
 
 void Lookahead::add(const cpu::RowRun& run, cpu::KeySpan span) {
@@ -43,21 +48,19 @@ void Lookahead::add(const cpu::RowRun& run, cpu::KeySpan span) {
 }
 
 bool Lookahead::begin_strip(const Block& block, int index) {
-  int count = 0;
+  queue_.count = 0;
   const auto add_share = [&](const auto& source, int rows) {
-    const int64_t bytes = cpu::bytes_to_fetch(source.format);
-    const int end = bytes == 0 ? 0 : rows * (strips_done_ + 1) / strips_;
-    for (int row = rows * strips_done_ / strips_; row < end; ++row) {
-      queue_.rows[count++] = {.data = source.row(row), .bytes = bytes};
-    }
+    if (rows == 0) return;
+    queue_.add(rows * strips_done_ / strips_, rows * (strips_done_ + 1) / strips_,
+               cpu::bytes_to_fetch(source.format), [&](int row) { return source.row(row); });
   };
   for (const KeyRows::List& list : coming_) add_share(list, list.count);
   for (const Run run : std::span(runs_, run_count_)) add_share(run.rows, run.count);
   ++strips_done_;
-  queue_.count = count;
   queue_.fetched = 0;
   const Strip& strip = block.strips[index];
-  return classifier_.reach(block.sequence, strip.first_query, strip.last_query).end <= following_;
+  return classifier_.reach(block.sequence, strip.first_query, strip.last_query).end <
+         following_ + few_keys;
 }
 
 }  // namespace regard

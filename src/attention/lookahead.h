@@ -30,17 +30,22 @@ class Lookahead {
   template <class Byte>
   void add(const Strip& strip, const Slice<Byte> slice, int width) {
     const int64_t bytes = slice ? cpu::bytes_to_fetch(slice.format(width)) : 0;
-    if (bytes == 0) return;
-    cpu::FetchQueue::Row* rows = queue_.rows + queue_.count;
-    strip.for_each_row([=](int lane, int64_t head, int64_t query) {
-      rows[lane] = {.data = slice.at(head, query), .bytes = bytes};
-    });
-    queue_.count += strip.rows;
+    const auto queries = static_cast<int>(strip.last_query - strip.first_query + 1);
+    // The few rows that a strip lacks at its ends are its neighbours'.
+    for (int64_t member = 0;
+         member < strip.group && queries * (member + 1) <= 2 * cpu::max_strip_rows; ++member) {
+      queue_.add(0, queries, bytes, [&](int query) {
+        return slice.at(strip.kv_head * strip.group + member, strip.first_query + query);
+      });
+    }
   }
 
   cpu::FetchQueue& queue() { return queue_; }
 
  private:
+  /// A last tile with fewer keys is too short to fetch in, so the one before does that.
+  static constexpr int few_keys = cpu::tile_keys / 2;
+
   struct NextTile {
     const Block& block;
     int64_t first_key;
@@ -57,8 +62,8 @@ class Lookahead {
   int64_t following_ = 0;
   int strips_ = 0;  // That share the tile's rows.
   int strips_done_ = 0;
-  KeyRows::List coming_[2];
-  Run runs_[cpu::FetchQueue::most_runs - 2]{};
+  KeyRows::List coming_[4];
+  Run runs_[cpu::FetchQueue::most_runs - 4]{};
   int run_count_ = 0;
   cpu::FetchQueue queue_;
 };

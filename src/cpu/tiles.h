@@ -127,17 +127,30 @@ struct Softmax {
   Real* added = nullptr;  // The last tile's part of `sum`, if it is wanted.
 };
 
-/// Rows that the products fetch into the L2 cache, a few between one register block and the next.
+/// Rows that the products fetch into the L2 cache, a little with each register block.
 struct FetchQueue {
   struct Row {
     const std::byte* data;
     int64_t bytes;
   };
-  static constexpr int most_runs = 4;
+  static constexpr int64_t short_row = 1024;
+  static constexpr int most_runs = 6;
   static constexpr int most_strips = 4;
-  Row rows[most_runs * tile_keys + most_strips * max_strip_rows];
+  Row rows[most_runs * tile_keys + most_strips * 2 * max_strip_rows];
   int count = 0;
   int fetched = 0;
+
+  /// `row(index)` gives the addresses. Rows that touch become one long row.
+  template <class Address>
+  void add(int begin, int end, int64_t bytes, const Address& row) {
+    if (bytes == 0 || begin >= end) return;
+    if (row(end - 1) - row(begin) == (end - 1 - begin) * bytes) {
+      rows[count++] = {.data = row(begin), .bytes = (end - begin) * bytes};
+      return;
+    }
+    for (int index = begin; index < end; ++index)
+      rows[count++] = {.data = row(index), .bytes = bytes};
+  }
 };
 
 /// What the backward pass knows of each row of a strip: one value for each lane.

@@ -14,11 +14,13 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _unpack_dual: Any = forward_ad.unpack_dual
 
 
-def needs_operator(function: str, tensors: Iterable[Tensor | None]) -> bool:
+def needs_operator(
+    function: str, tensors: Iterable[Tensor | None], for_gradients: bool = True
+) -> bool:
     """Whether PyTorch has to see this call. If not, it can skip some 30 µs of dispatch."""
     if torch.compiler.is_compiling():
         return True
-    recording = torch.is_grad_enabled()
+    recording = for_gradients and torch.is_grad_enabled()
     dual = forward_ad._current_level >= 0
     needed = False
     for tensor in tensors:

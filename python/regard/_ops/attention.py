@@ -12,6 +12,7 @@ from torch._C import (
     _is_any_autocast_enabled,
     _len_torch_dispatch_stack,
 )
+from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -98,13 +99,7 @@ def operator(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     return _run_kernel(_to_request(arguments), True, True)
 
 
-@torch.library.custom_op(
-    "regard::attention_backward",
-    mutates_args=(),
-    schema=f"(Tensor out, Tensor state, Tensor d_out, Tensor? d_lse, bool[] wanted, {_SCHEMA})"
-    f" -> ({', '.join(['Tensor'] * len(DIFFERENTIABLE))})",
-)
-def backward_operator(
+def _run_backward(
     out: Tensor,
     state: Tensor,
     d_out: Tensor,
@@ -118,6 +113,15 @@ def backward_operator(
     return tuple(
         gradients[name] if name in gradients else out.new_empty(0) for name in DIFFERENTIABLE
     )
+
+
+backward_operator = torch.library.custom_op(
+    "regard::attention_backward",
+    _run_backward,
+    mutates_args=(),
+    schema=f"(Tensor out, Tensor state, Tensor d_out, Tensor? d_lse, bool[] wanted, {_SCHEMA})"
+    f" -> ({', '.join(['Tensor'] * len(DIFFERENTIABLE))})",
+)
 
 
 def _fake(like: Tensor, shape: Sequence[int], dtype: torch.dtype, heads_inner: bool = False) -> Any:
@@ -181,7 +185,10 @@ def _differentiate(
         d_lse = through_sum if d_lse is None else d_lse + through_sum
     wanted = list(ctx.needs_input_grad[: len(DIFFERENTIABLE)])
     d_out = torch.zeros_like(out) if d_out is None else d_out
-    gradients = backward_operator(out, state, d_out, d_lse, wanted, *arrays, *ctx.scalars)
+    given = [x for x in (d_out, d_lse) if x is not None]
+    seen = needs_operator("attention", (out, *given)) or any(map(is_legacy_batchedtensor, given))
+    call = backward_operator if seen else _run_backward
+    gradients = call(out, state, d_out, d_lse, wanted, *arrays, *ctx.scalars)
     fitted = [
         _tensors.fit(gradient, x) if want else None
         for gradient, x, want in zip(gradients, arrays, wanted, strict=False)
@@ -191,6 +198,18 @@ def _differentiate(
 
 operator.register_autograd(_differentiate, setup_context=_save)
 backward_operator.register_autograd(refuse_second_derivative)
+
+
+class _Eager(torch.autograd.Function):
+    """The operator for when only autograd has to see the call. It has less than half the overhead."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+        results = _run_kernel(_to_request(arguments), True, True)
+        _save(ctx, arguments, results)
+        return results
+
+    backward = staticmethod(_differentiate)
 
 
 def run_directly(
@@ -256,6 +275,8 @@ def run(request: Request, want_lse: bool, want_state: bool) -> tuple[Any, Any, A
     if request.scalars.get("dropout") or needs_operator(request.function, arrays.values()):
         if request.report is not None and request.scalars.get("tolerance"):
             raise ValueError(f"{request.function}: a report cannot be traced or compiled")
-        out, lse, state = operator(*to_arguments(request))
+        transformed = needs_operator(request.function, arrays.values(), for_gradients=False)
+        call: Any = operator if transformed else _Eager.apply
+        out, lse, state = call(*to_arguments(request))
         return out, lse, state
     return _run_kernel(request, want_lse, want_state)

@@ -26,7 +26,7 @@ struct PanelBlock {
     sum_in_registers<Isa, FusedMultiplyAdd<Isa>>(
         {product.a + row * product.a_pitch, product.a_pitch, 1},
         reinterpret_cast<const Element*>(product.b) + panels.at(0, column), panel_columns,
-        product.steps, load_vector, sums);
+        product.steps, load_vector, sums, [] {});
   }
 
   /// Calls `visit(sum, offset)` with each sum's place in `layout`, from the block's corner.

@@ -52,10 +52,10 @@ struct Broadcasts {
 
 /// sums[row][v] = Σ_step A(row, step) · load_vector(b + step · pitch, v). The first step sets the
 /// sums: clearing them first cost 4% on Zen 3.
-template <class Isa, class Step, class Element, class Load, int Rows, int Vectors>
+template <class Isa, class Step, class Element, class Load, int Rows, int Vectors, class Fetch>
 REGARD_INLINE void sum_in_registers(Broadcasts<Isa> a, const Element* b, std::ptrdiff_t pitch,
                                     int steps, const Load& load_vector,
-                                    Vec<Isa> (&sums)[Rows][Vectors]) {
+                                    Vec<Isa> (&sums)[Rows][Vectors], Fetch fetch_line) {
   const auto step = [&]<bool First>() __attribute__((always_inline)) {
     Vec<Isa> lanes[Vectors];
     REGARD_UNROLL
@@ -69,6 +69,7 @@ REGARD_INLINE void sum_in_registers(Broadcasts<Isa> a, const Element* b, std::pt
             First ? Step::start(element, lanes[v]) : Step::apply(element, lanes[v], sums[row][v]);
       }
     }
+    fetch_line();
     a.data += a.step_stride;
     b += pitch;
   };
@@ -78,8 +79,42 @@ REGARD_INLINE void sum_in_registers(Broadcasts<Isa> a, const Element* b, std::pt
   while (b != end) step.template operator()<false>();
 }
 
+/// Fetches a cache line at each step of a register block. A burst of as many would stall the block.
+template <class Isa>
+struct LineFetcher {
+  std::uintptr_t address;
+  std::uintptr_t stride;
+
+  REGARD_INLINE void operator()() {
+    __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
+    address += stride;
+  }
+};
+
+/// Fetches up to `count` short rows now, and gives the next piece of a long one for `steps` steps.
+template <class Isa>
+REGARD_INLINE LineFetcher<Isa> fetch_rows(FetchQueue& queue, int count, int steps) {
+  for (; queue.fetched < queue.count; ++queue.fetched) {
+    FetchQueue::Row& row = queue.rows[queue.fetched];
+    if (row.bytes > FetchQueue::short_row) {
+      const int64_t bytes = std::min<int64_t>(row.bytes, steps * cache_line);
+      const LineFetcher<Isa> piece{reinterpret_cast<std::uintptr_t>(row.data),
+                                   static_cast<unsigned>(bytes) / static_cast<unsigned>(steps)};
+      row = {row.data + bytes, row.bytes - bytes};
+      queue.fetched += row.bytes == 0 ? 1 : 0;
+      return piece;
+    }
+    if (count-- == 0) break;
+    for (int64_t offset = 0; offset < row.bytes; offset += cache_line) {
+      __builtin_prefetch(row.data + offset, 0, 2);
+    }
+    __builtin_prefetch(row.data + row.bytes - 1, 0, 2);
+  }
+  return {reinterpret_cast<std::uintptr_t>(&queue), 0};
+}
+
 template <class Isa, class Step, Layout Order, int Rows, int Vectors>
-REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
+REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row, int rows_to_fetch) {
   const std::ptrdiff_t row_stride = Order == Layout::by_steps ? 1 : product.a_pitch;
   const std::ptrdiff_t step_stride = Order == Layout::by_steps ? product.a_pitch : 1;
   const std::ptrdiff_t pitch = Order == Layout::all_rows ? product.pitch : strip_rows<Isa>;
@@ -90,7 +125,8 @@ REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
   // keys.
   Vec<Isa> sums[Rows][Vectors];
   sum_in_registers<Isa, Step>({product.a + first_row * row_stride, row_stride, step_stride},
-                              product.b, pitch, product.steps, load_vector, sums);
+                              product.b, pitch, product.steps, load_vector, sums,
+                              fetch_rows<Isa>(product.fetch, rows_to_fetch, product.steps));
 
   Real<Isa>* c = product.c + first_row * pitch;
   if (product.keep != nullptr) {
@@ -110,18 +146,6 @@ REGARD_INLINE void multiply_block(const Product<Isa>& product, int first_row) {
   }
 }
 
-template <class Isa>
-REGARD_INLINE void fetch_rows(FetchQueue& queue, int count) {
-  for (const int end = std::min(queue.fetched + count, queue.count); queue.fetched < end;
-       ++queue.fetched) {
-    const FetchQueue::Row& row = queue.rows[queue.fetched];
-    for (int64_t offset = 0; offset < row.bytes; offset += cache_line) {
-      __builtin_prefetch(row.data + offset, 0, 2);
-    }
-    __builtin_prefetch(row.data + row.bytes - 1, 0, 2);
-  }
-}
-
 /// The order of each sum is the same whatever block its element falls in.
 template <class Isa, class Step, Layout Order>
 void multiply(const Product<Isa>& arguments) {
@@ -132,11 +156,10 @@ void multiply(const Product<Isa>& arguments) {
         static_cast<int>(ceil_div(product.fetch_rows, std::max(product.rows / block_rows, 1)));
     int row = 0;
     for (; row + block_rows <= product.rows; row += block_rows) {
-      fetch_rows<Isa>(product.fetch, per_block);
-      multiply_block<Isa, Step, Order, block_rows, Vectors>(product, row);
+      multiply_block<Isa, Step, Order, block_rows, Vectors>(product, row, per_block);
     }
     with_constant<block_rows - 1>(product.rows - row, [&]<int Rows>() {
-      multiply_block<Isa, Step, Order, Rows, Vectors>(arguments, row);
+      multiply_block<Isa, Step, Order, Rows, Vectors>(arguments, row, 0);
     });
   });
 }
