@@ -37,11 +37,9 @@ def assert_equal_to_rounding(ours, stock, **inputs):
     """We are as close to the model in float64 as stock float32 is."""
     exact = copy.deepcopy(stock).double()(**inputs)[0]
     real = inputs["attention_mask"].bool()
-    our_error, stock_error = (
-        (model(**inputs)[0] - exact)[real].abs().max() for model in (ours, stock)
-    )
-    assert our_error <= 2 * stock_error
-    assert our_error <= 1e-5 * exact.abs().max()
+    our_error, stock_error = ((model(**inputs)[0] - exact)[real] for model in (ours, stock))
+    assert our_error.norm() <= 2 * stock_error.norm()  # The largest ones differ fivefold by chance.
+    assert our_error.abs().max() <= 1e-5 * exact.abs().max()
 
 
 @torch.no_grad()

@@ -201,7 +201,7 @@ backward_operator.register_autograd(refuse_second_derivative)
 
 
 class _Eager(torch.autograd.Function):
-    """The operator for when only autograd has to see the call. It has less than half the overhead."""
+    """The operator for when only autograd has to see the call. It has half the overhead."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:

@@ -20,7 +20,7 @@ def _refuse_to_output_attentions(model: Any, _args: Any, kwargs: dict[str, Any])
     ) and model.config._attn_implementation == "regard":
         raise ValueError(
             '"regard" never forms the attention weights: for output_attentions=True, '
-            'load the model with attn_implementation="eager"'
+            'load the model with attn_implementation="eager", or use regard.inspect'
         )
 
 

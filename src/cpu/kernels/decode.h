@@ -46,6 +46,15 @@ struct Group {
   int count;
 };
 
+template <class Isa, bool Tail, class Access>
+REGARD_INLINE Vec<Isa> load_key(const Access& access, const std::byte* key, std::ptrdiff_t column) {
+  if constexpr (Tail) {
+    return access.load_tail(key + column * Access::size);
+  } else {
+    return access.load_whole(key, column);
+  }
+}
+
 /// scores[row][key], for one block of rows and one group of keys.
 template <class Isa, int Rows, class Access, class Cursor>
 [[gnu::noinline]] void score_group(const Access access, const Group& group,
@@ -74,13 +83,7 @@ template <class Isa, int Rows, class Access, class Cursor>
           cursor.step();
           Vec<Isa> key[count];
           REGARD_UNROLL
-          for (int k = 0; k < count; ++k) {
-            if constexpr (Tail && Access::has_tails) {
-              key[k] = access.load_tail(keys[k] + column * Access::size);
-            } else {
-              key[k] = access.load_whole(keys[k], column);
-            }
-          }
+          for (int k = 0; k < count; ++k) key[k] = load_key<Isa, Tail>(access, keys[k], column);
           REGARD_UNROLL
           for (int row = 0; row < Rows; ++row) {
             const Vec<Isa> query = load<Isa>(queries + column * block_rows + row * Isa::lanes);
