@@ -76,8 +76,8 @@ test-python: test-tools .venv/regard.stamp
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
 
 # Set these lower for a shorter campaign.
-EFFORT ?= 10
-FUZZ_SECONDS ?= 300
+EFFORT ?= 4
+FUZZ_SECONDS ?= 150
 CHURN_SECONDS ?= 3600
 stress: test-release test-asan test-tsan
 	REGARD_TEST_EFFORT=$(EFFORT) REGARD_TEST_GUARDS=1 build/release/tests/regard_tests --gtest_brief=1

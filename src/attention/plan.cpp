@@ -131,16 +131,16 @@ Block Plan::block(int64_t task) const {
 }
 
 double forward_operations(const Problem& problem) {
-  // A strip costs a whole vector however few its rows, and a row is written however few its keys.
-  const auto rows =
-      static_cast<double>(std::max<int64_t>(problem.query_len * problem.group(), cpu::max_lanes));
-  const auto keys = static_cast<double>(
-      std::min(problem.key_len, problem.left + problem.right + 1) + cpu::max_lanes);
+  // Reading a key costs as much as a few more rows do.
+  const auto rows = static_cast<double>(problem.query_len * problem.group());
+  const auto keys =
+      static_cast<double>(std::min(problem.key_len, problem.left + problem.right + 1));
   const auto heads =
       static_cast<double>(problem.kv_heads * (problem.packed() ? 1 : problem.sequences()));
   const int per_channel = problem.w ? 16 : 1;  // A tanh, or a product.
-  constexpr double setting_up = 3e4;
-  return heads * (setting_up + rows * keys * (per_channel * problem.head_dim + problem.value_dim));
+  const double setting_up = 3e4 + 3e3 * rows;
+  return heads *
+         (setting_up + (rows + 8) * keys * (per_channel * problem.head_dim + problem.value_dim));
 }
 
 }  // namespace regard

@@ -145,7 +145,7 @@ void for_each_block(const AnyPlan& plan, TaskQueue& queue, bool independent, con
   }
 }
 
-/// An upper estimate of the multiply-adds in the forward pass.
+/// The forward pass's cost, roughly, in multiply-adds.
 double forward_operations(const Problem& problem);
 
 }  // namespace regard
