@@ -65,7 +65,7 @@ tidy: test-tools
 	cmake --preset aarch64 --log-level=WARNING
 	$(BIN)/clang-tidy --quiet -p build/aarch64 src/cpu/targets/neon.cpp
 	cmake --preset asan --log-level=WARNING
-	$(BIN)/clang-tidy --quiet -p build/asan $(filter tests/fuzz/%,$(CXX_FILES))
+	$(BIN)/clang-tidy --quiet -p build/asan $(filter tests/fuzz/%.cpp,$(CXX_FILES))
 
 $(PRESETS:%=test-%): test-%: test-tools
 	cmake --preset $* --log-level=WARNING $(if $(filter release,$*),-D REGARD_BUILD_EXPERIMENTS=ON)
