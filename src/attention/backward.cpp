@@ -1,6 +1,7 @@
 #include "attention/backward.h"
 
 #include "attention/backward_worker.h"
+#include "attention/schedule.h"
 #include "base/parallel.h"
 
 namespace regard {
@@ -58,7 +59,7 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
             .kernels = kernels,
             .classifier = {problem, kernels.strip_rows, arena},
             .turns = {plan.tasks(), arena},
-            .slots = {problem, plan, workers, arena},
+            .slots = {problem, differentials, plan, workers, arena},
             .d_bias = {differentials.d_bias, problem.batch, Axes::head_row_column, scores, arena},
             .d_sinks = {problem, plan, differentials.d_sinks, Axes::head, 1, arena},
             .d_w = {problem, plan, differentials.d_w, Axes::head_row_column, problem.head_dim,
@@ -71,11 +72,14 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
   const BackwardShared<Real>& shared = scratch.shared();
 
   shared.d_bias.clear(executor);
-  const bool independent = !plan.splits_heads() && !shared.d_bias.shared();
-  run_workers(executor, workers, plan.tasks(), [&](TaskQueue& queue, int number) {
+  // A worker that takes a whole head never waits, and keeps the head's sums in its own cache.
+  const bool independent = !shared.d_bias.shared() && !(problem.packed() && plan.splits_heads());
+  const Schedule schedule = independent ? Schedule(plan.tasks(), plan.blocks_of_a_head(), workers)
+                                        : Schedule::one_by_one(plan.tasks());
+  run_workers(executor, workers, schedule.claims(), [&](TaskQueue& queue, int number) {
     BackwardWorker<Real> worker = scratch.worker(number);
-    for_each_block(plan, queue, independent,
-                   [&](const Block& block, const Block* next) { worker.run(block, next); });
+    schedule.for_each_block(
+        plan, queue, [&](const Block& block, const Block* next) { worker.run(block, next); });
   });
   shared.d_bias.finish();
   shared.d_sinks.finish();
@@ -85,6 +89,7 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
 }  // namespace
 
 void backward(const Problem& problem, const Differentials& differentials, Executor& executor) {
+  const KernelFloatMode mode;
   if (problem.q.first().dtype == DType::float64) {
     backward_in<double>(problem, differentials, executor);
   } else {

@@ -17,6 +17,7 @@
 #include "attention/scorer.h"
 #include "attention/softmax_state.h"
 #include "attention/turns.h"
+#include "attention/value_tile.h"
 
 namespace regard {
 
@@ -46,23 +47,24 @@ class BackwardWorker {
         d_keys_product_(kernels_, strips, problem_.head_dim, arena),
         d_values_product_(kernels_, strips, problem_.value_dim, arena),
         values_(arena.take<Real>(packed_size(problem_.value_dim))),
-        finite_keys_(arena.take<Real>(packed_size(problem_.head_dim))),
-        d_tiles_{arena.take<Real>(packed_size(problem_.head_dim)),
-                 arena.take<Real>(packed_size(problem_.value_dim))},
-        scores_(arena.take<Real>(tile_size())),
-        d_scores_(arena.take<Real>(tile_size())),
-        capped_(arena.take<Real>(tile_size())),
+        keys_(kernels_, problem_.head_dim, arena),
+        d_keys_(arena.take<Real>(packed_size(problem_.head_dim))),
+        d_values_(arena.take<Real>(packed_size(problem_.value_dim))),
+        capped_(arena.take<Real>(tile_size(kernels_))),
         outs_(arena.take<Real>(strip_size(problem_.value_dim, kernels_.strip_rows))) {
-    std::fill_n(ones_, cpu::max_strip_rows, 1);
     const int lanes = kernels_.strip_rows;
     const auto per_lane = [&] { return arena.take<Real>(lanes); };
     for (StripMemory& strip : std::span(strips_, strips)) {
       strip = {.queries = arena.take<Real>(scorer_.queries_size()),
                .d_queries = arena.take<Real>(scorer_.queries_size()),
                .d_outs = arena.take<Real>(strip_size(problem_.value_dim, lanes)),
-               .d_bias = arena.take<Real>(shared.d_bias ? tile_size() : 0),
+               .d_bias = arena.take<Real>(shared.d_bias ? tile_size(kernels_) : 0),
                .row_d_bias = arena.take<double>(lanes),
-               .terms = {per_lane(), per_lane(), per_lane(), per_lane(), per_lane()}};
+               .terms = {.max = per_lane(),
+                         .sum = per_lane(),
+                         .sink = per_lane(),
+                         .mean = per_lane(),
+                         .d_lse = per_lane()}};
     }
   }
 
@@ -107,14 +109,13 @@ class BackwardWorker {
 
   struct StripMemory {
     Real* queries;
-    Real* d_queries;  // Laid out as `queries`, so for additive scores the gradient of w follows.
+    Real* d_queries;  // Packed rows. For additive scores, a strip and then the gradient of w.
     Real* d_outs;
     Real* d_bias;  // [lane][key of the tile]
     double* row_d_bias;
     cpu::RowTerms<Real> terms;
   };
 
-  int tile_size() const { return cpu::tile_keys * kernels_.strip_rows; }
   bool additive() const { return bool{problem_.w}; }
 
   /// A bias that broadcasts over the keys gets terms from every tile, which turns taken tile by
@@ -145,7 +146,7 @@ class BackwardWorker {
     kernels_.load_strip(d_outs, 1, memory.d_outs);
     kernels_.load_strip(strip.rows_in(task.own.out, problem_.value_dim), 1, outs_);
     kernels_.dot_strips(memory.d_outs, outs_, problem_.value_dim, strip.vectors, memory.terms.mean);
-    if (kernels_.products.steps_per_element > 1) {
+    if (kernels_.products.steps_per_element > 1) {  // The product for dP takes pairs.
       kernels_.products.pack_queries(d_outs, 1, memory.d_outs);
     }
     read_row_terms(task, strip, memory.terms);
@@ -169,49 +170,64 @@ class BackwardWorker {
       std::fill_n(term, kernels_.strip_rows, 0);
     }
     const InputSlice& sinks = task.block.sequence.sinks;
-    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
-      const auto state = SoftmaxState<Real>::read_from(task.own.state.at(head, query),
-                                                       task.own.state.column_stride);
+    const InputSlice states = task.own.state;
+    strip.for_each_row([=](int lane, int64_t head, int64_t query) {
+      const auto state =
+          SoftmaxState<Real>::read_from(states.at(head, query), states.column_stride);
       terms.max[lane] = state.max;
       terms.sum[lane] = state.sum;
+    });
+    if (!task.own.d_lse && !sinks) return;
+    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
       if (task.own.d_lse) terms.d_lse[lane] = read<Real>(task.own.d_lse.at(head, query));
-      if (sinks) {
-        terms.sink[lane] = SoftmaxState<Real>::of_one(sinks.real<Real>(head)).share_of(state.max);
-      }
-      if (shared_.d_sinks && terms.sink[lane] != 0) {
-        *shared_.d_sinks.part(task.block, head) +=
-            double{terms.sink[lane]} / state.sum * (terms.d_lse[lane] - terms.mean[lane]);
-      }
+      if (!sinks) return;
+      const Real sink =
+          SoftmaxState<Real>::of_one(sinks.real<Real>(head)).share_of(terms.max[lane]);
+      terms.sink[lane] = sink;
+      if (!shared_.d_sinks || sink == 0) return;
+      // A row that sees no key has an output of 0, whatever its dO holds.
+      const bool alone = sink == terms.sum[lane] && !std::isfinite(terms.mean[lane]);
+      *shared_.d_sinks.part(task.block, head) +=
+          double{sink} / terms.sum[lane] * (terms.d_lse[lane] - (alone ? 0 : terms.mean[lane]));
     });
   }
 
   void visit(Task& task, const TileWalk& walk) {
     const Block& block = task.block;
-    const TileClass* classes = walk.classes;
-    const int64_t first_key = walk.first_key;
-    const cpu::KeySpan needed = walk.needed;
     lookahead_.begin_tile(block, task.next, walk);
-    begin_tile(task, first_key, needed);
-
+    begin_tile(task, walk.first_key, walk.needed);
     for (int index = 0; index < block.count; ++index) {
-      if (!classes[index].keys.empty()) visit_strip(task, index, classes[index]);
+      if (!walk.classes[index].keys.empty()) visit_strip(task, index, walk.classes[index]);
     }
-    if (task.own.d_k && !additive()) {
-      d_keys_product_.multiply(block, classes, needed, d_tiles_[0], lookahead_.queue());
-    }
-    if (task.own.d_v) {
-      d_values_product_.multiply(block, classes, needed, d_tiles_[1], lookahead_.queue());
-    }
+    add_key_gradients(task, walk);
+    if (shared_.d_bias && !bias_per_row()) add_bias_gradient(block, walk.first_key, walk.classes);
+  }
 
-    shared_.turns.wait(oldest_, block.task, first_key + cpu::tile_keys);
-    task.key_sums.add(first_key, needed, d_tiles_, scorer_.scale());
-    if (shared_.d_bias && !bias_per_row()) add_bias_gradient(block, first_key, classes);
+  /// If it is this task's turn already, the products add straight to dK and dV. Otherwise they run
+  /// while it waits.
+  void add_key_gradients(Task& task, const TileWalk& walk) {
+    const int64_t end = walk.first_key + cpu::tile_keys;
+    const bool is_turn = shared_.turns.is_turn(oldest_, task.block.task, end);
+    // Returns whether the result was left in `packed`.
+    const auto multiply = [&](Side side, const QueryProduct<Real>& product, Real* packed) {
+      const auto sums = is_turn ? task.key_sums.target(side, walk.first_key) : std::nullopt;
+      product.multiply(task.block, walk, sums.value_or(product.packed_target(packed)),
+                       lookahead_.queue());
+      return !sums;
+    };
+    const bool keys_left =
+        task.own.d_k && (additive() || multiply(Side::keys, d_keys_product_, d_keys_));
+    const bool values_left = task.own.d_v && multiply(Side::values, d_values_product_, d_values_);
+    shared_.turns.wait(oldest_, task.block.task, end);
+    if (keys_left) task.key_sums.add(Side::keys, walk.first_key, walk.needed, d_keys_);
+    if (values_left) task.key_sums.add(Side::values, walk.first_key, walk.needed, d_values_);
   }
 
   void begin_tile(Task& task, int64_t first_key, cpu::KeySpan needed) {
     const Block& block = task.block;
-    for (const int which : {0, 1}) {
-      const cpu::MutableRowRun sums = task.key_sums.rows(which, first_key);
+    task.key_sums.begin_tile(first_key, needed);
+    for (const Side side : both_sides) {
+      const cpu::MutableRowRun sums = task.key_sums.rows(side, first_key);
       if (sums.data != nullptr) lookahead_.add({sums.data, sums.row_stride, sums.format}, needed);
     }
     scorer_.begin_tile(block, first_key, needed);
@@ -219,31 +235,29 @@ class BackwardWorker {
     value_panel_ =
         key_panel(kernels_, block.sequence.v, block.kv_head(), first_key, needed, values_);
     if (additive()) {
-      std::fill_n(d_tiles_[0], packed_size(problem_.head_dim), 0);
-    } else if (task.own.d_q) {
-      kernels_.products.pack_rows(block.sequence.k.tile(block.kv_head(), first_key, needed), needed,
-                                  true, finite_keys_);
+      std::fill_n(d_keys_, packed_size(problem_.head_dim), 0);
+    } else {
+      keys_.begin_tile(block.sequence.k, block.kv_head(), first_key, needed);
     }
   }
 
   void visit_strip(const Task& task, int index, const TileClass& tile_class) {
     const Strip& strip = task.block.strips[index];
     const StripMemory& memory = strips_[index];
-    const Tile scores{.data = scores_, .keys = tile_class.keys, .vectors = strip.vectors};
-    const Tile d_scores{.data = d_scores_, .keys = tile_class.keys, .vectors = strip.vectors};
+    const Tile scores = tile_class.tile(strip, d_values_product_.tile(index));
+    const Tile d_scores = tile_class.tile(strip, d_keys_product_.tile(index));
     cpu::FetchQueue& fetch = plan_fetches(task, index);
 
     scorer_.score(memory.queries, scores, fetch);
-    if (problem_.softcap) std::copy_n(scores_, tile_size(), capped_);
+    if (problem_.softcap) std::copy_n(scores.data, tile_size(kernels_), capped_);
     scorer_.adjust(strip, tile_class, scores);
     kernels_.products.score(memory.d_outs, value_panel_, 1, d_scores, fetch);
     scorer_.draw(strip, scores);
     scorer_.drop(d_scores);
-    kernels_.differentiate(scores, d_scores_, memory.terms);
+    kernels_.differentiate(scores, d_scores.data, memory.terms);
     scorer_.drop(scores);
-    if (task.own.d_v) d_values_product_.set_tile(index, scores);
 
-    if (shared_.d_bias) keep_bias_gradient(strip, tile_class.keys, memory);
+    if (shared_.d_bias) keep_bias_gradient(d_scores, memory);
     if (problem_.softcap) {
       kernels_.softcap_gradient(d_scores, capped_, static_cast<Real>(*problem_.softcap));
     }
@@ -251,14 +265,11 @@ class BackwardWorker {
       kernels_.additive_gradients(scorer_.additive_inputs(memory.queries), d_scores,
                                   {.queries = memory.d_queries,
                                    .w = memory.d_queries + scorer_.w_offset(),
-                                   .keys = d_tiles_[0],
+                                   .keys = d_keys_,
                                    .head_dim = problem_.head_dim});
-      return;
-    }
-    if (task.own.d_k) d_keys_product_.set_tile(index, d_scores);
-    if (task.own.d_q) {
-      kernels_.products.accumulate(d_scores, finite_keys_, problem_.head_dim, ones_,
-                                   memory.d_queries, fetch);
+    } else if (task.own.d_q) {
+      kernels_.products.accumulate(d_scores, keys_.rows_for(tile_class).panel,
+                                   cpu::ones<Real>.data(), memory.d_queries, fetch);
     }
   }
 
@@ -278,16 +289,15 @@ class BackwardWorker {
   }
 
   /// Transposes dS now, so that little is left to do once it is this task's turn.
-  void keep_bias_gradient(const Strip& strip, cpu::KeySpan keys, const StripMemory& memory) const {
-    if (bias_per_row()) {
-      for (int key = keys.begin; key < keys.end; ++key) {
-        for (int lane = 0; lane < strip.rows; ++lane) {
-          memory.row_d_bias[lane] += d_scores_[key * kernels_.strip_rows + lane];
-        }
+  void keep_bias_gradient(const Tile& d_scores, const StripMemory& memory) const {
+    const cpu::KeySpan keys = d_scores.keys;
+    if (!bias_per_row())
+      return to_rows(kernels_, d_scores.data, {memory.d_bias, keys, d_scores.rows});
+    for (int key = keys.begin; key < keys.end; ++key) {
+      for (int lane = 0; lane < d_scores.rows; ++lane) {
+        memory.row_d_bias[lane] += d_scores.data[key * kernels_.strip_rows + lane];
       }
-      return;
     }
-    to_rows(kernels_, d_scores_, {.data = memory.d_bias, .keys = keys, .rows = strip.rows});
   }
 
   void add_bias_gradient(const Block& block, int64_t first_key, const TileClass* classes) const {
@@ -315,10 +325,11 @@ class BackwardWorker {
   void finish(const Task& task, int index) const {
     const Strip& strip = task.block.strips[index];
     if (task.own.d_q) {
+      const auto d_q = strip.rows_in(task.own.d_q, problem_.head_dim);
       Real scales[cpu::max_strip_rows];
       std::fill_n(scales, cpu::max_strip_rows, scorer_.scale());
-      kernels_.store_strip(strips_[index].d_queries, scales,
-                           strip.rows_in(task.own.d_q, problem_.head_dim));
+      additive() ? kernels_.store_strip(strips_[index].d_queries, d_q)
+                 : kernels_.store_scaled(strips_[index].d_queries, scales, d_q);
     }
     if (!shared_.d_w) return;
     const Real* d_w = strips_[index].d_queries + scorer_.w_offset();
@@ -337,13 +348,11 @@ class BackwardWorker {
   QueryProduct<Real> d_values_product_;
   Real* values_;
   cpu::KeyPanel<Real> value_panel_{};
-  Real* finite_keys_;
-  Real* d_tiles_[2];  // The tile's dK and dV, packed.
-  Real* scores_;
-  Real* d_scores_;
+  ValueTile<Real> keys_;
+  Real* d_keys_;  // Of the tile, packed.
+  Real* d_values_;
   Real* capped_;
   Real* outs_;
-  Real ones_[cpu::max_strip_rows];
   StripMemory strips_[max_block_strips]{};
   int64_t oldest_ = 0;  // No task before this one can still be in this worker's way.
 };

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <string>
 
+#include "base/float_mode.h"
+
 namespace regard {
 namespace {
 
@@ -52,15 +54,15 @@ void Call::set_sizes(const ConstView& q, const ConstView& k, const ConstView& v)
   p.query_len = q.shape()[-2];
   p.key_len = k.shape()[-2];
   check_.in_range("the head size of q", q.shape()[-1], 1, max_head_dim);
-  check_.in_range("the head size of v", v.shape()[-1], 1, max_head_dim);
   check_.in_range("the length of q", p.query_len, 0, max_length);
   check_.in_range("the length of k", p.key_len, 0, max_length);
   check_.in_range("the head count of q", p.heads, 0, max_length);
   p.head_dim = static_cast<int>(q.shape()[-1]);
-  p.value_dim = static_cast<int>(v.shape()[-1]);
   if (k.shape()[-1] != p.head_dim) {
     check_.refuse("k has head size ", k.shape()[-1], ", expected ", p.head_dim, " like q");
   }
+  check_.in_range("the head size of v", v.shape()[-1], 1, max_head_dim);
+  p.value_dim = static_cast<int>(v.shape()[-1]);
   if (v.shape()[-2] != p.key_len) {
     check_.refuse("v has length ", v.shape()[-2], ", expected ", p.key_len, " like k");
   }
@@ -179,6 +181,7 @@ Input Call::offsets(Name name, const ConstView& view, int64_t tokens) const {
 }
 
 void Call::set_scoring(const AttentionOptions& options) {
+  const KernelFloatMode mode;
   // Both are used in float32, the softcap as its reciprocal too.
   problem_.scale = options.scale.value_or(1 / std::sqrt(problem_.head_dim));
   if (!(std::abs(problem_.scale) <= 1e38)) {
@@ -214,6 +217,7 @@ void Call::set_dropout(const AttentionOptions& options) {
   if (!(p >= 0 && p <= 1)) check_.refuse("dropout is ", p, ", expected 0 to 1");
   if (p == 0) return;
   if (!options.seed) check_.refuse("seed is missing, expected one because dropout is ", p);
+  const KernelFloatMode mode;
   problem_.dropout = {.seed = *options.seed,
                       .threshold = static_cast<int>(std::lround(p * 65536)),
                       .factor = p < 1 ? 1 / (1 - p) : 0};

@@ -74,6 +74,11 @@ TileClass Classifier::classify(const Sequence& sequence, const Strip& strip,
   const cpu::KeySpan common =
       within_tile(reach(sequence, strip.last_query, strip.first_query), first_key);
   tile.masked = tile.masked || common.begin > tile.keys.begin || common.end < tile.keys.end;
+  // With several heads in a strip, its positions are too close for a diagonal to matter.
+  if (strip.group == 1 && common.end < tile.keys.end) {
+    tile.diagonal =
+        static_cast<int>(strip.first_query + sequence.query_offset + right_ + 1 - first_key);
+  }
   return tile;
 }
 

@@ -21,9 +21,20 @@ inline cpu::KeySpan overlap(cpu::KeySpan first, cpu::KeySpan second) {
 
 /// A tile is empty if `keys` is, full if neither flag is set, and otherwise partial.
 struct TileClass {
-  cpu::KeySpan keys;    // The others are hidden from the whole strip, and never scored.
-  bool masked = false;  // Positions or the mask may hide some of `keys` from some rows.
-  bool biased = false;  // The bias is not all zero.
+  cpu::KeySpan keys;              // The others are hidden from the whole strip, and never scored.
+  bool masked = false;            // Positions or the mask may hide some of `keys` from some rows.
+  bool biased = false;            // The bias is not all zero.
+  int diagonal = cpu::tile_keys;  // As in cpu::Tile.
+
+  bool may_hide() const { return masked || biased; }
+  template <class Real>
+  cpu::Tile<Real> tile(const Strip& strip, Real* data) const {
+    return {.data = data,
+            .keys = keys,
+            .vectors = strip.vectors,
+            .rows = strip.rows,
+            .diagonal = diagonal};
+  }
 };
 
 /// Tiles start at multiples of `tile_keys` whatever the strip, and a hidden key adds an exact 0 to

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "attention/key_split.h"
+#include "attention/schedule.h"
 #include "attention/tile_steps.h"
 #include "base/parallel.h"
 #include "base/scratch.h"
@@ -13,24 +14,20 @@
 namespace regard {
 namespace {
 
-SumLayout layout_of(const Problem& problem, const Block& block, int strip_rows) {
-  return {block.decodes, block.strips[0].rows, problem.value_dim, strip_rows};
-}
-
 /// What a task leaves of one chunk, where a block's keys are split.
 template <class Real>
 struct ChunkResult {
-  ChunkResult(const Block& block, const SumLayout& layout, std::byte* memory) {
+  ChunkResult(const Problem& problem, const Block& block, std::byte* memory) {
     Arena arena(memory);
     used = arena.take<bool>(block.count);
     for (Partial<Real>& strip : std::span(strips, block.count)) {
-      strip = Partial<Real>::take(layout.rows(), layout.size(), arena);
+      strip = Partial<Real>::take(block.strips[0].rows, problem.value_dim, arena);
     }
     bytes = arena.used();
   }
 
-  static int64_t measure(const Problem& problem, const Block& block, int strip_rows) {
-    return ChunkResult(block, layout_of(problem, block, strip_rows), nullptr).bytes;
+  static int64_t measure(const Problem& problem, const Block& block) {
+    return ChunkResult(problem, block, nullptr).bytes;
   }
 
   bool* used;  // Whether the strip saw any tile of the chunk.
@@ -53,20 +50,19 @@ class Worker {
         shared_(shared),
         steps_(problem, kernels, shared.classifier, arena) {
     for (StripState<Real>& strip : std::span(strips_, strips)) {
-      strip = {.queries = arena.take<Real>(steps_.scorer().queries_size()),
-               .sums = {kernels.strip_rows, strip_size(problem.value_dim, kernels.strip_rows),
-                        problem.key_len > shortest_chunk, arena},
-               .skipper = problem.tolerance > 0 ? arena.take<Skipper<Real>>(1) : nullptr};
+      strip = {
+          .queries = arena.take<Real>(steps_.scorer().queries_size()),
+          .sums = {kernels.strip_rows, problem.value_dim, problem.key_len > shortest_chunk, arena},
+          .skipper = problem.tolerance > 0 ? arena.take<Skipper<Real>>(1) : nullptr};
     }
   }
 
   const SkipReport& report() const { return report_; }
 
   void run(const Block& block, const Block* next) {
-    const SumLayout layout = layout_of(problem_, block, kernels_.strip_rows);
     for (int index = 0; index < block.count; ++index) {
       steps_.scorer().pack_queries(block, block.strips[index], strips_[index].queries);
-      strips_[index].sums.clear(layout);
+      strips_[index].sums.clear(block.strips[index].rows);
     }
     if (problem_.tolerance > 0) prepare_to_skip(block);
     for (TileWalk tile(shared_.classifier, block); tile.advance();) {
@@ -76,7 +72,7 @@ class Worker {
     for (int index = 0; problem_.tolerance > 0 && index < block.count; ++index)
       strips_[index].skipper->end();
     KeySplit::Heavy* whole = shared_.split.whole_of(block.task);
-    if (whole != nullptr && !join_chunks(block, layout, *whole)) return;
+    if (whole != nullptr && !join_chunks(block, *whole)) return;
     for (int index = 0; index < block.count; ++index) finish(block, index);
   }
 
@@ -116,18 +112,18 @@ class Worker {
   }
 
   /// Leaves this chunk's result. If it was the last, merges them all and returns true.
-  bool join_chunks(const Block& block, const SumLayout& layout, KeySplit::Heavy& whole) {
+  bool join_chunks(const Block& block, KeySplit::Heavy& whole) {
     const KeySplit& split = shared_.split;
-    const ChunkResult<Real> own(block, layout,
+    const ChunkResult<Real> own(problem_, block,
                                 split.result(whole, split.part_of(whole, block.task)));
     for (int index = 0; index < block.count; ++index) {
       own.used[index] = !strips_[index].sums.empty();
-      layout.copy(strips_[index].sums.finish(), own.strips[index]);
-      strips_[index].sums.clear(layout);
+      strips_[index].sums.copy(strips_[index].sums.finish(), own.strips[index]);
+      strips_[index].sums.clear(block.strips[index].rows);
     }
     if (--whole.unfinished > 0) return false;
     for (int64_t part = 0; part < whole.parts; ++part) {
-      const ChunkResult<Real> chunk(block, layout, split.result(whole, part));
+      const ChunkResult<Real> chunk(problem_, block, split.result(whole, part));
       for (int index = 0; index < block.count; ++index) {
         if (chunk.used[index]) strips_[index].sums.add(chunk.strips[index]);
       }
@@ -140,7 +136,7 @@ class Worker {
     const Strip& strip = block.strips[index];
     const Partial<Real>& total = strips_[index].sums.finish();
     Real factors[cpu::max_strip_rows];
-    for (int row = 0; row < strips_[index].sums.layout().rows(); ++row) {
+    for (int row = 0; row < strip.rows; ++row) {
       factors[row] = total.state(row).normaliser();
     }
     if (sequence.sinks || sequence.lse || sequence.state) {
@@ -153,13 +149,7 @@ class Worker {
         write_row_state(state, sequence.lse, sequence.state, head, query);
       });
     }
-    const auto out = strip.rows_in(sequence.out, problem_.value_dim);
-    if (!block.decodes) return kernels_.store_strip(total.weighted, factors, out);
-    for (int row = 0; row < strip.rows; ++row) {
-      kernels_.store_rows(total.weighted + strips_[index].sums.layout().at(row, 0),
-                          {.begin = 0, .end = 1}, factors[row], false,
-                          {out.row(row), 0, out.format});
-    }
+    kernels_.store_scaled(total.weighted, factors, strip.rows_in(sequence.out, problem_.value_dim));
   }
 
   const Problem& problem_;
@@ -205,8 +195,9 @@ void forward_in(const Problem& problem, Executor& executor) {
   run_workers(executor, workers, split.tasks(), [&](TaskQueue& queue, int number) {
     Worker<Real> worker = scratch.worker(number);
     if (split.tasks() > workers) {
-      for_each_block(split, queue, true,
-                     [&](const Block& block, const Block* next) { worker.run(block, next); });
+      Schedule(split.tasks(), 1, workers)
+          .for_each_block(split, queue,
+                          [&](const Block& block, const Block* next) { worker.run(block, next); });
     } else if (number < split.tasks()) {  // Always the same task, whose keys its cache may hold.
       if (const Block block = split.block(number); block.count > 0) worker.run(block, nullptr);
     }
@@ -222,6 +213,7 @@ void forward_in(const Problem& problem, Executor& executor) {
 }  // namespace
 
 void forward(const Problem& problem, Executor& executor) {
+  const KernelFloatMode mode;
   if (problem.q.first().dtype == DType::float64) {
     forward_in<double>(problem, executor);
   } else {

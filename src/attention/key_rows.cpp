@@ -30,16 +30,14 @@ cpu::RowGroups KeyRows::groups(int64_t head, int64_t first_key, cpu::KeySpan spa
   return groups;
 }
 
-void KeyRows::list(int64_t head, int64_t first_key, cpu::KeySpan span, List& list) const {
+KeyRows::List KeyRows::tile(int64_t head, int64_t first_key, cpu::KeySpan span) const {
+  List list;
   list.count = span.end;
   list.format = format_;
-  const int64_t stride = slice_.row_stride;
-  for (int key = span.begin; key < span.end;) {
-    const Run run = run_from(head, first_key + key);
-    const int count = std::min(run.rows, span.end - key);
-    for (int row = 0; row < count; ++row) list.rows[key + row] = run.data + row * stride;
-    key += count;
-  }
+  for_each_run(head, first_key, span, [&](const cpu::RowRun run, cpu::KeySpan keys) {
+    for (int row = 0; row < keys.size(); ++row) list.rows[keys.begin + row] = run.row(row);
+  });
+  return list;
 }
 
 }  // namespace regard

@@ -46,11 +46,17 @@ class KeyRows {
   void keep_head(int64_t head) { slice_.data += head * std::exchange(slice_.head_stride, 0); }
 
   /// Entry j, for j in `span`, is the row of key `first_key + j`.
-  void list(int64_t head, int64_t first_key, cpu::KeySpan span, List& list) const;
-  List tile(int64_t head, int64_t first_key, cpu::KeySpan span) const {
-    List rows;
-    list(head, first_key, span, rows);
-    return rows;
+  List tile(int64_t head, int64_t first_key, cpu::KeySpan span) const;
+
+  /// Calls `visit(rows, keys)` for each part of `span` whose rows are equally spaced.
+  template <class Visit>
+  void for_each_run(int64_t head, int64_t first_key, cpu::KeySpan span, const Visit& visit) const {
+    for (int key = span.begin; key < span.end;) {
+      const Run run = run_from(head, first_key + key);
+      const int end = std::min(key + run.rows, span.end);
+      visit(cpu::RowRun{run.data, slice_.row_stride, format_}, cpu::KeySpan{key, end});
+      key = end;
+    }
   }
 
   /// Whether the decode kernels can read the rows where they lie: they must be contiguous, at

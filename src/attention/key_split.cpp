@@ -32,8 +32,7 @@ void KeySplit::for_each_heavy_block(const Visit& visit) const {
 }
 
 KeySplit::KeySplit(const Problem& problem, const Plan& plan, const Classifier& classifier,
-                   int workers, int64_t (*result_bytes)(const Problem&, const Block&, int),
-                   Arena& arena)
+                   int workers, int64_t (*result_bytes)(const Problem&, const Block&), Arena& arena)
     : problem_(problem), plan_(plan), classifier_(classifier) {
   if (workers == 1 || plan.is_cached() || problem.key_len <= shortest_chunk) return;
   double total = 0;
@@ -49,7 +48,7 @@ KeySplit::KeySplit(const Problem& problem, const Plan& plan, const Classifier& c
   int64_t bytes = 0;
   for_each_heavy_block([&](const Block& block) {
     const int64_t parts = block.chunks().count(classifier.reach(block));
-    const int64_t part_bytes = result_bytes(problem, block, plan.strip_rows());
+    const int64_t part_bytes = result_bytes(problem, block);
     if (next != nullptr) new (next++) Heavy{block.task, parts_, parts, bytes, part_bytes, parts};
     parts_ += parts;
     bytes += parts * part_bytes;

@@ -27,7 +27,7 @@ class KeySplit {
 
   /// A part's result takes `result_bytes(block)`. With an empty arena this only measures.
   KeySplit(const Problem& problem, const Plan& plan, const Classifier& classifier, int workers,
-           int64_t (*result_bytes)(const Problem&, const Block&, int strip_rows), Arena& arena);
+           int64_t (*result_bytes)(const Problem&, const Block&), Arena& arena);
 
   /// With no more rows than this for each KV head, the parts' results take a small fraction of the
   /// memory that their keys do.

@@ -19,6 +19,12 @@ inline int64_t packed_size(int width) {
   return int64_t{cpu::tile_keys} * cpu::packed_pitch(width);
 }
 
+/// The elements in a tile of scores.
+template <class Real>
+int64_t tile_size(const cpu::Kernels<Real>& kernels) {
+  return int64_t{cpu::tile_keys} * kernels.strip_rows;
+}
+
 /// Rows `span` of a matrix of our own.
 template <class Byte, class Real>
 cpu::RowList<Byte> matrix_rows(Real* matrix, int pitch, cpu::KeySpan span, int width) {
@@ -63,11 +69,8 @@ void to_strip(const cpu::Kernels<Real>& kernels, const cpu::RowTile<Real>& tile,
 
 template <class Real>
 void to_rows(const cpu::Kernels<Real>& kernels, const Real* strip, const cpu::RowTile<Real>& tile) {
-  Real ones[cpu::max_strip_rows];
-  std::fill_n(ones, cpu::max_strip_rows, 1);
   kernels.store_strip(
-      strip, ones,
-      matrix_rows<std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys));
+      strip, matrix_rows<std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys));
 }
 
 }  // namespace regard

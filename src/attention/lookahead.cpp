@@ -15,7 +15,7 @@ Lookahead::NextTile Lookahead::tile_from(const Block& block, const Block* next,
   }
   const int64_t first = coming.first_tile();
   const auto count = static_cast<int>(std::clamp<int64_t>(coming.end - first, 0, cpu::tile_keys));
-  return {.block = *owner, .first_key = first, .keys = {.begin = 0, .end = count}};
+  return {.block = owner, .first_key = first, .keys = {.begin = 0, .end = count}};
 }
 
 cpu::RowGroups Lookahead::next_keys(const Block& block, const Block* next, const TileWalk& walk,
@@ -23,8 +23,8 @@ cpu::RowGroups Lookahead::next_keys(const Block& block, const Block* next, const
   const bool last = index + 1 == block.count;
   const NextTile tile =
       tile_from(block, next, last ? walk.rest() : KeyRange{walk.first_key, walk.rest().end});
-  return tile.block.sequence.k.groups(tile.block.strips[last ? 0 : index + 1].kv_head,
-                                      tile.first_key, tile.keys);
+  return tile.block->sequence.k.groups(tile.block->strips[last ? 0 : index + 1].kv_head,
+                                       tile.first_key, tile.keys);
 }
 
 void Lookahead::begin_tile(const Block& block, const Block* next, const TileWalk& walk) {
@@ -32,14 +32,9 @@ void Lookahead::begin_tile(const Block& block, const Block* next, const TileWalk
   strips_ = walk.active;
   strips_done_ = 0;
   run_count_ = 0;
-  const auto list = [&](const NextTile& tile, KeyRows::List* lists) {
-    tile.block.sequence.k.list(tile.block.kv_head(), tile.first_key, tile.keys, lists[0]);
-    tile.block.sequence.v.list(tile.block.kv_head(), tile.first_key, tile.keys, lists[1]);
-  };
-  list(tile_from(block, next, walk.rest()), coming_);
-  coming_[2].count = coming_[3].count = 0;
   const int64_t left = walk.rest().end - following_;
-  if (left > 0 && left < few_keys && next != nullptr) list(tile_from(block, next, {}), coming_ + 2);
+  coming_[0] = tile_from(block, next, walk.rest());
+  coming_[1] = left > 0 && left < few_keys ? tile_from(block, next, {}) : NextTile{};
 }
 
 void Lookahead::add(const cpu::RowRun& run, cpu::KeySpan span) {
@@ -49,13 +44,21 @@ void Lookahead::add(const cpu::RowRun& run, cpu::KeySpan span) {
 
 bool Lookahead::begin_strip(const Block& block, int index) {
   queue_.count = 0;
-  const auto add_share = [&](const auto& source, int rows) {
-    if (rows == 0) return;
-    queue_.add(rows * strips_done_ / strips_, rows * (strips_done_ + 1) / strips_,
-               cpu::bytes_to_fetch(source.format), [&](int row) { return source.row(row); });
+  const auto share = [&](int rows) {
+    return cpu::KeySpan{rows * strips_done_ / strips_, rows * (strips_done_ + 1) / strips_};
   };
-  for (const KeyRows::List& list : coming_) add_share(list, list.count);
-  for (const Run run : std::span(runs_, run_count_)) add_share(run.rows, run.count);
+  for (const NextTile& tile : coming_) {
+    if (tile.keys.empty()) continue;
+    for (const KeyRows* source : {&tile.block->sequence.k, &tile.block->sequence.v}) {
+      source->for_each_run(
+          tile.block->kv_head(), tile.first_key, share(tile.keys.end),
+          [&](const cpu::RowRun& run, cpu::KeySpan keys) { queue_.add(run, 0, keys.size()); });
+    }
+  }
+  for (const Run& run : std::span(runs_, run_count_)) {
+    const cpu::KeySpan rows = share(run.count);
+    queue_.add(run.rows, rows.begin, rows.end);
+  }
   ++strips_done_;
   queue_.fetched = 0;
   const Strip& strip = block.strips[index];

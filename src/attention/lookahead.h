@@ -29,14 +29,14 @@ class Lookahead {
   /// Queues a strip's rows as well.
   template <class Byte>
   void add(const Strip& strip, const Slice<Byte> slice, int width) {
-    const int64_t bytes = slice ? cpu::bytes_to_fetch(slice.format(width)) : 0;
     const auto queries = static_cast<int>(strip.last_query - strip.first_query + 1);
     // The few rows that a strip lacks at its ends are its neighbours'.
-    for (int64_t member = 0;
-         member < strip.group && queries * (member + 1) <= 2 * cpu::max_strip_rows; ++member) {
-      queue_.add(0, queries, bytes, [&](int query) {
-        return slice.at(strip.kv_head * strip.group + member, strip.first_query + query);
-      });
+    const int64_t members =
+        slice ? std::min<int64_t>(strip.group, 2 * cpu::max_strip_rows / queries) : 0;
+    for (int64_t member = 0; member < members; ++member) {
+      queue_.add({slice.at(strip.kv_head * strip.group + member, strip.first_query),
+                  slice.row_stride, slice.format(width)},
+                 0, queries);
     }
   }
 
@@ -47,7 +47,7 @@ class Lookahead {
   static constexpr int few_keys = cpu::tile_keys / 2;
 
   struct NextTile {
-    const Block& block;
+    const Block* block;
     int64_t first_key;
     cpu::KeySpan keys;  // Empty if none follows.
   };
@@ -62,8 +62,9 @@ class Lookahead {
   int64_t following_ = 0;
   int strips_ = 0;  // That share the tile's rows.
   int strips_done_ = 0;
-  KeyRows::List coming_[4];
-  Run runs_[cpu::FetchQueue::most_runs - 4]{};
+  NextTile coming_[2]{};
+  Run runs_[2]{};
+  static_assert(cpu::FetchQueue::most_runs >= 2 * 2 + 2);
   int run_count_ = 0;
   cpu::FetchQueue queue_;
 };

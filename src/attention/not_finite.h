@@ -24,7 +24,7 @@ void add_not_finite(const KeyRows::List& values, cpu::KeySpan keys, int rows, co
               : read_real<Real>(values.row(key) + column * format.column_stride, format.dtype);
       if (std::isfinite(value)) continue;
       for (const int row : std::span(seeing, count)) {
-        sums.weighted()[sums.layout().at(row, column)] += value;
+        sums.weighted(row)[column] += value;
       }
     }
   }

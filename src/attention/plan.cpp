@@ -28,7 +28,7 @@ void Plan::size_blocks(int64_t row_bytes, int workers) {
   const int64_t longest = ceil_div(problem.longest_query_len() * problem.group(), strip_rows);
   block_strips_ =
       static_cast<int>(std::max<int64_t>(std::min({most, longest, int64_t{max_block_strips}}), 1));
-  splits_heads_ = longest > block_strips_;
+  blocks_of_a_head_ = std::max<int64_t>(ceil_div(longest, block_strips_), 1);
 }
 
 /// A strip costs more to set up, but a row of the decode kernels more for its first keys.
@@ -71,10 +71,8 @@ void Plan::set_block_heads(int64_t heads) {
 }
 
 int64_t Plan::blocks_before(int64_t sequence) const {
+  if (!problem_.packed()) return sequence * blocks_of_a_head_;
   const int64_t block_rows = int64_t{block_strips_} * strip_rows_;
-  if (!problem_.packed()) {
-    return sequence * ceil_div(problem_.query_len * problem_.group(), block_rows);
-  }
   // Allowing each sequence one spare block makes this a formula, and the plan needs no table.
   return problem_.q_offsets.integer(sequence, problem_.batch) * problem_.group() / block_rows +
          sequence;

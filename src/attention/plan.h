@@ -1,10 +1,7 @@
 // How a problem is cut into tasks.
 #pragma once
 
-#include <optional>
-
 #include "attention/problem.h"
-#include "base/parallel.h"
 #include "cpu/target.h"
 
 namespace regard {
@@ -83,8 +80,9 @@ class Plan {
   int block_heads() const { return block_heads_; }
   int strip_rows() const { return strip_rows_; }
   int block_strips() const { return block_strips_; }
-  /// Whether any KV head has more than one block.
-  bool splits_heads() const { return splits_heads_; }
+  /// Of the longest sequence.
+  int64_t blocks_of_a_head() const { return blocks_of_a_head_; }
+  bool splits_heads() const { return blocks_of_a_head_ > 1; }
   int64_t tasks() const { return first_task(problem_.sequences()); }
   int64_t first_task(int64_t sequence) const { return blocks_before(sequence) * head_blocks_; }
 
@@ -106,7 +104,7 @@ class Plan {
   int block_strips_ = 1;
   int block_heads_ = 1;
   int64_t head_blocks_ = problem_.kv_heads;
-  bool splits_heads_ = false;
+  int64_t blocks_of_a_head_ = 1;
   bool cached_ = false;
 };
 
@@ -123,26 +121,6 @@ template <class Real>
 Plan backward_plan(const Problem& problem, const cpu::Kernels<Real>& kernels) {
   const int64_t row = 2 * problem.head_dim + problem.value_dim + cpu::tile_keys;
   return {problem, kernels, row * int64_t{sizeof(Real)}, 1};
-}
-
-/// Calls `visit(block, next)` for each of `plan`'s tasks that this worker claims. Where tasks are
-/// `independent` and plenty remain, it claims one ahead, so that its memory can be fetched early.
-/// Otherwise `next` is null.
-template <class AnyPlan, class Visit>
-void for_each_block(const AnyPlan& plan, TaskQueue& queue, bool independent, const Visit& visit) {
-  std::optional<Block> slots[2];
-  const auto claim = [&](std::optional<Block>& slot) {
-    while (const std::optional<int64_t> task = queue.claim()) {
-      slot = plan.block(*task);
-      if (slot->count > 0) return true;
-    }
-    return false;
-  };
-  bool ahead = false;
-  for (int turn = 0; ahead || claim(slots[turn]); turn = 1 - turn) {
-    ahead = independent && queue.has_plenty() && claim(slots[1 - turn]);
-    visit(*slots[turn], ahead ? &*slots[1 - turn] : nullptr);
-  }
 }
 
 /// The forward pass's cost, roughly, in multiply-adds.

@@ -9,63 +9,20 @@
 
 namespace regard {
 
-/// A strip's result over some of the keys. The weighted sums are not yet divided by `sum`.
+/// A strip's result over some of the keys. The weighted sums are packed rows, not yet divided by
+/// `sum`.
 template <class Real>
 struct Partial {
   Real* max;
   Real* sum;
   Real* weighted;
 
-  static Partial take(int lanes, int64_t size, Arena& arena) {
-    return {arena.take<Real>(lanes), arena.take<Real>(lanes), arena.take<Real>(size)};
+  static Partial take(int rows, int width, Arena& arena) {
+    return {arena.take<Real>(cpu::max_strip_rows), arena.take<Real>(cpu::max_strip_rows),
+            arena.take<Real>(int64_t{rows} * cpu::packed_pitch(width))};
   }
 
   SoftmaxState<Real> state(int row) const { return {.max = max[row], .sum = sum[row]}; }
-};
-
-/// How a strip's weighted sums are laid out: by rows for decoding, and otherwise as a strip.
-class SumLayout {
- public:
-  SumLayout() = default;
-  SumLayout(bool by_rows, int rows, int width, int strip_rows)
-      : by_rows_(by_rows),
-        rows_(by_rows ? rows : strip_rows),
-        width_(width),
-        pitch_(by_rows ? cpu::packed_pitch(width) : strip_rows) {}
-
-  int rows() const { return rows_; }
-  int size() const { return (by_rows_ ? rows_ : width_) * pitch_; }
-  int at(int row, int column) const {
-    return by_rows_ ? row * pitch_ + column : column * pitch_ + row;
-  }
-
-  /// Calls `visit(index, row)` for each sum, in the order of memory.
-  template <class Visit>
-  void for_each(const Visit& visit) const {
-    const SumLayout own = *this;
-    if (own.by_rows_) {
-      for (int row = 0; row < own.rows_; ++row) {
-        for (int column = 0; column < own.width_; ++column) visit(row * own.pitch_ + column, row);
-      }
-    } else {
-      for (int column = 0; column < own.width_; ++column) {
-        for (int row = 0; row < own.rows_; ++row) visit(column * own.pitch_ + row, row);
-      }
-    }
-  }
-
-  template <class Real>
-  void copy(const Partial<Real>& from, const Partial<Real>& to) const {
-    std::copy_n(from.max, rows_, to.max);
-    std::copy_n(from.sum, rows_, to.sum);
-    std::copy_n(from.weighted, size(), to.weighted);
-  }
-
- private:
-  bool by_rows_ = false;
-  int rows_ = 0;
-  int width_ = 0;
-  int pitch_ = 0;
 };
 
 /// Sums have three levels, so that no rounding error builds up over more than about a hundred
@@ -76,18 +33,18 @@ template <class Real>
 class RowSums {
  public:
   RowSums() = default;
-  RowSums(int lanes, int64_t size, bool several_chunks, Arena& arena)
-      : chunk_(Partial<Real>::take(lanes, size, arena)),
-        total_(Partial<Real>::take(lanes, several_chunks ? size : 0, arena)),
-        rescale_(arena.take<Real>(lanes)) {}
+  RowSums(int most_rows, int width, bool several_chunks, Arena& arena)
+      : chunk_(Partial<Real>::take(most_rows, width, arena)),
+        total_(Partial<Real>::take(several_chunks ? most_rows : 0, width, arena)),
+        rescale_(arena.take<Real>(most_rows)),
+        width_(width) {}
 
-  void clear(const SumLayout& layout) {
-    layout_ = layout;
+  void clear(int rows) {
+    rows_ = rows;
     chunk_index_ = none;
     has_total_ = false;
   }
 
-  const SumLayout& layout() const { return layout_; }
   bool empty() const { return chunk_index_ == none && !has_total_; }
 
   /// Call before each tile. Returns what the tile's product should multiply `weighted()` by: null
@@ -101,30 +58,36 @@ class RowSums {
   }
 
   cpu::Softmax<Real> softmax() const { return {chunk_.max, chunk_.sum, rescale_}; }
-  Real* weighted() const { return chunk_.weighted; }
+  Real* weighted(int row = 0) const { return chunk_.weighted + row * pitch(); }
+  void clear_weighted() const { std::fill_n(chunk_.weighted, rows_ * pitch(), 0); }
+
+  void copy(const Partial<Real>& from, const Partial<Real>& to) const {
+    std::copy_n(from.max, rows_, to.max);
+    std::copy_n(from.sum, rows_, to.sum);
+    std::copy_n(from.weighted, rows_ * pitch(), to.weighted);
+  }
 
   /// Merges in a chunk that follows all those added so far.
   void add(const Partial<Real>& part) {
-    if (!std::exchange(has_total_, true)) return layout_.copy(part, total_);
-    Real own[cpu::max_strip_rows];
-    Real other[cpu::max_strip_rows];
-    for (int row = 0; row < layout_.rows(); ++row) {
+    if (!std::exchange(has_total_, true)) return copy(part, total_);
+    for (int row = 0; row < rows_; ++row) {
       const Real top = std::fmax(total_.max[row], part.max[row]);
-      own[row] = total_.state(row).factor_to(top);
-      other[row] = part.state(row).factor_to(top);
+      const Real own = total_.state(row).factor_to(top);
+      const Real other = part.state(row).factor_to(top);
       total_.max[row] = top;
-      total_.sum[row] = total_.sum[row] * own[row] + part.sum[row] * other[row];
+      total_.sum[row] = total_.sum[row] * own + part.sum[row] * other;
+      Real* sums = total_.weighted + row * pitch();
+      const Real* more = part.weighted + row * pitch();
+      for (int column = 0; column < width_; ++column)
+        sums[column] = sums[column] * own + more[column] * other;
     }
-    layout_.for_each([&, sums = total_.weighted, more = part.weighted](int index, int row) {
-      sums[index] = sums[index] * own[row] + more[index] * other[row];
-    });
   }
 
   /// Call after the last tile.
   const Partial<Real>& finish() {
     if (empty()) {
       clear_softmax();
-      std::fill_n(chunk_.weighted, layout_.size(), 0);
+      clear_weighted();
     }
     if (!has_total_) return chunk_;
     if (chunk_index_ != none) add(chunk_);
@@ -134,15 +97,18 @@ class RowSums {
  private:
   static constexpr int64_t none = -1;
 
+  int64_t pitch() const { return cpu::packed_pitch(width_); }
+
   void clear_softmax() {
-    std::fill_n(chunk_.max, layout_.rows(), -infinity<Real>);
-    std::fill_n(chunk_.sum, layout_.rows(), 0);
+    std::fill_n(chunk_.max, cpu::max_strip_rows, -infinity<Real>);
+    std::fill_n(chunk_.sum, cpu::max_strip_rows, 0);
   }
 
   Partial<Real> chunk_{};
   Partial<Real> total_{};
   Real* rescale_ = nullptr;
-  SumLayout layout_;
+  int width_ = 0;
+  int rows_ = 0;
   int64_t chunk_index_ = none;
   bool has_total_ = false;
 };

@@ -32,7 +32,7 @@ class Scorer {
         kernels_(kernels),
         classifier_(classifier),
         keys_(arena.take<Real>(packed_size(problem.head_dim))),
-        bias_(arena.take<Real>(cpu::tile_keys * kernels.strip_rows)),
+        bias_(arena.take<Real>(tile_size(kernels))),
         draws_(arena.take<Real>(cpu::tile_keys / 2 * kernels.strip_rows)),
         row_scores_(arena.take<Real>(cpu::tile_keys * kernels.decode.most_rows)) {}
 

@@ -29,7 +29,7 @@ struct SoftmaxState {
   Real lse() const { return max + std::log(sum); }
 
   /// What turns weighted sums into means. A row that saw no key stays 0.
-  Real normaliser() const { return sum == 0 ? 0 : 1 / sum; }
+  Real normaliser() const { return 1 / (sum == 0 ? infinity<Real> : sum); }
 
   /// What to multiply this part's sums by, to count them from the maximum of a state that includes
   /// it.

@@ -1,6 +1,8 @@
 // `attention_stats`. A block owns its rows' results, and adds to `received` in turn.
 #include <numeric>
 
+#include "attention/broadcast_sum.h"
+#include "attention/schedule.h"
 #include "attention/turns.h"
 #include "attention/weigher.h"
 #include "regard/inspection.h"
@@ -201,8 +203,9 @@ void fill_stats(const Inspected& call, const StatsResults& results, Executor& ex
       });
   run_workers(executor, workers, plan.tasks(), [&](TaskQueue& queue, int number) {
     StatsWorker<Real> worker = scratch.worker(number);
-    for_each_block(plan, queue, false,
-                   [&](const Block& block, const Block* /*next*/) { worker.run(block); });
+    Schedule::one_by_one(plan.tasks())
+        .for_each_block(plan, queue,
+                        [&](const Block& block, const Block* /*next*/) { worker.run(block); });
   });
 }
 
@@ -248,13 +251,7 @@ void attention_stats(const ConstView& q, const ConstView& k, const AttentionStat
     results.targets = {*stats.targets, call.problem.batch, Axes::head_row_column};
   }
   if (element_count(call.heads) == 0) return;
-  if (queries == 0) {
-    const Dims shape = stats.received ? stats.received->shape() : Dims{0};
-    for (int64_t at = 0; at < element_count(shape); ++at) {
-      write_real(row_address(*stats.received, shape, at), call.dtype, 0.0);
-    }
-    return;
-  }
+  if (queries == 0) return clear(stats.received, executor_or_default(options.executor));
   const auto fill = call.dtype == DType::float64 ? fill_stats<double> : fill_stats<float>;
   fill(call, results, executor_or_default(options.executor));
 }

@@ -8,6 +8,7 @@
 #include "attention/row_sums.h"
 #include "attention/scorer.h"
 #include "attention/skipper.h"
+#include "attention/value_tile.h"
 
 namespace regard {
 
@@ -29,9 +30,9 @@ class TileSteps {
         kernels_(kernels),
         scorer_(problem, kernels, classifier, arena),
         lookahead_(classifier),
-        values_(arena.take<Real>(packed_size(problem.value_dim))),
-        scores_(arena.take<Real>(tile_size())),
-        saved_scores_(arena.take<Real>(tile_size())) {}
+        values_(kernels, problem.value_dim, arena),
+        scores_(arena.take<Real>(tile_size(kernels_))),
+        saved_scores_(arena.take<Real>(tile_size(kernels_))) {}
 
   const Scorer<Real>& scorer() const { return scorer_; }
 
@@ -39,30 +40,28 @@ class TileSteps {
                StripState<Real>* strips) {
     lookahead_.begin_tile(block, next, walk);
     scorer_.begin_tile(block, walk.first_key, walk.needed);
-    const KeyRows::List values =
-        block.sequence.v.tile(block.kv_head(), walk.first_key, walk.needed);
-    const bool not_finite = kernels_.products.pack_rows(values, walk.needed, true, values_);
+    values_.begin_tile(block.sequence.v, block.kv_head(), walk.first_key, walk.needed);
 
     for (int index = 0; index < block.count; ++index) {
       const TileClass& tile_class = walk.classes[index];
       if (tile_class.keys.empty()) continue;
       const Strip& strip = block.strips[index];
       StripState<Real>& state = strips[index];
-      const cpu::Tile<Real> tile{
-          .data = scores_, .keys = tile_class.keys, .vectors = strip.vectors};
+      const cpu::Tile<Real> tile = tile_class.tile(strip, scores_);
+      const auto [values, not_finite] = values_.rows_for(tile_class);
       const auto [softmax, rescale] = begin_sums(block, walk, state);
       cpu::FetchQueue& fetch = plan_fetches(block, next, index);
 
       scorer_.score(state.queries, tile, fetch);
       scorer_.adjust(strip, tile_class, tile);
-      if (not_finite) std::copy_n(scores_, tile_size(), saved_scores_);
+      if (not_finite) std::copy_n(scores_, tile_size(kernels_), saved_scores_);
       kernels_.absorb(tile, softmax);
       if (skips(state, softmax, rescale)) continue;
       scorer_.draw(strip, tile);
       scorer_.drop(tile);
-      kernels_.products.accumulate(tile, values_, problem_.value_dim, rescale,
-                                   state.sums.weighted(), fetch);
-      if (not_finite) add_not_finite(values, tile.keys, strip.rows, saved_score(), state.sums);
+      kernels_.products.accumulate(tile, values, rescale, state.sums.weighted(), fetch);
+      if (not_finite)
+        add_not_finite(values_.list(), tile.keys, strip.rows, saved_score(), state.sums);
     }
   }
 
@@ -92,14 +91,15 @@ class TileSteps {
       if (problem_.dropout) drop(strip, tile);
 
       Real* const weighted = state.sums.weighted();
-      const bool may_hide = tile_class.masked || tile_class.biased;
+      const bool may_hide = tile_class.may_hide();
       if (!may_hide && source.has_groups(kernels_.lanes)) {
         kernels_.decode.accumulate(tile, values, rescale, weighted, coming);
         continue;
       }
       const KeyRows::List rows = source.tile(strip.kv_head, walk.first_key, keys);
-      const bool not_finite = kernels_.decode.pack_rows(rows, keys, may_hide, values_);
-      kernels_.decode.accumulate(tile, packed_groups(kernels_, values_, problem_.value_dim),
+      const bool not_finite = kernels_.decode.pack_rows(rows, keys, may_hide, values_.buffer());
+      kernels_.decode.accumulate(tile,
+                                 packed_groups(kernels_, values_.buffer(), problem_.value_dim),
                                  rescale, weighted, coming);
       if (!not_finite) continue;
       adjust(strip, tile_class, scorer_.score_rows(strip, state.queries, {}));
@@ -117,15 +117,13 @@ class TileSteps {
       adjust(strip, tile_class, tile);
       return kernels_.decode.absorb(tile, softmax);
     }
-    const cpu::Tile<Real> tile{.data = scores_, .keys = tile_class.keys, .vectors = strip.vectors};
+    const cpu::Tile<Real> tile = tile_class.tile(strip, scores_);
     scorer_.score(queries, tile, lookahead_.queue());
     scorer_.adjust(strip, tile_class, tile);
     kernels_.absorb(tile, softmax);
   }
 
  private:
-  int tile_size() const { return cpu::tile_keys * kernels_.strip_rows; }
-
   auto saved_score() const {
     return [this](int row, int key) { return saved_scores_[key * kernels_.strip_rows + row]; };
   }
@@ -143,7 +141,7 @@ class TileSteps {
   static bool skips(StripState<Real>& state, const cpu::Softmax<Real>& softmax,
                     const Real* rescale) {
     if (state.skipper == nullptr || !state.skipper->skips(softmax)) return false;
-    if (rescale == nullptr) std::fill_n(state.sums.weighted(), state.sums.layout().size(), 0);
+    if (rescale == nullptr) state.sums.clear_weighted();
     return true;
   }
 
@@ -185,7 +183,7 @@ class TileSteps {
   const cpu::Kernels<Real>& kernels_;
   Scorer<Real> scorer_;
   Lookahead lookahead_;
-  Real* values_;
+  ValueTile<Real> values_;
   Real* scores_;
   Real* saved_scores_;  // From before the softmax, to tell which keys are hidden.
 };

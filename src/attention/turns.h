@@ -27,6 +27,12 @@ class Turns {
     passed_[task].store(key, std::memory_order_release);
   }
 
+  /// Whether the tasks from `oldest` up to `task` have all passed `key`.
+  bool is_turn(int64_t oldest, int64_t task, int64_t key) const {
+    while (oldest < task && passed(oldest) >= key) ++oldest;
+    return oldest >= task;
+  }
+
   /// Returns once the tasks from `oldest` up to `task` have all passed `key`. It moves `oldest`
   /// over those that have finished, so that they are not looked at again.
   void wait(int64_t& oldest, int64_t task, int64_t key) const {

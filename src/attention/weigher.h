@@ -41,7 +41,7 @@ class Weigher {
         kernels_(kernels),
         classifier_(classifier),
         scorer_(call.problem, kernels, classifier, arena),
-        scores_(arena.take<Real>(cpu::tile_keys * kernels.strip_rows)),
+        scores_(arena.take<Real>(tile_size(kernels))),
         rows_(arena.take<Rows>(strips)) {
     for (Real*& queries : std::span(queries_, strips)) {
       queries = arena.take<Real>(scorer_.queries_size());
@@ -89,7 +89,7 @@ class Weigher {
         const TileClass& tile_class = walk.classes[index];
         if (tile_class.keys.empty()) continue;
         const Strip& strip = block.strips[index];
-        const cpu::Tile<Real> tile{scores_, tile_class.keys, strip.vectors};
+        const cpu::Tile<Real> tile = tile_class.tile(strip, scores_);
         scorer_.score(queries_[index], tile, nothing_to_fetch_);
         scorer_.adjust(strip, tile_class, tile);
         visit(index, walk.first_key, tile);

@@ -111,9 +111,7 @@ class MapWorker {
     for (int lane = 0; lane < rows; ++lane) {
       list.rows[lane] = out_.at(head_, pooled.rows[lane], first_key);
     }
-    Real ones[cpu::max_strip_rows];
-    std::ranges::fill(ones, 1);
-    kernels_.store_strip(tile.data, ones, list);
+    kernels_.store_strip(tile.data, list);
   }
 
   void pool(Pooled& pooled, int rows, int64_t first_key, const cpu::Tile<Real>& tile) const {

@@ -32,19 +32,17 @@ inline int workers_for_elements(const Executor& executor, std::int64_t elements)
 /// Hands out the numbers [0, tasks) in order, so that a task may wait for an earlier one.
 class TaskQueue {
  public:
-  TaskQueue(std::int64_t tasks, int workers) : tasks_(tasks), workers_(workers) {}
+  explicit TaskQueue(std::int64_t tasks) : tasks_(tasks) {}
 
   std::optional<std::int64_t> claim() {
     const std::int64_t task = next_++;
     return task < tasks_ ? std::optional(task) : std::nullopt;
   }
 
-  /// Whether a worker can claim a task early without leaving another idle at the end.
-  bool has_plenty() const { return tasks_ - next_ > 3 * std::int64_t{workers_ - 1}; }
+  std::int64_t claimed() const { return next_; }
 
  private:
   std::int64_t tasks_;
-  int workers_;
   std::atomic<std::int64_t> next_ = 0;
 };
 
@@ -56,7 +54,7 @@ void run_workers(Executor& executor, int workers, std::int64_t tasks, const Func
   struct Shared {
     const Function& function;
     TaskQueue queue;
-  } shared{.function = function, .queue = TaskQueue(tasks, workers)};
+  } shared{.function = function, .queue = TaskQueue(tasks)};
 
   const Executor::Job job = [](void* context, int worker) noexcept {
     auto& state = *static_cast<Shared*>(context);

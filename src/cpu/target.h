@@ -29,13 +29,11 @@ struct Products {
 
   void (*score)(const Real* queries, const KeyPanel<Real>& keys, Real scale,
                 const Tile<Real>& scores, FetchQueue& fetch);
-  /// out = out · rescale + values·weights, or just the product if `rescale` is null. May overwrite
-  /// `weights`.
-  void (*accumulate)(const Tile<Real>& weights, const Real* values, int value_dim,
-                     const Real* rescale, Real* out, FetchQueue& fetch);
-
-  /// Copies a tile into its strip's columns of a QuerySum's `wide`.
-  void (*spread)(const Tile<Real>& tile, Real* wide, int wide_pitch);
+  /// out[row] = out[row] · rescale[row] + Σ_key weights[key][row] · values[key], or just the sum if
+  /// `rescale` is null. `out` has packed rows, and `values` whole vectors.
+  void (*accumulate)(const Tile<Real>& weights, const KeyPanel<Real>& values, const Real* rescale,
+                     Real* out, FetchQueue& fetch);
+  /// May overwrite the tiles.
   void (*sum_over_queries)(const QuerySum<Real>& sum, FetchQueue& fetch);
 
   /// Runs the products' instruction on registers alone, and returns the operations done.
@@ -71,8 +69,10 @@ struct Kernels {
 
   /// strip[column][lane] = rows[lane][column] · factor. Spare lanes repeat the last row.
   void (*load_strip)(const RowList<const std::byte>& rows, Real factor, Real* strip);
-  /// rows[lane][column] = strip[column][lane] · factors[lane]
-  void (*store_strip)(const Real* strip, const Real* factors, const RowList<std::byte>& rows);
+  /// rows[lane][column] = strip[column][lane]
+  void (*store_strip)(const Real* strip, const RowList<std::byte>& rows);
+  /// rows[row] = packed[row] · factors[row]
+  void (*store_scaled)(const Real* packed, const Real* factors, const RowList<std::byte>& rows);
   /// values[column] = row[column], where `values` has room for whole vectors.
   void (*load_row)(const std::byte* row, const RowFormat& format, Real* values);
   /// sum[column] += row[column] · weight, likewise.

@@ -1,8 +1,10 @@
 // The data that kernels take.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/quantised.h"
 #include "base/shapes.h"
@@ -17,6 +19,14 @@ constexpr int tile_keys = 64;
 constexpr int cache_line = 64;
 constexpr int max_lanes = 16;
 constexpr int max_strip_rows = 64;
+
+/// A factor of 1 for each row of a strip.
+template <class Real>
+constexpr auto ones = [] {
+  std::array<Real, max_strip_rows> values{};
+  values.fill(1);
+  return values;
+}();
 
 /// The distance between packed rows: whole vectors, and an odd number of cache lines, so that a
 /// walk down a column spreads over all of the cache's sets.
@@ -45,12 +55,6 @@ struct RowFormat {
     return dtype == DType::int8 ? quantised_bytes(width, group_shift) : width * size_of(dtype);
   }
 };
-
-/// How much of a row is worth fetching ahead.
-constexpr int64_t bytes_to_fetch(const RowFormat& format) {
-  constexpr int64_t most = 1024;  // In a longer row the hardware's own prefetcher takes over.
-  return format.column_stride == size_of(format.dtype) ? std::min(format.bytes(), most) : 0;
-}
 
 /// Equally spaced rows of the caller's.
 template <class Byte>
@@ -98,6 +102,9 @@ struct Tile {
   Real* data;
   KeySpan keys;
   int vectors;
+  int rows = 0;
+  /// Lane l sees no key from `diagonal + l` on, and the products leave out most such pairs.
+  int diagonal = tile_keys;
 };
 
 /// A tile as the decode kernels hold it: [row][key of the tile].
@@ -110,7 +117,7 @@ struct RowTile {
   Real* row(int index) const { return data + index * tile_keys; }
 };
 
-/// A tile's keys as a product reads them: [key of the tile][pitch].
+/// A tile's keys or values as a product reads them: [key of the tile][pitch].
 template <class Real>
 struct KeyPanel {
   const Real* data;
@@ -133,6 +140,7 @@ struct FetchQueue {
     const std::byte* data;
     int64_t bytes;
   };
+  /// Of a longer row only this much is fetched: the hardware's own prefetcher then takes over.
   static constexpr int64_t short_row = 1024;
   static constexpr int most_runs = 6;
   static constexpr int most_strips = 4;
@@ -140,16 +148,16 @@ struct FetchQueue {
   int count = 0;
   int fetched = 0;
 
-  /// `row(index)` gives the addresses. Rows that touch become one long row.
-  template <class Address>
-  void add(int begin, int end, int64_t bytes, const Address& row) {
-    if (bytes == 0 || begin >= end) return;
-    if (row(end - 1) - row(begin) == (end - 1 - begin) * bytes) {
-      rows[count++] = {.data = row(begin), .bytes = (end - begin) * bytes};
+  /// Rows that touch become one long row.
+  void add(const RowRun& run, int begin, int end) {
+    if (run.format.column_stride != size_of(run.format.dtype) || begin >= end) return;
+    const int64_t bytes = std::min(run.format.bytes(), short_row);
+    if (run.row_stride == bytes) {
+      rows[count++] = {.data = run.row(begin), .bytes = (end - begin) * bytes};
       return;
     }
     for (int index = begin; index < end; ++index)
-      rows[count++] = {.data = row(index), .bytes = bytes};
+      rows[count++] = {.data = run.row(index), .bytes = bytes};
   }
 };
 
@@ -175,15 +183,24 @@ struct Weighing {
   Real* top;              // The largest w.
 };
 
-/// out[key][column] = Σ_step wide[key][step] · rows[step][column], over the queries of a block.
+/// data[key · pitch + column] is set to a sum times `factor`, or has that added. Rows are whole
+/// vectors.
+template <class Real>
+struct SumTarget {
+  Real* data;
+  std::ptrdiff_t pitch;
+  Real factor = 1;
+  bool adds = false;
+  Real zero = 0;  // Added otherwise. Only -0 keeps the sign of every sum.
+};
+
+/// Σ_query tiles[key][query] · rows[query][column], over the strips of a block.
 template <class Real>
 struct QuerySum {
-  const Real* wide;
-  int wide_pitch;
-  const Real* rows;  // [steps][packed_pitch(width)]
-  Real* out;         // [tile_keys][packed_pitch(width)]
+  std::span<const Tile<Real>> tiles;  // Unless one is empty, it is 0 at the rest of `keys`.
+  const Real* rows;                   // [strip][strip_rows][packed_pitch(width)]
+  SumTarget<Real> out;
   KeySpan keys;
-  int steps;
   int width;
 };
 

@@ -60,7 +60,7 @@ double busy_share(int64_t heads, int64_t kv_heads, int64_t queries, int64_t keys
   const Classifier classifier(problem, kernels.strip_rows, arena);
   if (backward) return busy_share(backward_plan(problem, kernels), classifier, true);
   const Plan plan = forward_plan(problem, kernels, many_workers);
-  const auto no_bytes = [](const Problem&, const Block&, int) { return int64_t{0}; };
+  const auto no_bytes = [](const Problem&, const Block&) { return int64_t{0}; };
   return busy_share(KeySplit(problem, plan, classifier, many_workers, no_bytes, arena), classifier,
                     false);
 }

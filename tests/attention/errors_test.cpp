@@ -86,8 +86,8 @@ TEST_F(Refusal, OfSizesPastTheLimits) {
   EXPECT_EQ(with_keys({&one, {int64_t{1} << 31, 8}, {0, 0}}),
             "attention: the length of k is 2147483648, expected 0 to 2147483647");
   EXPECT_EQ(with_keys({&one, {5, 4097}, {0, 0}}),
-            "attention: the head size of v is 4097, expected 1 to 4096");
-  EXPECT_EQ(with_keys({&one, {5, 0}}), "attention: the head size of v is 0, expected 1 to 4096");
+            "attention: k has head size 4097, expected 8 like q");
+  EXPECT_EQ(with_keys({&one, {5, 0}}), "attention: k has head size 0, expected 8 like q");
   EXPECT_EQ(with_keys({&one, {-5, 8}}),
             "attention: k has shape (-5, 8), expected no negative size");
   EXPECT_EQ(with_keys({&one, {5, 8}, {1}}),

@@ -269,8 +269,6 @@ void accumulate_rows(const RowTile<Real<Isa>>& weights, const RowGroups& values,
                      const Real<Isa>* rescale, Real<Isa>* out, const RowGroups& coming) {
   if (is_lone_row<Isa>(weights.rows, values, coming))
     return accumulate_lone_row<Isa>(weights, values, rescale, out);
-  Real<Isa> ones[strip_rows<Isa>];
-  std::fill_n(ones, strip_rows<Isa>, 1);
   with_key_access<Isa>(values.format, [&]<class Access>(
                                           const Access access) __attribute__((always_inline)) {
     constexpr int panel = step_vectors<Isa>;
@@ -281,7 +279,8 @@ void accumulate_rows(const RowTile<Real<Isa>>& weights, const RowGroups& values,
         static_cast<int>(ceil_div(vectors, panel) * ceil_div(tile.rows, block_rows));
     const Fetcher<Isa, step_lines<Isa, Access>> fetcher(coming, passes, group_keys);
     const Real<Isa>* keep = rescale;
-    for (unsigned key = tile.keys.begin, last = tile.keys.end; key < last; keep = ones) {
+    for (unsigned key = tile.keys.begin, last = tile.keys.end; key < last;
+         keep = ones<Real<Isa>>.data()) {
       const unsigned end = std::min((key / group_keys + 1) * group_keys, last);
       if constexpr (Access::size == 1)
         scale_weights<Isa>({tile.data, {static_cast<int>(key), static_cast<int>(end)}, tile.rows},

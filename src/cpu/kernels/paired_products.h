@@ -3,11 +3,10 @@
 // product.h.
 #pragma once
 
-#include "cpu/kernels/gradients.h"
 #include "cpu/kernels/limits.h"
-#include "cpu/kernels/product.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
+#include "cpu/kernels/tile_products.h"
 
 namespace regard::cpu {
 
@@ -98,21 +97,35 @@ struct Paired {
                    [=](Vec<Isa> product, int /*key*/, int /*lane*/) { return product * scale; });
   }
 
-  static void accumulate(const Tile<float>& weights, const float* values, int value_dim,
+  static void accumulate(const Tile<float>& weights, const KeyPanel<float>& values,
                          const float* rescale, float* out, FetchQueue& fetch) {
     const KeySpan keys = weights.keys;
-    const Tile<float> paired{.data = weights.data,
-                             .keys = {.begin = keys.begin / 2, .end = pair_count(keys.end)},
-                             .vectors = weights.vectors};
-    // In place: pair n overwrites key n, which has been read by then.
-    transform<Isa>(paired, [=](Vec<Isa> /*unused*/, int pair, int lane) {
+    alignas(cache_line) float pairs[tile_keys / 2 * strip_rows<Isa>];
+    Tile<float> paired = weights;
+    paired.data = pairs;
+    paired.keys = {.begin = keys.begin / 2, .end = pair_count(keys.end)};
+    transform<Isa>(paired, [=, data = weights.data](Vec<Isa> /*unused*/, int pair, int lane) {
       const auto weight = [&](int key) {
         const bool inside = key >= keys.begin && key < keys.end;
-        return inside ? load<Isa>(paired.data + key * strip_rows<Isa> + lane) : Vec<Isa>{};
+        return inside ? load<Isa>(data + key * strip_rows<Isa> + lane) : Vec<Isa>{};
       };
       return Isa::round_to_pairs(weight(2 * pair), weight(2 * pair + 1));
     });
-    multiply_values<Isa, Step>(paired, values, value_dim, rescale, out, fetch);
+    multiply_values<Isa, Step>(paired, values, rescale, out, fetch);
+  }
+
+  /// Each key's weights are first rounded, in place, into the first half of their row.
+  static void sum_over_queries(const QuerySum<float>& sum, FetchQueue& fetch) {
+    for (const Tile<float> tile : sum.tiles) {
+      for (int key = tile.keys.begin; key < tile.keys.end; ++key) {
+        float* row = tile.data + key * strip_rows<Isa>;
+        for (int lane = 0; lane < tile.rows; lane += Isa::lanes) {
+          RowAccess<Isa, BFloat16>::store_whole(load<Isa>(row + lane),
+                                                reinterpret_cast<std::byte*>(row), lane);
+        }
+      }
+    }
+    multiply_queries<Isa, Step>(sum, fetch);
   }
 };
 
@@ -125,8 +138,7 @@ consteval Products<float> make_paired_products() {
           .score = Paired<Isa>::score,
           .accumulate = Paired<Isa>::accumulate,
 
-          .spread = spread<Isa, BFloat16>,
-          .sum_over_queries = multiply_queries<Isa, typename Paired<Isa>::Step>,
+          .sum_over_queries = Paired<Isa>::sum_over_queries,
           .exercise = exercise<Isa, typename Paired<Isa>::Step>};
 }
 

@@ -43,19 +43,16 @@ void load_strip(const RowList<const std::byte>& list, Real<Isa> factor, Real<Isa
 }
 
 template <class Isa>
-void store_strip(const Real<Isa>* strip, const Real<Isa>* factors, const RowList<std::byte>& list) {
+void store_strip(const Real<Isa>* strip, const RowList<std::byte>& list) {
   with_access<Isa>(list.format, [&](const auto access) {
     const int width = list.format.width;
     for (int first = 0; first < list.count; first += Isa::lanes) {
-      const Vec<Isa> factor = load<Isa>(factors + first);
       const int rows = std::min(Isa::lanes, list.count - first);
       for (int column = 0; column < width; column += Isa::lanes) {
         Vec<Isa> block[Isa::lanes];
-        // Adding 0 makes -0 into 0, whose sign could otherwise come from a hidden value.
         REGARD_UNROLL
         for (int i = 0; i < Isa::lanes; ++i) {
-          block[i] = Isa::fma(load<Isa>(strip + (column + i) * strip_rows<Isa> + first), factor,
-                              Vec<Isa>{});
+          block[i] = load<Isa>(strip + (column + i) * strip_rows<Isa> + first);
         }
         Isa::transpose(block);
         if (rows == Isa::lanes && column < access.whole()) {
@@ -165,25 +162,42 @@ void add_row(const std::byte* row, const RowFormat& format, Real<Isa> weight, Re
   });
 }
 
+/// row = values · factor, plus the row itself if it is to `add`. Adding 0 instead makes -0 into 0,
+/// whose sign could otherwise come from a hidden value.
+template <class Isa, class Access>
+REGARD_INLINE void write_row(const Access& access, const Real<Isa>* values, Real<Isa> factor,
+                             bool add, std::byte* row) {
+  const Vec<Isa> scale = Isa::broadcast(factor);
+  int column = 0;
+  for (; column < access.whole(); column += Isa::lanes) {
+    const Vec<Isa> before = add ? access.load_whole(row, column) : Vec<Isa>{};
+    access.store_whole(Isa::fma(load<Isa>(values + column), scale, before), row, column);
+  }
+  for (; column < access.width(); column += Isa::lanes) {
+    const Vec<Isa> before = add ? access.load(row, column) : Vec<Isa>{};
+    access.store(Isa::fma(load<Isa>(values + column), scale, before), row, column);
+  }
+}
+
 template <class Isa>
 void store_rows(const Real<Isa>* packed, KeySpan span, Real<Isa> factor, bool add,
                 const MutableRowRun& rows) {
   with_access<Isa>(rows.format, [&](const auto access) {
     const MutableRowRun run = rows;  // A copy that the stores cannot alias.
     const std::ptrdiff_t pitch = packed_pitch(run.format.width);
-    const Vec<Isa> scale = Isa::broadcast(factor);
     for (int key = span.begin; key < span.end; ++key) {
-      std::byte* row = run.row(key);
-      const Real<Isa>* values = packed + key * pitch;
-      int column = 0;
-      for (; column < access.whole(); column += Isa::lanes) {
-        const Vec<Isa> before = add ? access.load_whole(row, column) : Vec<Isa>{};
-        access.store_whole(Isa::fma(load<Isa>(values + column), scale, before), row, column);
-      }
-      for (; column < run.format.width; column += Isa::lanes) {
-        const Vec<Isa> before = add ? access.load(row, column) : Vec<Isa>{};
-        access.store(Isa::fma(load<Isa>(values + column), scale, before), row, column);
-      }
+      write_row<Isa>(access, packed + key * pitch, factor, add, run.row(key));
+    }
+  });
+}
+
+template <class Isa>
+void store_scaled(const Real<Isa>* packed, const Real<Isa>* factors,
+                  const RowList<std::byte>& list) {
+  with_access<Isa>(list.format, [&](const auto access) {
+    const std::ptrdiff_t pitch = packed_pitch(list.format.width);
+    for (int row = 0, count = list.count; row < count; ++row) {
+      write_row<Isa>(access, packed + row * pitch, factors[row], false, list.row(row));
     }
   });
 }

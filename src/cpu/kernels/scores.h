@@ -69,7 +69,18 @@ void absorb(const Tile<Real<Isa>>& scores, const Softmax<Real<Isa>>& softmax) {
     Vec<Isa> top[Vectors];
     REGARD_UNROLL
     for (int v = 0; v < Vectors; ++v) top[v] = load<Isa>(softmax.max + v * Isa::lanes);
-    for (const Real<Isa>* row = begin; row < end; row += strip_rows<Isa>) {
+    constexpr int at_once = 4;  // Keys. One at a time, each maximum would wait for the last.
+    const Real<Isa>* row = begin;
+    for (; end - row >= at_once * strip_rows<Isa>; row += at_once * strip_rows<Isa>) {
+      REGARD_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const auto at = [&](int key) {
+          return load<Isa>(row + key * strip_rows<Isa> + v * Isa::lanes);
+        };
+        top[v] = Isa::max(top[v], Isa::max(Isa::max(at(0), at(1)), Isa::max(at(2), at(3))));
+      }
+    }
+    for (; row < end; row += strip_rows<Isa>) {
       REGARD_UNROLL
       for (int v = 0; v < Vectors; ++v) top[v] = Isa::max(top[v], load<Isa>(row + v * Isa::lanes));
     }

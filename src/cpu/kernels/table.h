@@ -9,9 +9,9 @@
 #include "cpu/kernels/limits.h"
 #include "cpu/kernels/norms.h"
 #include "cpu/kernels/panels.h"
-#include "cpu/kernels/product.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
+#include "cpu/kernels/tile_products.h"
 #include "cpu/kernels/training.h"
 #include "cpu/kernels/weights.h"
 
@@ -39,8 +39,6 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
                        .pack_rows = pack_rows<Isa>,
                        .score = score<Isa>,
                        .accumulate = multiply_values<Isa, FusedMultiplyAdd<Isa>>,
-
-                       .spread = spread<Isa, Real<Isa>>,
                        .sum_over_queries = multiply_queries<Isa, FusedMultiplyAdd<Isa>>,
                        .exercise = exercise<Isa, FusedMultiplyAdd<Isa>>},
           .decode = {.most_rows = Isa::decode_rows,
@@ -51,6 +49,7 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
                      .accumulate = accumulate_rows<Isa>},
           .load_strip = load_strip<Isa>,
           .store_strip = store_strip<Isa>,
+          .store_scaled = store_scaled<Isa>,
           .load_row = load_row<Isa>,
           .add_row = add_row<Isa>,
           .store_rows = store_rows<Isa>,
