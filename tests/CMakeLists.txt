@@ -40,6 +40,7 @@ add_executable(regard_tests
   cache/kv_cache_test.cpp
   cache/model_test.cpp
   cpu/kernels_test.cpp
+  docs_test.cpp
   layers/layers_test.cpp
   layers/positions_test.cpp
   model/trainer_test.cpp
@@ -57,6 +58,21 @@ target_link_libraries(regard_tests PRIVATE regard GTest::gtest_main)
 target_compile_options(regard_tests PRIVATE -O0)
 set_source_files_properties(support/reference.cpp support/tensor.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_target_properties(regard_tests PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 17)
+
+# docs_test.cpp includes the manual's C++ examples, as PAGE-NUMBER.inc.
+foreach(page cache cpp layers)
+  set(path ${PROJECT_SOURCE_DIR}/docs/${page}.md)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} rest)
+  set(number 0)
+  while(rest MATCHES "```cpp\n([^`]*)```(.*)")
+    set(example "${CMAKE_MATCH_1}")
+    set(rest "${CMAKE_MATCH_2}")
+    file(CONFIGURE OUTPUT manual/${page}-${number}.inc CONTENT "@example@" @ONLY)
+    math(EXPR number "${number} + 1")
+  endwhile()
+endforeach()
+target_include_directories(regard_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/manual)
 
 set(x86 OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

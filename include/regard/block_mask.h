@@ -18,13 +18,15 @@ struct Window {
   std::optional<std::int64_t> right{};
 };
 
-/// Query i stands at position p = i + keys - queries.
+/// Query i stands at position p = i + key_len - query_len.
 struct Lengths {
-  std::int64_t queries = 0;
-  std::int64_t keys = queries;
+  std::int64_t query_len = 0;
+  std::int64_t key_len = query_len;
 };
 
+namespace detail {
 struct BlockMaskAccess;
+}  // namespace detail
 
 /// Which keys each query sees, exact to the token and stored by blocks of 64 × 64. Attention's time
 /// follows the blocks that are not empty. It never changes, and copies share its memory. A wrong
@@ -63,7 +65,7 @@ class REGARD_API BlockMask {
   void read(const View& dense) const;
 
  private:
-  friend struct BlockMaskAccess;
+  friend struct detail::BlockMaskAccess;
   explicit BlockMask(std::shared_ptr<const std::int64_t> words) : words_(std::move(words)) {}
 
   std::shared_ptr<const std::int64_t> words_;

@@ -40,17 +40,21 @@ struct EvictOptions {
   std::int64_t recent = 0;
   /// How the keys were turned, if they were. Without it they keep their old angles.
   std::optional<Rotary> rotary{};
-  /// As in RopeOptions.
+  /// As in RopeOptions. They need `rotary`.
   std::optional<std::int64_t> dims{};
   bool interleaved = false;
   Executor* executor = nullptr;
 };
 
-/// An append would pass `max_bytes`.
+/// An append, or an eviction from shared pages, would pass `max_bytes`.
 class REGARD_API CacheFull : public std::invalid_argument {
  public:
   using std::invalid_argument::invalid_argument;
 };
+
+namespace layers {
+class Rollback;
+}  // namespace layers
 
 /// Any number of threads may use one cache. A call that throws has changed nothing. A cache that
 /// has been moved from may only be assigned to or destroyed.
@@ -104,6 +108,10 @@ class REGARD_API KVCache {
   static KVCache load(const std::filesystem::path& path);
 
  private:
+  friend class layers::Rollback;
+  /// Cuts one layer to `length`, if the sequence still exists and is longer.
+  REGARD_PRIVATE void take_back(std::int64_t sequence, std::int64_t layer, std::int64_t length);
+
   struct REGARD_PRIVATE State;
   explicit KVCache(std::unique_ptr<State> state);
 

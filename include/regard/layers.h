@@ -45,7 +45,8 @@ struct ForwardOptions {
   std::optional<ConstView> source{};
   std::span<const std::int64_t> source_offsets{};
 
-  /// Each sequence of x continues one of the cache's `sequences`, in its layer `layer`.
+  /// Each sequence of x continues one of the cache's `sequences`, in its layer `layer`. It is for
+  /// self-attention.
   KVCache* cache = nullptr;
   std::span<const std::int64_t> sequences{};
   std::int64_t layer = 0;
@@ -70,7 +71,7 @@ struct Core;
 class REGARD_API Layer {
  public:
   /// x (..., L, inputs) -> y (..., L, outputs), of any floating type. The work is done in float32.
-  /// `y` may be `x`.
+  /// `y` may be `x`, but must not overlap it otherwise.
   void forward(const ConstView& x, const View& y, const ForwardOptions& options = {}) const;
   /// Adds to the parameters' gradients.
   void backward(Tape& tape, const ConstView& d_y, const BackwardOptions& options = {}) const;
@@ -78,10 +79,15 @@ class REGARD_API Layer {
   const std::vector<Parameter>& parameters() const;
   const Parameter& parameter(std::string_view name) const;
 
- protected:
-  explicit Layer(std::shared_ptr<const layers::Core> core);
-
  private:
+  friend class Embedding;
+  friend class Linear;
+  friend class Norm;
+  friend class FeedForward;
+  friend class MultiHeadAttention;
+  friend class ResidualBlock;
+  REGARD_PRIVATE explicit Layer(std::shared_ptr<const layers::Core> core);
+
   std::shared_ptr<const layers::Core> core_;
 };
 

@@ -25,7 +25,7 @@ struct ModelInfo {
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t head_dim = 0;
-  /// The model's window: the most tokens in a sequence.
+  /// The most tokens in a sequence.
   std::int64_t max_length = 0;
   /// The memory that the weights take.
   std::int64_t weight_bytes = 0;
@@ -92,7 +92,7 @@ class REGARD_API Model {
 };
 
 struct GenerationOptions {
-  /// By default it goes on to a stop token, or to the end of the model's window.
+  /// By default it goes on to a stop token, or to the model's `max_length`.
   std::optional<std::int64_t> max_tokens{};
   /// 0 takes the likeliest token each time.
   double temperature = 0;
@@ -109,7 +109,7 @@ struct GenerationOptions {
   KVCache* cache = nullptr;
   std::int64_t sequence = 0;
   /// For a model with rotary positions: the most tokens that the cache holds. When it is full, it
-  /// keeps its first 4 and evicts the oldest eighth of the others. Any length then fits.
+  /// evicts the `window` / 8 tokens that follow its first 4. Any length then fits.
   std::optional<std::int64_t> window{};
   /// As in AttentionOptions.
   double tolerance = 0;
@@ -129,10 +129,10 @@ class REGARD_API Generation {
 
   /// Reads one more part of the prompt, and returns how many of its tokens are left. Call it to
   /// show progress, or to save the cache when it holds just the prompt.
-  std::int64_t read();
+  std::int64_t read_prompt();
 
   /// Reads what is left of the prompt, and gives the next token. At the end it gives nothing: a
-  /// stop token is not given. The cache then lacks at most the last token that was.
+  /// stop token is not given. The cache then holds every token given, except perhaps the last.
   std::optional<std::int64_t> next();
 
  private:

@@ -29,7 +29,7 @@ class REGARD_API Parameter {
 
  private:
   friend struct layers::Access;
-  explicit Parameter(std::shared_ptr<layers::Weights> weights);
+  REGARD_PRIVATE explicit Parameter(std::shared_ptr<layers::Weights> weights);
 
   std::shared_ptr<layers::Weights> weights_;
 };

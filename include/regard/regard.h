@@ -1,4 +1,7 @@
 // The whole public API.
+//
+// Set the fields of its structs by name: later releases may add fields between them. The namespaces
+// within `regard`, such as `detail`, are not public.
 #pragma once
 
 #include "regard/attention.h"

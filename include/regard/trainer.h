@@ -21,9 +21,9 @@ struct TrainerOptions {
   /// The defaults are `heads`, and three times the width.
   std::optional<std::int64_t> kv_heads{};
   std::optional<std::int64_t> hidden{};
-  /// The model's window.
+  /// The most tokens in a sequence.
   std::int64_t max_length = 256;
-  /// Of the first weights.
+  /// Seeds the initial weights.
   std::uint64_t seed = 0;
   AdamWOptions optimiser{.beta2 = 0.95, .weight_decay = 0.1, .max_norm = 1};
   /// UTF-8 text of your own, kept in checkpoints.

@@ -65,7 +65,7 @@ AttentionOptions to_options(const Views& arrays, const nb::dict& scalars) {
                            .alibi_slopes = arrays.find("alibi_slopes"),
                            .sinks = arrays.find("sinks")};
   if (const auto offsets = arrays.find("query_offset")) options.query_offset = ConstView(*offsets);
-  if (const auto words = arrays.find("blocks")) options.blocks = borrow_mask(words->data());
+  if (const auto words = arrays.find("blocks")) options.blocks = borrow_mask(*words);
   for (const auto [key, value] : scalars) {
     const auto name = nb::cast<std::string_view>(key);
     if (name == "scale") options.scale = nb::cast<double>(value);

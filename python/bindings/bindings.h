@@ -43,7 +43,7 @@ class Views {
 AttentionOptions to_options(const Views& arrays, const nb::dict& scalars);
 
 /// Over words that stay the caller's.
-BlockMask borrow_mask(const void* words);
+BlockMask borrow_mask(const ConstView& words);
 
 nb::tuple to_tuple(const Dims& dims);
 

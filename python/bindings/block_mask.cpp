@@ -2,6 +2,7 @@
 #include <nanobind/ndarray.h>
 
 #include "attention/block_table.h"
+#include "base/errors.h"
 #include "bindings.h"
 
 namespace regard::python {
@@ -16,6 +17,10 @@ Words to_words(const BlockMask& mask) {
   return {const_cast<int64_t*>(words.data()), {words.size()}, owner};
 }
 
+BlockMask to_mask(const Words& words) {
+  return borrow_mask({words.data(), {static_cast<int64_t>(words.size())}});
+}
+
 /// Runs `make` without the GIL.
 template <class Make>
 Words unlocked_words(const Make& make) {
@@ -27,8 +32,14 @@ Words unlocked_words(const Make& make) {
 
 }  // namespace
 
-BlockMask borrow_mask(const void* words) {
-  return BlockMaskAccess::wrap({std::shared_ptr<void>(), static_cast<const int64_t*>(words)});
+BlockMask borrow_mask(const ConstView& words) {
+  const auto* data = static_cast<const int64_t*>(words.data());
+  if (words.dtype() != DType::int64 || words.rank() != 1 || words.strides()[0] != 1 ||
+      words.shape()[0] < BlockTable::count || data[BlockTable::words] != words.shape()[0]) {
+    Checker("attention")
+        .refuse("blocks has shape ", words.shape(), ", expected the words of a BlockMask");
+  }
+  return BlockMaskAccess::wrap({std::shared_ptr<void>(), data});
 }
 
 void bind_block_mask(nb::module_& parent) {
@@ -66,19 +77,18 @@ void bind_block_mask(nb::module_& parent) {
   module.def("stack", [](const std::vector<Words>& heads) {
     std::vector<BlockMask> masks;
     masks.reserve(heads.size());
-    for (const Words& head : heads) masks.push_back(borrow_mask(head.data()));
+    for (const Words& head : heads) masks.push_back(to_mask(head));
     return unlocked_words([&] { return BlockMask::stack(masks); });
   });
   module.def("combine", [](const Words& first, const Words& second, bool both) {
-    const BlockMask a = borrow_mask(first.data());
-    const BlockMask b = borrow_mask(second.data());
+    const BlockMask a = to_mask(first);
+    const BlockMask b = to_mask(second);
     return unlocked_words([&] { return both ? a & b : a | b; });
   });
-  module.def("shape",
-             [](const Words& words) { return to_tuple(borrow_mask(words.data()).shape()); });
-  module.def("density", [](const Words& words) { return borrow_mask(words.data()).density(); });
+  module.def("shape", [](const Words& words) { return to_tuple(to_mask(words).shape()); });
+  module.def("density", [](const Words& words) { return to_mask(words).density(); });
   module.def("read", [](const Words& words, const Views& arrays) {
-    borrow_mask(words.data()).read(arrays.at("dense"));
+    to_mask(words).read(arrays.at("dense"));
   });
 }
 

@@ -56,8 +56,14 @@ void bind_kv_cache(nb::module_& module) {
           [](KVCache* cache, Size layers, Size kv_heads, Size head_dim,
              std::optional<Size> value_dim, int dtype, Size page_size,
              std::optional<Size> max_bytes, const std::map<std::string, std::string>& metadata) {
-            new (cache) KVCache({layers, kv_heads, head_dim, value_dim, static_cast<DType>(dtype),
-                                 page_size, max_bytes, metadata});
+            new (cache) KVCache({.layers = layers,
+                                 .kv_heads = kv_heads,
+                                 .head_dim = head_dim,
+                                 .value_dim = value_dim,
+                                 .dtype = static_cast<DType>(dtype),
+                                 .page_size = page_size,
+                                 .max_bytes = max_bytes,
+                                 .metadata = metadata});
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(),
           nb::arg())
@@ -78,10 +84,12 @@ void bind_kv_cache(nb::module_& module) {
           "evict",
           [](KVCache& cache, Id sequence, Size first, Size recent, std::optional<double> base,
              const std::vector<double>& frequencies, std::optional<Size> dims, bool interleaved) {
-            return cache.evict(
-                sequence,
-                {first, recent, base ? std::optional(Rotary{*base, frequencies}) : std::nullopt,
-                 dims, interleaved});
+            return cache.evict(sequence, {.first = first,
+                                          .recent = recent,
+                                          .rotary = base ? std::optional(Rotary{*base, frequencies})
+                                                         : std::nullopt,
+                                          .dims = dims,
+                                          .interleaved = interleaved});
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
           unlocked)

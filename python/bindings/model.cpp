@@ -110,14 +110,22 @@ void bind_model(nb::module_& module) {
              std::optional<std::uint64_t> seed, std::optional<int64_t> window, double tolerance,
              SkipReport& report) {
             new (generation) Generation(model, prompt,
-                                        {max_tokens, temperature, top_k, top_p, seed, std::nullopt,
-                                         &cache, sequence, window, tolerance, &report});
+                                        {.max_tokens = max_tokens,
+                                         .temperature = temperature,
+                                         .top_k = top_k,
+                                         .top_p = top_p,
+                                         .seed = seed,
+                                         .cache = &cache,
+                                         .sequence = sequence,
+                                         .window = window,
+                                         .tolerance = tolerance,
+                                         .report = &report});
           },
           nb::arg("model"), nb::arg("prompt"), nb::arg("cache"), nb::arg("sequence"),
           nb::arg("max_tokens").none(), nb::arg("temperature"), nb::arg("top_k").none(),
           nb::arg("top_p"), nb::arg("seed").none(), nb::arg("window").none(), nb::arg("tolerance"),
           nb::arg("report"), nb::keep_alive<1, 4>(), nb::keep_alive<1, 13>())
-      .def("read", &Generation::read, unlocked)
+      .def("read", &Generation::read_prompt, unlocked)
       .def("next", &Generation::next, unlocked);
 }
 

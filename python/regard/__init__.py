@@ -16,7 +16,7 @@ from regard._inspection import AttentionStats, attention_stats, attention_weight
 from regard._merge import merge
 from regard._model.model import Model, ModelInfo
 from regard._positions import alibi_slopes, rope, sinusoidal
-from regard._report import HeadSummary, Report, inspect
+from regard._report import HeadReport, HeadSummary, inspect
 from regard._skipping import SkipReport
 
 __all__ = [
@@ -25,11 +25,11 @@ __all__ = [
     "CacheFullError",
     "CpuInfo",
     "Gradients",
+    "HeadReport",
     "HeadSummary",
     "KVCache",
     "Model",
     "ModelInfo",
-    "Report",
     "SkipReport",
     "__version__",
     "additive_attention",

@@ -72,9 +72,9 @@ def attention(
         and return_lse is return_state is False
         and type(dropout) is type(tolerance) is float
         and not (dropout or tolerance)
-        and _request.run_directly is not None
+        and _request.direct is not None
     ):
-        out = _request.run_directly((q, k, v, mask, bias), scale, causal)
+        out = _request.direct.attend((q, k, v, mask, bias), scale, causal)
         if out is not None:
             return out
     request = make_request(

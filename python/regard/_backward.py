@@ -33,7 +33,7 @@ def _gradients(
 ) -> Gradients:
     function = f"{forward.__name__}_backward"
     for name in options:
-        if name not in (forward.__kwdefaults__ or ()) or name.startswith("return_"):
+        if name not in (forward.__kwdefaults__ or ()) or name.startswith(("return_", "report")):
             raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
     if results["d_lse"] is None:
         del results["d_lse"]

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from regard import _arrays, _core
+from regard import _arrays, _core, _request
 from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of
 from regard._request import make_outputs, make_request, results_asked_for
 from regard._scalars import file_path, flag, integer, refuse_type, text
@@ -222,13 +222,11 @@ class KVCache:
             k, v = (
                 _arrays.empty((*rows, width), dtype) for width in (self.head_dim, self.value_dim)
             )
-            arrays = _core.Views(_arrays.describe, function, {"k": k, "v": v})
             try:
-                self._cache.read(sequence, layer, arrays)
+                self._cache.read(sequence, layer, _arrays.views(k=k, v=v))
             except ValueError as error:
-                if "the length of k" not in str(
-                    error
-                ):  # Else another thread has just truncated it.
+                truncated_meanwhile = "the length of k" in str(error)
+                if not truncated_meanwhile:
                     raise
             else:
                 return k, v
@@ -260,6 +258,18 @@ class KVCache:
         in `attention_varlen`, so that sequences can have different numbers of queries. By default
         they stand at the sequence's end, so append their keys first.
         """
+        if (
+            window is query_offset is q_offsets is softcap is None
+            and alibi_slopes is sinks is seed is report is None
+            and return_lse is return_state is False
+            and type(dropout) is type(tolerance) is float
+            and not (dropout or tolerance)
+            and type(sequences) is list
+            and _request.direct is not None
+        ):
+            out = _request.direct.attend_cache(self._cache, sequences, q, layer, scale, causal)
+            if out is not None:
+                return out
         function = "KVCache.attend"
         if not isinstance(sequences, Iterable):
             refuse_type(function, "sequences", sequences, "a list of ids")

@@ -42,6 +42,16 @@ class Call:
     def backward(self, inputs: Views, gradients: Views, executor: Executor, /) -> None: ...
 
 # `arrays` are q, k, v, mask and bias.
+def attend_cache_directly(
+    cache: KVCache,
+    sequences: list[Any],
+    q: object,
+    layer: object,
+    scale: object,
+    causal: object,
+    records_gradients: bool,
+    executor: Executor,
+) -> Any: ...
 def attend_directly(
     arrays: tuple[Any, ...],
     scale: object,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +16,8 @@ from regard._skipping import SkipReport, reporting
 
 DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "w")
 
-run_directly: Callable[..., Any] | None = None
-"""The short way for plain tensors, once `regard._ops.attention` has been imported."""
+direct: Any = None
+"""The module `regard._ops.direct`, once a call on tensors has made importing torch free."""
 
 
 @dataclass(slots=True)

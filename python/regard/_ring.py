@@ -17,6 +17,10 @@ _NOTE_BYTES = 1024
 _NOTES, _SHARES, _SUMS, _NEVER_SENT = range(7100, 7140, 10)
 
 
+def _nothing() -> list[Tensor]:
+    return []
+
+
 class Ring:
     def __init__(self, function: str, group: Any) -> None:
         if not dist.is_initialized():
@@ -88,14 +92,10 @@ class Ring:
         """Gives each rank and its shares, ours first. The next arrive while the caller works."""
         for step in range(self.size):
             owner = (self.rank - step) % self.size
-            coming = (
-                self.pass_on(shares, lengths[owner - 1], dim, tag) if step + 1 < self.size else list
-            )
+            last = step + 1 == self.size
+            coming = _nothing if last else self.pass_on(shares, lengths[owner - 1], dim, tag)
             yield owner, shares
             shares = coming()
-
-    def relay(self, lengths: Sequence[int]) -> Relay:
-        return Relay(self, lengths)
 
     def agree(self, describe: Callable[[], tuple[int, dict[str, Any]]]) -> list[int]:
         """`describe` checks this rank's call, and gives its length and what must be the same on all
@@ -135,7 +135,7 @@ class Relay:
         self._ring = ring
         self._lengths = lengths
         self._own: list[Tensor] = []
-        self._coming: Callable[[], list[Tensor]] = list
+        self._coming: Callable[[], list[Tensor]] = _nothing
 
     def _joined(self, terms: list[Tensor]) -> list[Tensor]:
         for term, earlier in zip(terms, self._coming(), strict=False):

@@ -11,7 +11,7 @@ from regard import _core
 _adding = threading.Lock()
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SkipReport:
     """Give one as `report=`. Each call with a tolerance adds to it."""
 

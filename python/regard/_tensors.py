@@ -68,11 +68,11 @@ def fit(gradient: torch.Tensor, array: torch.Tensor) -> torch.Tensor:
 
 
 def executor() -> _core.Executor:
-    return _executor(torch.get_num_threads())
+    return executor_of(torch.get_num_threads())
 
 
 @functools.cache
-def _executor(threads: int) -> _core.Executor:
+def executor_of(threads: int) -> _core.Executor:
     # Found at run time among the libraries that torch has loaded, so the build needs no torch.
     try:
         function = ctypes.CDLL(torch._C.__file__).torch_parallel_for

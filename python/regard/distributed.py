@@ -20,7 +20,7 @@ import regard
 from regard import _core, _tensors
 from regard._ops import refuse_gradient
 from regard._request import make_request
-from regard._ring import Ring
+from regard._ring import Relay, Ring
 
 __all__ = ["gather", "ring_attention", "split"]
 
@@ -141,7 +141,7 @@ class _RingAttention(torch.autograd.Function):
         d_q = torch.zeros_like(wide)
         d_sinks = None if sinks is None else torch.zeros_like(sinks)
         with plan.ring.guard():
-            relay = plan.ring.relay(plan.lengths)
+            relay = Relay(plan.ring, plan.lengths)
             for owner, shares in plan.ring.circulate([k, v], plan.lengths, -2):
                 d_shares = [wide.new_zeros(share.shape) for share in shares]
                 for _, rows, columns, options in plan.pairs(owner):

@@ -16,13 +16,13 @@ int64_t floor_div(int64_t value, int64_t divisor) {
 /// Each query sees the keys `range(its position)`, whose ends do not fall as the position rises.
 template <class Range>
 BlockMask band(const Checker& check, const Lengths& lengths, const Range& range) {
-  BlockBuilder builder(check, {1, 1, lengths.queries, lengths.keys});
-  const auto of = [&](int64_t query) { return range(query + lengths.keys - lengths.queries); };
+  BlockBuilder builder(check, {1, 1, lengths.query_len, lengths.key_len});
+  const auto of = [&](int64_t query) { return range(query + lengths.key_len - lengths.query_len); };
   return builder.build([&](const Place& place) {
     const KeyRange first = of(place.first_query);
     const KeyRange last = of(place.first_query + place.queries - 1);
-    const int64_t end = std::min(last.end, lengths.keys);
-    const int64_t whole_end = std::min(first.end, lengths.keys) / tile_side;
+    const int64_t end = std::min(last.end, lengths.key_len);
+    const int64_t whole_end = std::min(first.end, lengths.key_len) / tile_side;
     for (int64_t tile = std::max<int64_t>(first.begin, 0) / tile_side; tile * tile_side < end;
          ++tile) {
       if (tile * tile_side >= last.begin && tile < whole_end) {
@@ -41,15 +41,15 @@ BlockMask global_rows_and_columns(const Checker& check, const Lengths& lengths,
                                   std::span<const int64_t> tokens) {
   std::map<int64_t, KeyBits> columns;
   for (const int64_t token : tokens) {
-    check.in_range("a global token", token, 0, lengths.keys - 1);
+    check.in_range("a global token", token, 0, lengths.key_len - 1);
     columns[token / tile_side] |= KeyBits{1} << token % tile_side;
   }
   const std::set<int64_t> positions(tokens.begin(), tokens.end());
-  BlockBuilder builder(check, {1, 1, lengths.queries, lengths.keys});
+  BlockBuilder builder(check, {1, 1, lengths.query_len, lengths.key_len});
   return builder.build([&](const Place& place) {
     BlockBuilder::Pattern rows{};
     for (int index = 0; index < place.queries; ++index) {
-      const int64_t position = place.first_query + index + lengths.keys - lengths.queries;
+      const int64_t position = place.first_query + index + lengths.key_len - lengths.query_len;
       rows[index] = positions.contains(position) ? ~KeyBits{0} : 0;
     }
     int64_t done = 0;
@@ -108,7 +108,7 @@ BlockMask BlockMask::window(const Lengths& lengths, const Window& window,
 
 BlockMask BlockMask::prefix(const Lengths& lengths, int64_t prefix) {
   const Checker check("BlockMask.prefix");
-  check.in_range("prefix", prefix, 0, std::max<int64_t>(lengths.keys, 0));
+  check.in_range("prefix", prefix, 0, std::max<int64_t>(lengths.key_len, 0));
   return band(check, lengths, [=](int64_t p) { return KeyRange{0, std::max(p + 1, prefix)}; });
 }
 
@@ -116,14 +116,14 @@ BlockMask BlockMask::strided(const Lengths& lengths, int64_t stride, int64_t wid
   const Checker check("BlockMask.strided");
   check.in_range("width", width, 1, max_length);
   check.in_range("stride", stride, 1, max_length);
-  BlockBuilder builder(check, {1, 1, lengths.queries, lengths.keys});
+  BlockBuilder builder(check, {1, 1, lengths.query_len, lengths.key_len});
   const int64_t period = stride * width;
   return builder.build([&](const Place& place) {
     // Each query's first run that ends after the keys that are done.
     int64_t runs[tile_side];
     for (int index = 0; index < place.queries; ++index) {
       const int64_t own =
-          floor_div(place.first_query + index + lengths.keys - lengths.queries, width);
+          floor_div(place.first_query + index + lengths.key_len - lengths.query_len, width);
       runs[index] = (own - floor_div(own, stride) * stride) * width;
     }
     for (int64_t tile = 0;; ++tile) {
@@ -182,10 +182,10 @@ BlockMask BlockMask::from_blocks(const Lengths& lengths, const ConstView& blocks
   check.in_range("the rank of blocks", blocks.rank(), 2, 4);
   check.well_formed("blocks", blocks);
   const Dims outer = concat({1, 1}, drop_last(blocks.shape(), 2));
-  BlockBuilder builder(check, {outer[-2], outer[-1], lengths.queries, lengths.keys});
+  BlockBuilder builder(check, {outer[-2], outer[-1], lengths.query_len, lengths.key_len});
   check.input("blocks", blocks, DType::boolean,
-              concat(drop_last(blocks.shape(), 2),
-                     {ceil_div(lengths.queries, block_size), ceil_div(lengths.keys, block_size)}));
+              concat(drop_last(blocks.shape(), 2), {ceil_div(lengths.query_len, block_size),
+                                                    ceil_div(lengths.key_len, block_size)}));
   const Input input(blocks, {outer[-2]}, Axes::head_row_column);
   return builder.build([&](const Place& place) {
     const InputSlice slice = input.slice(place.sequence, {outer[-2]});
@@ -193,7 +193,7 @@ BlockMask BlockMask::from_blocks(const Lengths& lengths, const ConstView& blocks
       const int64_t first = tile * tile_side;
       next =
           std::clamp((first / block_size + 1) * block_size / tile_side, tile + 1, builder.tiles());
-      const int64_t end = std::min(first + tile_side, lengths.keys);
+      const int64_t end = std::min(first + tile_side, lengths.key_len);
       BlockBuilder::Pattern pattern{};
       for (int64_t index = 0, count = 0; index < place.queries; index += count) {
         const int64_t query = place.first_query + index;
@@ -212,11 +212,12 @@ BlockMask BlockMask::from_blocks(const Lengths& lengths, const ConstView& blocks
 
 BlockMask BlockMask::from_predicate(const Lengths& lengths, const Predicate& predicate) {
   constexpr int64_t keys_at_once = 4096;
-  BlockBuilder builder(Checker("BlockMask.from_predicate"), {1, 1, lengths.queries, lengths.keys});
+  BlockBuilder builder(Checker("BlockMask.from_predicate"),
+                       {1, 1, lengths.query_len, lengths.key_len});
   std::vector<std::byte> visible(tile_side * keys_at_once);
   return builder.build([&](const Place& place) {
-    for (int64_t first = 0; first < lengths.keys; first += keys_at_once) {
-      const int64_t count = std::min(keys_at_once, lengths.keys - first);
+    for (int64_t first = 0; first < lengths.key_len; first += keys_at_once) {
+      const int64_t count = std::min(keys_at_once, lengths.key_len - first);
       predicate(place.first_query, first, {visible.data(), DType::boolean, {place.queries, count}});
       for (int64_t key = 0; key < count; key += tile_side) {
         const auto in_tile = static_cast<int>(std::min<int64_t>(tile_side, count - key));

@@ -84,11 +84,13 @@ class BlockTable {
   const int64_t* data_;
 };
 
-struct BlockMaskAccess {
+struct detail::BlockMaskAccess {
   static BlockTable table(const BlockMask& mask) { return BlockTable(mask.words_.get()); }
   static BlockMask wrap(std::shared_ptr<const int64_t> words) {
     return BlockMask(std::move(words));
   }
 };
+
+using detail::BlockMaskAccess;
 
 }  // namespace regard

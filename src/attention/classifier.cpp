@@ -23,7 +23,8 @@ void Classifier::for_each_block_row(const Sequence& sequence, const Strip& strip
   }
 }
 
-int64_t Classifier::next_block(const Sequence& sequence, const Strip& strip, int64_t key) const {
+int64_t Classifier::next_visible_tile(const Sequence& sequence, const Strip& strip,
+                                      int64_t key) const {
   const int64_t tile = key / cpu::tile_keys;
   int64_t nearest = max_length;
   for_each_block_row(sequence, strip, [&](const BlockTable::Row& row, int64_t, int64_t) {

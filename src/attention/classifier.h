@@ -55,7 +55,7 @@ class Classifier {
 
   /// The first key of the first tile from `key` on that a BlockMask does not hide from the strip.
   int64_t next_tile(const Sequence& sequence, const Strip& strip, int64_t key) const {
-    return blocks_ ? next_block(sequence, strip, key) : key;
+    return blocks_ ? next_visible_tile(sequence, strip, key) : key;
   }
 
   TileClass classify(const Sequence& sequence, const Strip& strip, int64_t first_key) const;
@@ -67,7 +67,7 @@ class Classifier {
  private:
   template <class Visit>
   void for_each_block_row(const Sequence& sequence, const Strip& strip, const Visit& visit) const;
-  int64_t next_block(const Sequence& sequence, const Strip& strip, int64_t key) const;
+  int64_t next_visible_tile(const Sequence& sequence, const Strip& strip, int64_t key) const;
   Summary summarise_blocks(const Sequence& sequence, const Strip& strip, int64_t first_key) const;
 
   int64_t left_;

@@ -81,7 +81,7 @@ class Worker {
   /// so let the others be skipped from the start.
   void prepare_to_skip(const Block& block) {
     constexpr int64_t fewest_tiles = 20;  // With fewer, looking twice would cost too much.
-    constexpr int64_t few_keys = 16;
+    constexpr int64_t previewed_keys = 16;
     const Sequence& sequence = block.sequence;
     const bool apart = KeySplit::may_split(problem_, sequence);
     const std::tuple identity(sequence.index, block.kv_head(), block.strips[0].index);
@@ -96,8 +96,8 @@ class Worker {
       if (known) continue;
       const cpu::Softmax<Real> seed = skipper.begin_seed();
       if (apart ? block.chunks().count(reach) < 2 : tiles < fewest_tiles) continue;
-      const KeyRange first{reach.begin, std::min(reach.begin + few_keys, reach.end)};
-      const int64_t nearest = strip.first_query + sequence.query_offset - few_keys;
+      const KeyRange first{reach.begin, std::min(reach.begin + previewed_keys, reach.end)};
+      const int64_t nearest = strip.first_query + sequence.query_offset - previewed_keys;
       const int64_t last = strip.last_query + sequence.query_offset;
       for (const KeyRange keys :
            {first, {std::max(nearest, first.end), std::min(last + 1, reach.end)}}) {
@@ -143,8 +143,9 @@ class Worker {
       strip.for_each_row([&](int row, int64_t head, int64_t query) {
         SoftmaxState<Real> state = total.state(row);
         if (sequence.sinks) {  // A sink is one more key, whose value is 0.
-          state.merge(SoftmaxState<Real>::of_one(sequence.sinks.real<Real>(head)));
-          factors[row] = total.state(row).factor_to(state.max) * state.normaliser();
+          const Real factor =
+              state.merge(SoftmaxState<Real>::of_one(sequence.sinks.real<Real>(head))).first;
+          factors[row] = factor * state.normaliser();
         }
         write_row_state(state, sequence.lse, sequence.state, head, query);
       });
@@ -194,12 +195,16 @@ void forward_in(const Problem& problem, Executor& executor) {
   std::mutex reporting;
   run_workers(executor, workers, split.tasks(), [&](TaskQueue& queue, int number) {
     Worker<Real> worker = scratch.worker(number);
-    if (split.tasks() > workers) {
+    if (plan.is_fixed() || split.tasks() <= workers) {
+      const int64_t each = ceil_div(split.tasks(), workers);
+      for (int64_t task = number * each; task < std::min((number + 1) * each, split.tasks());
+           ++task) {
+        if (const Block block = split.block(task); block.count > 0) worker.run(block, nullptr);
+      }
+    } else {
       Schedule(split.tasks(), 1, workers)
           .for_each_block(split, queue,
                           [&](const Block& block, const Block* next) { worker.run(block, next); });
-    } else if (number < split.tasks()) {  // Always the same task, whose keys its cache may hold.
-      if (const Block block = split.block(number); block.count > 0) worker.run(block, nullptr);
     }
     if (problem.report == nullptr) return;
     const std::scoped_lock lock(reporting);

@@ -23,7 +23,7 @@ void KeySplit::for_each_heavy_block(const Visit& visit) const {
   for (int64_t index = 0; index < problem_.sequences(); ++index) {
     const Sequence sequence(problem_, index);
     if (!may_split(problem_, sequence) || cost(sequence) * plan_.block_heads() <= largest_cost_) {
-      continue;
+      continue;  // None of its blocks can be heavy.
     }
     for (int64_t task = plan_.first_task(index); task < plan_.first_task(index + 1); ++task) {
       if (const Block block = plan_.block(task); is_heavy(block)) visit(block);
@@ -34,7 +34,7 @@ void KeySplit::for_each_heavy_block(const Visit& visit) const {
 KeySplit::KeySplit(const Problem& problem, const Plan& plan, const Classifier& classifier,
                    int workers, int64_t (*result_bytes)(const Problem&, const Block&), Arena& arena)
     : problem_(problem), plan_(plan), classifier_(classifier) {
-  if (workers == 1 || plan.is_cached() || problem.key_len <= shortest_chunk) return;
+  if (workers == 1 || plan.is_fixed() || problem.key_len <= shortest_chunk) return;
   double total = 0;
   for (int64_t index = 0; index < problem.sequences(); ++index) total += cost({problem, index});
   largest_cost_ = total * static_cast<double>(problem.kv_heads) /

@@ -34,7 +34,7 @@ void Lookahead::begin_tile(const Block& block, const Block* next, const TileWalk
   run_count_ = 0;
   const int64_t left = walk.rest().end - following_;
   coming_[0] = tile_from(block, next, walk.rest());
-  coming_[1] = left > 0 && left < few_keys ? tile_from(block, next, {}) : NextTile{};
+  coming_[1] = left > 0 && left < short_tile ? tile_from(block, next, {}) : NextTile{};
 }
 
 void Lookahead::add(const cpu::RowRun& run, cpu::KeySpan span) {
@@ -63,7 +63,7 @@ bool Lookahead::begin_strip(const Block& block, int index) {
   queue_.fetched = 0;
   const Strip& strip = block.strips[index];
   return classifier_.reach(block.sequence, strip.first_query, strip.last_query).end <
-         following_ + few_keys;
+         following_ + short_tile;
 }
 
 }  // namespace regard

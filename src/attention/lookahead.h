@@ -44,7 +44,7 @@ class Lookahead {
 
  private:
   /// A last tile with fewer keys is too short to fetch in, so the one before does that.
-  static constexpr int few_keys = cpu::tile_keys / 2;
+  static constexpr int short_tile = cpu::tile_keys / 2;
 
   struct NextTile {
     const Block* block;

@@ -15,6 +15,10 @@ constexpr int64_t block_bytes = int64_t{256} * 1024;
 // Of keys and values for one worker: about the largest L2 cache.
 constexpr int64_t cached_bytes = int64_t{5} << 19;
 
+// A worker's cache still keeps a useful part of this much, and a slow worker delays the call by no
+// more than a fraction of a millisecond.
+constexpr int64_t partly_cached_bytes = 4 * cached_bytes;
+
 }  // namespace
 
 void Plan::size_blocks(int64_t row_bytes, int workers) {
@@ -36,38 +40,58 @@ bool Plan::decodes(int64_t rows, int64_t keys) const {
   return rows <= (keys > cpu::tile_keys ? decode_rows_ : std::min(decode_rows_, lanes_ / 2));
 }
 
-void Plan::join_heads(int workers) {
+void Plan::plan_decoding(int workers) {
+  const Problem& problem = problem_;
   // Where lengths differ, all sequences must decode.
-  const int64_t keys = problem_.longest_key_len();
-  if (!decodes(problem_.longest_query_len() * problem_.group(), problem_.shortest_key_len()))
-    return;
-  const int64_t sequences = problem_.sequences();
-  const int64_t shares = std::max<int64_t>(workers / std::max<int64_t>(sequences, 1), 1);
-  const int64_t own_heads = ceil_div(problem_.kv_heads, shares);
-  const int64_t head_bytes =
-      keys * (problem_.head_dim + problem_.value_dim) * size_of(problem_.k.first().dtype);
-  cached_ = sequences <= workers && (sequences == 1 || !problem_.ragged()) &&
-            own_heads <= max_block_strips && own_heads * head_bytes <= cached_bytes &&
-            5 * sequences * problem_.kv_heads >= 4 * own_heads * workers;
-  if (cached_) return set_block_heads(own_heads);
+  if (!decodes(problem.longest_query_len() * problem.group(), problem.shortest_key_len())) return;
+  const int64_t keys = problem.longest_key_len();
+  const int64_t own_heads = fix_heads(keys, workers);
 
+  // A block of several heads reads longer runs of memory if they lie interleaved, and has less to
+  // set up if they are short.
   constexpr int64_t long_run = 256;  // Rows. With runs of 64, Zen 5 read a fifth slower.
-  const InputSlice& k = problem_.k.first();
+  const InputSlice& k = problem.k.first();
   if (keys > shortest_chunk && std::abs(k.head_stride) >= long_run * std::abs(k.row_stride)) return;
-  const int64_t chunks =
-      std::max<int64_t>(problem_.sequences() * ceil_div(keys, shortest_chunk), 1);
-  // A small call gets as few as one task for each worker: claiming one costs as much as a tile.
-  const int64_t each = std::clamp<int64_t>(
-      chunks * std::min(keys, shortest_chunk) * problem_.kv_heads / (workers * 2 * shortest_chunk),
-      1, tasks_per_worker);
-  const int64_t wanted = workers > 1 ? ceil_div(workers * each, chunks) : 1;
-  set_block_heads(ceil_div(problem_.kv_heads, wanted));
+  block_heads_ = static_cast<int>(
+      std::min<int64_t>(fixed_ ? own_heads : heads_to_join(keys, workers), max_block_strips));
+  block_strips_ = block_heads_;
+  head_blocks_ = ceil_div(problem.kv_heads, block_heads_);
 }
 
-void Plan::set_block_heads(int64_t heads) {
-  block_heads_ = static_cast<int>(std::min<int64_t>(heads, max_block_strips));
-  block_strips_ = block_heads_;
-  head_blocks_ = ceil_div(problem_.kv_heads, block_heads_);
+int64_t Plan::fix_heads(int64_t keys, int workers) {
+  const int64_t sequences = problem_.sequences();
+  if (sequences == 0 || sequences > workers || (sequences > 1 && problem_.ragged())) return 0;
+  const int64_t own_heads = ceil_div(problem_.kv_heads, workers / sequences);
+  const int64_t own_bytes = own_heads * keys * (problem_.head_dim + problem_.value_dim) *
+                            size_of(problem_.k.first().dtype);
+  const double busy =
+      static_cast<double>(sequences * problem_.kv_heads) / static_cast<double>(own_heads * workers);
+  if (own_heads > max_block_strips) return 0;
+  cached_ = own_bytes <= cached_bytes && busy >= 0.8;
+  fixed_ = cached_ || (own_bytes <= partly_cached_bytes && busy == 1);
+  return own_heads;
+}
+
+/// As many as leave enough tasks. A small call gets as few as one for each worker, since claiming
+/// one costs as much as a tile.
+int64_t Plan::heads_to_join(int64_t keys, int workers) const {
+  if (workers == 1) return problem_.kv_heads;
+  const int64_t chunks =
+      std::max<int64_t>(problem_.sequences() * ceil_div(keys, shortest_chunk), 1);
+  const int64_t all_keys = chunks * std::min(keys, shortest_chunk) * problem_.kv_heads;
+  const int64_t tasks =
+      workers * std::clamp<int64_t>(all_keys / (workers * 2 * shortest_chunk), 1, tasks_per_worker);
+  return ceil_div(problem_.kv_heads, ceil_div(tasks, chunks));
+}
+
+/// One row of float32 is read almost in the order of memory, so the processor's own prefetching is
+/// a fifth better from a cache. From memory, Zen 5 needs help with long heads, and Intel's do not.
+bool Plan::fetches(const Sequence& sequence, int64_t rows) const {
+  if (cached_) return false;
+  const bool short_head =
+      sequence.key_len <= shortest_chunk && sequence.k.is_matrix_of(sizeof(float));
+  const bool wide = size_of(problem_.k.first().dtype) >= 4;
+  return rows > 1 || !(short_head || (wide && is_intel()));
 }
 
 int64_t Plan::blocks_before(int64_t sequence) const {
@@ -94,14 +118,7 @@ Block Plan::block(int64_t task) const {
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
   block.decodes = decodes(rows, block.sequence.key_len);
-  // One row of float32 is read almost in the order of memory. The processor's own prefetching is
-  // then a fifth better from a cache. From memory, Zen 5 needs help with long heads, and Intel's
-  // not.
-  const Sequence& sequence = block.sequence;
-  const bool short_head =
-      sequence.key_len <= shortest_chunk && sequence.k.is_matrix_of(sizeof(float));
-  const bool wide = size_of(problem_.k.first().dtype) >= 4;
-  block.fetches = rows > 1 || !(cached_ || short_head || (wide && is_intel()));
+  block.fetches = fetches(block.sequence, rows);
   if (block.rank >= block.siblings) return block;
 
   // A head's blocks are of even size, and depend on no other sequence.
@@ -129,7 +146,7 @@ Block Plan::block(int64_t task) const {
 }
 
 double forward_operations(const Problem& problem) {
-  // Reading a key costs as much as a few more rows do.
+  // Reading a key costs as much as a few more rows do, and writing a row as a few more keys.
   const auto rows = static_cast<double>(problem.query_len * problem.group());
   const auto keys =
       static_cast<double>(std::min(problem.key_len, problem.left + problem.right + 1));
@@ -137,8 +154,8 @@ double forward_operations(const Problem& problem) {
       static_cast<double>(problem.kv_heads * (problem.packed() ? 1 : problem.sequences()));
   const int per_channel = problem.w ? 16 : 1;  // A tanh, or a product.
   const double setting_up = 3e4 + 3e3 * rows;
-  return heads *
-         (setting_up + (rows + 8) * keys * (per_channel * problem.head_dim + problem.value_dim));
+  return heads * (setting_up +
+                  (rows + 8) * (keys + 4) * (per_channel * problem.head_dim + problem.value_dim));
 }
 
 }  // namespace regard

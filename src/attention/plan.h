@@ -14,7 +14,7 @@ constexpr int64_t tasks_per_worker = 8;
 /// The fewest keys in a chunk: some ten microseconds of decoding.
 constexpr int64_t shortest_chunk = 512;
 
-/// Where chunks of keys start. It does not depend on the length, so padding changes no bit.
+/// Where chunks of keys start. It does not depend on the length, so padding moves none.
 struct Chunks {
   static constexpr int64_t long_chunk = 4 * shortest_chunk;
 
@@ -70,13 +70,12 @@ class Plan {
     size_blocks(row_bytes, workers);
   }
 
-  /// Where all sequences decode and their heads lie interleaved in memory or are short, gives each
-  /// block several heads. It then reads long runs of memory, at whose ends less of the processor's
-  /// prefetching is wasted.
-  void join_heads(int workers);
+  /// Adapts the plan, if all sequences decode.
+  void plan_decoding(int workers);
 
-  /// Whether each worker has one task, with keys so few that its own cache may still hold them.
-  bool is_cached() const { return cached_; }
+  /// Whether each worker should take an equal run of the tasks, the same in every call. Its own
+  /// cache may then still hold their keys.
+  bool is_fixed() const { return fixed_; }
   int block_heads() const { return block_heads_; }
   int strip_rows() const { return strip_rows_; }
   int block_strips() const { return block_strips_; }
@@ -92,7 +91,10 @@ class Plan {
 
  private:
   bool decodes(int64_t rows, int64_t keys) const;
-  void set_block_heads(int64_t heads);
+  bool fetches(const Sequence& sequence, int64_t rows) const;
+  /// Decides `fixed_` and `cached_`, and returns the heads that a worker then has.
+  int64_t fix_heads(int64_t keys, int workers);
+  int64_t heads_to_join(int64_t keys, int workers) const;
   void size_blocks(int64_t row_bytes, int workers);
   /// The blocks of one KV head in all the sequences before this one.
   int64_t blocks_before(int64_t sequence) const;
@@ -105,14 +107,15 @@ class Plan {
   int block_heads_ = 1;
   int64_t head_blocks_ = problem_.kv_heads;
   int64_t blocks_of_a_head_ = 1;
-  bool cached_ = false;
+  bool fixed_ = false;
+  bool cached_ = false;  // Whether all of those keys fit.
 };
 
 template <class Real>
 Plan forward_plan(const Problem& problem, const cpu::Kernels<Real>& kernels, int workers) {
   Plan plan(problem, kernels, (problem.head_dim + problem.value_dim) * int64_t{sizeof(Real)},
             workers);
-  plan.join_heads(workers);
+  plan.plan_decoding(workers);
   return plan;
 }
 

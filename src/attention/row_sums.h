@@ -71,11 +71,10 @@ class RowSums {
   void add(const Partial<Real>& part) {
     if (!std::exchange(has_total_, true)) return copy(part, total_);
     for (int row = 0; row < rows_; ++row) {
-      const Real top = std::fmax(total_.max[row], part.max[row]);
-      const Real own = total_.state(row).factor_to(top);
-      const Real other = part.state(row).factor_to(top);
-      total_.max[row] = top;
-      total_.sum[row] = total_.sum[row] * own + part.sum[row] * other;
+      SoftmaxState<Real> state = total_.state(row);
+      const auto [own, other] = state.merge(part.state(row));
+      total_.max[row] = state.max;
+      total_.sum[row] = state.sum;
       Real* sums = total_.weighted + row * pitch();
       const Real* more = part.weighted + row * pitch();
       for (int column = 0; column < width_; ++column)

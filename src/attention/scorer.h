@@ -42,21 +42,20 @@ class Scorer {
   Real scale() const { return static_cast<Real>(problem_.scale); }
 
   void pack_queries(const Block& block, const Strip& strip, Real* packed) const {
-    const Sequence& sequence = block.sequence;
     const auto pack = block.decodes ? kernels_.decode.pack_queries : kernels_.products.pack_queries;
-    pack(strip.rows_in(sequence.q, problem_.head_dim), scale(), packed);
-    if (sequence.w) {
-      kernels_.load_strip(strip.rows_in(sequence.w, problem_.head_dim), 1, packed + w_offset());
+    pack(strip.rows_in(block.sequence.q, problem_.head_dim), scale(), packed);
+    if (block.sequence.w) {
+      kernels_.load_strip(strip.rows_in(block.sequence.w, problem_.head_dim), 1,
+                          packed + w_offset());
     }
   }
 
   /// Makes this the tile that the functions below work on.
   void begin_tile(const Block& block, int64_t first_key, cpu::KeySpan needed) {
     block_ = &block;
-    sequence_ = &block.sequence;
     first_key_ = first_key;
     needed_ = needed;
-    const KeyRows& keys = sequence_->k;
+    const KeyRows& keys = sequence().k;
     if (problem_.w) {  // Additive scores always read packed keys.
       kernels_.products.pack_keys(keys.tile(block.kv_head(), first_key, needed), needed, keys_);
     } else if (!block.decodes) {
@@ -87,7 +86,7 @@ class Scorer {
   cpu::RowTile<Real> score_rows(const Strip& strip, const Real* queries,
                                 const cpu::RowGroups& coming) const {
     const cpu::RowTile<Real> scores{.data = row_scores_, .keys = needed_, .rows = strip.rows};
-    const KeyRows& keys = sequence_->k;
+    const KeyRows& keys = sequence().k;
     const int64_t head = strip.kv_head;
     const bool in_place = keys.has_groups(kernels_.lanes);
     if (!in_place)
@@ -101,12 +100,12 @@ class Scorer {
 
   /// Whether `cap` or `adjust` would do more than hide.
   bool changes_scores(const TileClass& tile) const {
-    return problem_.softcap || sequence_->alibi_slopes || tile.biased;
+    return problem_.softcap || sequence().alibi_slopes || tile.biased;
   }
 
   void hide(const Strip& strip, const cpu::RowTile<Real>& scores) const {
     KeyBits visible[cpu::max_strip_rows];
-    classifier_.visible_keys(*sequence_, strip, first_key_, visible);
+    classifier_.visible_keys(sequence(), strip, first_key_, visible);
     const KeyBits scored = key_bits(scores.keys.begin, scores.keys.end);
     for (int row = 0; row < scores.rows; ++row) {
       for (KeyBits hidden = scored & ~visible[row]; hidden != 0; hidden &= hidden - 1) {
@@ -121,7 +120,7 @@ class Scorer {
 
   /// ALiBi, the bias and the masks. Hiding comes last, so that it also hides a NaN.
   void adjust(const Strip& strip, const TileClass& tile, const Tile& scores) const {
-    if (sequence_->alibi_slopes) add_alibi(strip, scores);
+    if (sequence().alibi_slopes) add_alibi(strip, scores);
     if (tile.biased) add_bias(strip, scores);
     if (tile.masked) hide(strip, scores);
   }
@@ -130,7 +129,7 @@ class Scorer {
   void draw(const Strip& strip, const Tile& tile) const {
     if (!problem_.dropout) return;
     cpu::DropoutCounters counters{.seed = problem_.dropout->seed,
-                                  .sequence = static_cast<std::uint32_t>(sequence_->index),
+                                  .sequence = static_cast<std::uint32_t>(sequence().index),
                                   .first_key = static_cast<std::uint32_t>(first_key_),
                                   .heads = {},
                                   .queries = {}};
@@ -149,25 +148,27 @@ class Scorer {
   }
 
  private:
+  const Sequence& sequence() const { return block_->sequence; }
+
   void add_alibi(const Strip& strip, const Tile& scores) const {
     Real slopes[cpu::max_strip_rows] = {};
     Real positions[cpu::max_strip_rows] = {};
     strip.for_each_row([&](int lane, int64_t head, int64_t query) {
-      slopes[lane] = sequence_->alibi_slopes.template real<Real>(head);
-      positions[lane] = static_cast<Real>(query + sequence_->query_offset - first_key_);
+      slopes[lane] = sequence().alibi_slopes.template real<Real>(head);
+      positions[lane] = static_cast<Real>(query + sequence().query_offset - first_key_);
     });
     kernels_.add_alibi(scores, slopes, positions);
   }
 
   void add_bias(const Strip& strip, const Tile& scores) const {
     // `load_strip` writes whole blocks of columns, which fit the tile only from its first key.
-    kernels_.load_strip(strip.rows_in(sequence_->bias, scores.keys.end, first_key_), 1, bias_);
+    kernels_.load_strip(strip.rows_in(sequence().bias, scores.keys.end, first_key_), 1, bias_);
     kernels_.add_bias(scores, bias_);
   }
 
   void hide(const Strip& strip, const Tile& scores) const {
     KeyBits visible[cpu::max_strip_rows];
-    classifier_.visible_keys(*sequence_, strip, first_key_, visible);
+    classifier_.visible_keys(sequence(), strip, first_key_, visible);
     std::fill(visible + strip.rows, visible + strip.vectors * kernels_.lanes, 0);
     kernels_.hide(scores, visible);
   }
@@ -181,7 +182,6 @@ class Scorer {
   Real* row_scores_;
   cpu::KeyPanel<Real> panel_{};
   const Block* block_ = nullptr;
-  const Sequence* sequence_ = nullptr;
   cpu::KeySpan needed_;
   int64_t first_key_ = 0;
 };

@@ -18,7 +18,7 @@ class Skipper {
   cpu::Softmax<Real> begin_seed() {
     std::ranges::fill(seed_max_, -infinity<Real>);
     std::ranges::fill(seed_sum_, 0);
-    return {.max = seed_max_, .sum = seed_sum_, .rescale = scratch_};
+    return {.max = seed_max_, .sum = seed_sum_, .rescale = unused_};
   }
 
   void begin(double tolerance, int rows, int64_t tiles, bool chunks_apart, SkipReport& report) {
@@ -35,7 +35,7 @@ class Skipper {
 
   /// A chunk's softmax starts at the largest score that is known, so a light tile rescales nothing.
   void begin_tile(cpu::Softmax<Real>& softmax, bool starts_chunk) {
-    softmax.added = scratch_;
+    softmax.added = tile_weight_;
     if (!starts_chunk) return;
     if (seen_ == 0 || chunks_apart_) {
       end();
@@ -57,15 +57,15 @@ class Skipper {
       max_[row] = softmax.max[row];
       floor_[row] *= rescale;
       dropped_[row] *= rescale;
-      total_[row] = total_[row] * rescale + scratch_[row];
+      total_[row] = total_[row] * rescale + tile_weight_[row];
       const Real whole = floor_[row] > total_[row] ? floor_[row] : total_[row];
-      kept |= rescales | !(dropped_[row] + scratch_[row] <= allowed * whole);  // NaN is kept.
+      kept |= rescales | !(dropped_[row] + tile_weight_[row] <= allowed * whole);  // NaN is kept.
     }
     ++report_->tiles;
     skipped_last_ = kept == 0;
     if (!skipped_last_) return false;
     ++report_->skipped;
-    for (int row = 0; row < rows_; ++row) dropped_[row] += scratch_[row];
+    for (int row = 0; row < rows_; ++row) dropped_[row] += tile_weight_[row];
     return true;
   }
 
@@ -88,13 +88,14 @@ class Skipper {
 
   Lanes seed_max_;
   Lanes seed_sum_;
-  Lanes scratch_;
+  Lanes unused_;
   Lanes max_;  // The sums below count from this.
-  Lanes floor_;
-  Lanes total_;
+  Lanes tile_weight_;
+  Lanes floor_;  // Z is the larger of the seed's sum,
+  Lanes total_;  // and that of the tiles seen.
   Lanes dropped_;
   SkipReport* report_;
-  Real share_;
+  Real share_;  // ε / tiles in reach
   int rows_;
   int64_t tiles_;
   int64_t seen_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "attention/operand.h"
 
@@ -36,9 +37,12 @@ struct SoftmaxState {
   Real factor_to(Real top) const { return sum == 0 ? 0 : std::exp(max - top); }
   Real share_of(Real top) const { return sum * factor_to(top); }
 
-  void merge(const SoftmaxState& other) {
+  /// Returns what to multiply the weighted sums of this part and of the other by.
+  std::pair<Real, Real> merge(const SoftmaxState& other) {
     const Real top = std::fmax(max, other.max);
-    *this = {.max = top, .sum = share_of(top) + other.share_of(top)};
+    const std::pair factors(factor_to(top), other.factor_to(top));
+    *this = {.max = top, .sum = sum * factors.first + other.sum * factors.second};
+    return factors;
   }
 };
 

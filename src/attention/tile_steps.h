@@ -90,21 +90,14 @@ class TileSteps {
       if (skips(state, softmax, rescale)) continue;
       if (problem_.dropout) drop(strip, tile);
 
-      Real* const weighted = state.sums.weighted();
-      const bool may_hide = tile_class.may_hide();
-      if (!may_hide && source.has_groups(kernels_.lanes)) {
-        kernels_.decode.accumulate(tile, values, rescale, weighted, coming);
-        continue;
+      if (!tile_class.may_hide() && source.has_groups(kernels_.lanes)) {
+        kernels_.decode.accumulate(tile, values, rescale, state.sums.weighted(), coming);
+      } else {
+        const KeyRows::List rows = source.tile(strip.kv_head, walk.first_key, keys);
+        if (accumulate_packed(tile, rows, tile_class, rescale, state, coming)) {
+          restore_not_finite(strip, tile_class, rows, state);
+        }
       }
-      const KeyRows::List rows = source.tile(strip.kv_head, walk.first_key, keys);
-      const bool not_finite = kernels_.decode.pack_rows(rows, keys, may_hide, values_.buffer());
-      kernels_.decode.accumulate(tile,
-                                 packed_groups(kernels_, values_.buffer(), problem_.value_dim),
-                                 rescale, weighted, coming);
-      if (!not_finite) continue;
-      adjust(strip, tile_class, scorer_.score_rows(strip, state.queries, {}));
-      add_not_finite(
-          rows, keys, strip.rows, [&](int row, int key) { return tile.row(row)[key]; }, state.sums);
     }
   }
 
@@ -124,6 +117,28 @@ class TileSteps {
   }
 
  private:
+  /// Returns whether packing lost a NaN or Inf.
+  bool accumulate_packed(const cpu::RowTile<Real>& weights, const KeyRows::List& values,
+                         const TileClass& tile_class, const Real* rescale,
+                         const StripState<Real>& state, const cpu::RowGroups& coming) const {
+    const bool not_finite =
+        kernels_.decode.pack_rows(values, weights.keys, tile_class.may_hide(), values_.buffer());
+    kernels_.decode.accumulate(weights,
+                               packed_groups(kernels_, values_.buffer(), problem_.value_dim),
+                               rescale, state.sums.weighted(), coming);
+    return not_finite;
+  }
+
+  /// The weights do not tell which keys are hidden, so this scores them again.
+  void restore_not_finite(const Strip& strip, const TileClass& tile_class,
+                          const KeyRows::List& values, const StripState<Real>& state) const {
+    const cpu::RowTile<Real> scores = scorer_.score_rows(strip, state.queries, {});
+    adjust(strip, tile_class, scores);
+    add_not_finite(
+        values, scores.keys, strip.rows, [&](int row, int key) { return scores.row(row)[key]; },
+        state.sums);
+  }
+
   auto saved_score() const {
     return [this](int row, int key) { return saved_scores_[key * kernels_.strip_rows + row]; };
   }

@@ -63,17 +63,20 @@ class Weigher {
   void walk(Block block, const Visit& visit, const EndTile& end_tile) {
     block.sequence.k.keep_head(block.kv_head() / call_.group);
     find_softmax(block);
-    Real terms[4][cpu::max_strip_rows];
+    Real positions[cpu::max_strip_rows];
+    Real exponents[cpu::max_strip_rows];
+    Real distances[cpu::max_strip_rows];
+    Real top[cpu::max_strip_rows];
     each_tile(
         block,
         [&](int index, int64_t first_key, const cpu::Tile<Real>& tile) {
           const int64_t first =
               block.strips[index].first_query + block.sequence.query_offset - first_key;
           for (int lane = 0; lane < cpu::max_strip_rows; ++lane) {
-            terms[0][lane] = static_cast<Real>(first) + static_cast<Real>(lane);
+            positions[lane] = static_cast<Real>(first) + static_cast<Real>(lane);
           }
           const cpu::Weighing<Real> sums{
-              rows_[index].max, rows_[index].normaliser, terms[0], terms[1], terms[2], terms[3]};
+              rows_[index].max, rows_[index].normaliser, positions, exponents, distances, top};
           kernels_.weigh(tile, sums);
           visit(index, first_key, tile, sums);
         },

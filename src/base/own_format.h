@@ -50,7 +50,7 @@ class OwnFile : public SafetensorsReader {
     const std::string& digits = text(key);
     Number value = 0;
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error != std::errc{} || end != digits.data() + digits.size() || digits[0] == '-') {
+    if (error != std::errc{} || end != digits.data() + digits.size() || value < 0) {
       refuse("is damaged: its ", key, " is ", printable(digits), ", expected a ",
              std::is_integral_v<Number> ? "count" : "number");
     }

@@ -1,9 +1,9 @@
 #include "cache/eviction.h"
 
 #include "attention/problem.h"
+#include "base/angles.h"
 #include "base/parallel.h"
 #include "cache/token_copy.h"
-#include "layers/angles.h"
 
 namespace regard {
 namespace {
@@ -36,6 +36,9 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
   const Checker check("KVCache.evict");
   check.in_range("first", options.first, 0, max_length);
   check.in_range("recent", options.recent, 0, max_length);
+  if (!options.rotary && (options.dims || options.interleaved)) {
+    check.refuse("dims or interleaved is given, expected neither without rotary");
+  }
   CachedSequence& sequence = store.find(check, id);
   PageStore::require_even(check, id, sequence);
   const KVCacheOptions& cache = store.options();
@@ -65,8 +68,7 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
           continue;
         }
         copy_row(kernels, at(token + gap), format, wide, wide_format);
-        options.interleaved ? turn_pairs(angles.data(), pairs, row, row + 1, 2)
-                            : turn_pairs(angles.data(), pairs, row, row + pairs, 1);
+        turn_row(angles.data(), pairs, options.interleaved, row);
         copy_row(kernels, wide, wide_format, at(token), format);
       }
     }

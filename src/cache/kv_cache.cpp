@@ -131,6 +131,15 @@ void KVCache::truncate(int64_t sequence, int64_t length) {
   state_->store->truncate(target, length);
 }
 
+void KVCache::take_back(int64_t sequence, int64_t layer, int64_t length) {
+  const auto lock = state_->writing();
+  PageStore& store = *state_->store;
+  if (!store.sequences().contains(sequence)) return;
+  CachedSequence& target = store.find(Checker("KVCache"), sequence);
+  target.lengths[layer] = std::min(target.lengths[layer], length);
+  store.free_spare_pages(target);
+}
+
 int64_t KVCache::evict(int64_t sequence, const EvictOptions& options) {
   const auto lock = state_->writing();
   return evict_tokens(*state_->store, sequence, options);

@@ -10,6 +10,7 @@
 namespace regard {
 namespace {
 
+// `allocate` aligns to more, which many small pages would waste.
 constexpr std::align_val_t page_alignment{64};
 
 }  // namespace
@@ -73,7 +74,7 @@ std::vector<PageStore::Replaced> PageStore::make_room(const Checker& check,
   }
   if (needed == 0) return {};
   if (options_.max_bytes && page_count_ + needed > *options_.max_bytes / layout_.page_bytes()) {
-    check.refuse<CacheFull>("the cache is full: ", end - begin, " more tokens need ", needed,
+    check.refuse<CacheFull>("the cache is full: writing ", end - begin, " tokens needs ", needed,
                             " pages of ", layout_.page_bytes(), " bytes, and ", bytes_used(),
                             " of max_bytes = ", *options_.max_bytes, " are in use");
   }

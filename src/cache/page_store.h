@@ -59,7 +59,10 @@ class PageStore {
 
   void truncate(CachedSequence& sequence, int64_t length) const {
     std::ranges::fill(sequence.lengths, length);
-    sequence.pages.resize(ceil_div(length, options_.page_size));
+    free_spare_pages(sequence);
+  }
+  void free_spare_pages(CachedSequence& sequence) const {
+    sequence.pages.resize(ceil_div(std::ranges::max(sequence.lengths), options_.page_size));
   }
 
   /// How many of `length` tokens lie in page number `index`.

@@ -19,6 +19,7 @@ struct Products {
   /// How many terms of a sum one packed Real holds: 1, or 2 for pairs of bfloat16.
   int steps_per_element;
 
+  /// This and `score` both get the scale, and exactly one of them applies it.
   void (*pack_queries)(const RowList<const std::byte>& queries, Real scale, Real* packed);
   /// Both have [tile_keys][packed_pitch(width)] to write to.
   KeyPanel<Real> (*pack_keys)(const RowList<const std::byte>& keys, KeySpan span, Real* packed);

@@ -30,24 +30,20 @@ void check_offsets(const Checker& check, Checker::Name name, Integers offsets, i
   }
 }
 
-Rollback::Rollback(Pass& pass, const Continued& continued, int64_t layer)
+Rollback::Rollback(Pass& pass, const Continued& continued, int64_t first_layer, int64_t layers)
     : continued_(continued),
-      layer_(layer),
+      first_layer_(first_layer),
+      layers_(layers),
       lengths_(pass.temporaries().take<int64_t>(std::ssize(continued.sequences))) {
   for (std::size_t index = 0; index < continued.sequences.size(); ++index) {
-    lengths_[index] = continued.cache->length(continued.sequences[index], layer);
+    lengths_[index] = continued.cache->length(continued.sequences[index], first_layer);
   }
 }
 
 Rollback::~Rollback() {
   for (std::size_t index = 0; index < continued_.sequences.size(); ++index) {
-    const int64_t sequence = continued_.sequences[index];
-    try {
-      if (continued_.cache->length(sequence, layer_) > lengths_[index]) {
-        continued_.cache->truncate(sequence, lengths_[index]);
-      }
-    } catch (const std::exception&) {
-      continue;  // Another layer is shorter still, or another thread has released the sequence.
+    for (int64_t layer = first_layer_; layer < first_layer_ + layers_; ++layer) {
+      continued_.cache->take_back(continued_.sequences[index], layer, lengths_[index]);
     }
   }
 }

@@ -54,10 +54,11 @@ Integers even_offsets(Pass& pass, int64_t sequences, int64_t length);
 /// Refuses offsets that do not rise from 0 to `tokens`.
 void check_offsets(const Checker& check, Checker::Name name, Integers offsets, int64_t tokens);
 
-/// Unless `keep` is called, gives the cache's sequences their earlier lengths again at its end.
+/// Unless `keep` is called, gives the cache's sequences their earlier lengths again at its end, in
+/// `layers` layers from `first_layer` on.
 class Rollback {
  public:
-  Rollback(Pass& pass, const Continued& continued, int64_t layer);
+  Rollback(Pass& pass, const Continued& continued, int64_t first_layer, int64_t layers);
   Rollback(const Rollback&) = delete;
   Rollback& operator=(const Rollback&) = delete;
   ~Rollback();
@@ -66,7 +67,8 @@ class Rollback {
 
  private:
   Continued continued_;
-  int64_t layer_;
+  int64_t first_layer_;
+  int64_t layers_;
   int64_t* lengths_;
 };
 

@@ -1,6 +1,6 @@
 #include "layers/embedding.h"
 
-#include "layers/angles.h"
+#include "base/angles.h"
 
 namespace regard::layers {
 namespace {
@@ -33,6 +33,8 @@ void check_options(const Checker& check, const EmbeddingOptions& options) {
                  static_cast<int>(Positions::sinusoidal));
   if (options.positions == Positions::learned) {
     check.in_range("max_length", options.max_length, 1, max_width);
+  } else if (options.max_length != 0) {
+    check.refuse("max_length is ", options.max_length, ", expected none without learned positions");
   }
 }
 

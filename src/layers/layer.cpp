@@ -16,7 +16,10 @@ Integers offsets_of(Pass& pass, const Checker& check, Checker::Name name, const 
     check_offsets(check, name, given, axes[0]);
     return copy_integers(pass, view_of(given));
   }
-  const int64_t sequences = element_count(drop_last(axes, 1));
+  int64_t sequences = 1;  // With a length of 0, nothing has yet limited the other axes.
+  for (const int64_t size : drop_last(axes, 1)) {
+    sequences = std::min(sequences, max_rows + 1) * std::min(size, max_rows + 1);
+  }
   check.in_range("the number of sequences", sequences, 0, max_rows);
   return even_offsets(pass, sequences, axes.size() == 0 ? 1 : axes[-1]);
 }
@@ -40,6 +43,7 @@ void check_continued(const Checker& check, const ForwardOptions& options, int64_
     return;
   }
   if (options.tape != nullptr) check.refuse("a cache and a tape are given, expected one at most");
+  if (options.source) check.refuse("a cache and a source are given, expected one at most");
   if (std::ssize(options.sequences) != sequences) {
     check.refuse("sequences has ", options.sequences.size(), " ids, expected ", sequences,
                  ", one for each sequence of x");
@@ -132,7 +136,7 @@ void Layer::forward(const ConstView& x, const View& y, const ForwardOptions& opt
     given.x = pass.trains() || x.data() == y.data() ? copy_rows(pass, x) : read_rows(pass, x);
   }
 
-  Rollback rollback(pass, continued, options.layer);
+  Rollback rollback(pass, continued, options.layer, 1);
   const ResultRows result(pass, y);
   Backward backward = core_->forward(pass, given, result.matrix());
   result.finish(pass);

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "attention/problem.h"
-#include "layers/angles.h"
+#include "base/angles.h"
 #include "regard/backward.h"
 
 namespace regard::layers {
@@ -153,6 +153,7 @@ MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& 
   const int64_t last_rows[] = {0, x.rows};
   Saved saved{.x = x,
               .source = source,
+              .cross = !source_offsets.empty(),
               .q_offsets = x.rows < batch.tokens() ? last_rows : batch.offsets,
               .k_offsets = source_offsets.empty() ? batch.offsets : source_offsets,
               .angles = batch.angles,
@@ -179,7 +180,7 @@ MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& 
   }
   if (batch.watch != nullptr) let_watch(pass, saved, *batch.watch, layer);
   output_.forward(pass, saved.mixed, y, addend);
-  saved.q_offsets = batch.offsets;  // Training takes all rows.
+  saved.q_offsets = batch.offsets;  // `last_rows` ends here, and training never uses it.
   return saved;
 }
 
@@ -206,7 +207,7 @@ void MultiHeadAttention::backward(Pass& pass, const Saved& saved, const ConstMat
   turn(pass, saved.angles, d_k, true);
 
   const Matrix x_transposed = transpose(pass, saved.x);
-  const bool self = saved.source.data == saved.x.data;
+  const bool self = !saved.cross;
   const Matrix source_transposed = self ? x_transposed : transpose(pass, saved.source);
   query_.backward(pass, x_transposed, d_q, d_x, addend);
   key_.backward(pass, source_transposed, d_k, d_source, self ? d_source : Matrix{});

@@ -21,6 +21,7 @@ class MultiHeadAttention {
   struct Saved {
     ConstMatrix x;
     ConstMatrix source;
+    bool cross = false;
     Integers q_offsets;
     Integers k_offsets;
     ConstMatrix angles;

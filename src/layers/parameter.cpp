@@ -1,5 +1,6 @@
 #include "regard/parameter.h"
 
+#include "attention/broadcast_sum.h"
 #include "layers/core.h"
 #include "layers/view_rows.h"
 
@@ -29,6 +30,7 @@ void Parameter::read(const View& values) const {
 
 void Parameter::read_gradient(const View& gradient) const {
   layers::check_result(Checker("Parameter.read_gradient"), name(), gradient, shape());
+  if (!weights_->has_gradient()) return clear(gradient, serial_executor());
   weights_->unpack(layers::Weights::array(weights_->gradient()), gradient);
 }
 

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "attention/problem.h"
+#include "base/angles.h"
 #include "base/errors.h"
 #include "base/parallel.h"
 #include "base/scratch.h"
 #include "cpu/target.h"
-#include "layers/angles.h"
 
 namespace regard {
 namespace {
@@ -151,8 +151,7 @@ class Rotation {
     };
     Real row[max_head_dim];
     kernels_.load_row(address(x_), row_format(x_), row);
-    options_.interleaved ? turn_pairs(angles, pairs_, row, row + 1, 2)
-                         : turn_pairs(angles, pairs_, row, row + pairs_, 1);
+    turn_row(angles, pairs_, options_.interleaved, row);
     kernels_.store_rows(row, {.begin = 0, .end = 1}, 1, false,
                         {.data = address(out_), .row_stride = 0, .format = row_format(out_)});
   }

@@ -1,6 +1,7 @@
 #include "layers/weights.h"
 
 #include <cmath>
+#include <new>
 #include <utility>
 
 namespace regard::layers {
@@ -116,7 +117,9 @@ Weights* WeightSet::add(std::string name, const Dims& shape, float start) {
 void WeightSet::allocate() {
   choose_ = nullptr;  // It may refer to a loader that will soon be gone.
   int64_t bytes = 0;
-  for (const Weights& weights : all_) bytes += weights.bytes();
+  for (const Weights& weights : all_) {
+    if (__builtin_add_overflow(bytes, weights.bytes(), &bytes)) throw std::bad_alloc();
+  }
   memory_ = regard::allocate(bytes);
   std::byte* next = memory_.get();
   for (Weights& weights : all_) weights.data_ = std::exchange(next, next + weights.bytes());

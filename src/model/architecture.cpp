@@ -118,6 +118,7 @@ Architecture bert(const Settings& config, const std::string& stem) {
                                            {"head.norm.", "cls.predictions.transform.LayerNorm."},
                                            {"head.output.", "cls.predictions.decoder."},
                                            {"head.output.bias", "cls.predictions.bias"}});
+    model.head_activation = model.block.feed_forward.activation;
   } else {
     model.names.insert(model.names.end(), {{"head.dense.", "lm_head.dense."},
                                            {"head.norm.", "lm_head.layer_norm."},

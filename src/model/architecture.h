@@ -40,6 +40,7 @@ struct Architecture {
   int64_t layers = 0;
   int64_t max_length = 0;
   Head head = Head::none;
+  Activation head_activation = Activation::gelu;
   bool tied = false;  // The head's matrix is the embedding's.
 
   std::string_view body{};  // Stands before their names if the checkpoint has a head.

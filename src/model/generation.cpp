@@ -33,7 +33,7 @@ Generation::Generation(const Model& model, std::span<const int64_t> prompt,
 
 Generation::~Generation() = default;
 
-int64_t Generation::read() {
+int64_t Generation::read_prompt() {
   State& state = *state_;
   const auto unread = std::span(state.prompt).subspan(state.read);
   if (!unread.empty()) state.read += state.stream.feed(unread, 1, state.logits.data());
@@ -42,7 +42,7 @@ int64_t Generation::read() {
 
 std::optional<int64_t> Generation::next() {
   State& state = *state_;
-  while (read() > 0) continue;
+  while (read_prompt() > 0) continue;
   if (state.left == 0) return std::nullopt;
   if (state.last) state.stream.feed({&*state.last, 1}, 1, state.logits.data());
   state.last.reset();

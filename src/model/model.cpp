@@ -1,5 +1,6 @@
 #include "regard/model.h"
 
+#include "attention/call.h"
 #include "base/crc32.h"
 #include "layers/view_rows.h"
 #include "model/model_state.h"
@@ -30,6 +31,7 @@ std::vector<int64_t> read_stop_tokens(const Checker& check, const std::filesyste
 }
 
 /// From the checksum of the files' tensors, and the settings that their shapes do not show.
+/// Saved contexts hold it, so neither it nor the numbers of `Activation` and `DType` may change.
 std::string fingerprint_of(const Architecture& model, std::uint32_t tensors, DType rounded_to) {
   const MultiHeadAttentionOptions& attention = model.block.attention;
   std::vector<double> settings{static_cast<double>(attention.heads), attention.scale.value_or(0),
@@ -55,6 +57,8 @@ Model::State::State(const Checker& check, const std::filesystem::path& folder,
   const bool generates = architecture.head == Head::linear;
   pooling = Pooling::read(check, folder, architecture.name.ends_with("ForCausalLM"));
   const WeightFiles files(check, folder, architecture);
+  if (architecture.head == Head::masked && !files.has("head.dense.weight"))
+    architecture.head = Head::none;
   if (files.has("head.output.weight")) architecture.tied = false;
 
   DType rounded_to = DType::float32;
@@ -86,8 +90,9 @@ void Model::State::check_sequence(const Checker& check, layers::Integers ids,
   const model::Architecture& architecture = network->architecture();
   if (architecture.head == model::Head::none) {
     check.refuse("the model is a ", architecture.name,
-                 ", expected one with a language model's head");
+                 " whose folder has no language model's head, expected one with it");
   }
+  check_tolerance(check, options.tolerance);
   if (options.cache != nullptr) {
     if (!info.generates) check.refuse("a cache is given, expected none for a ", architecture.name);
     const auto& metadata = options.cache->options().metadata;
@@ -135,7 +140,7 @@ void Model::logits(std::span<const int64_t> ids, const View& out,
   Batch batch(pass, offsets, continued);
   batch.tolerance = options.tolerance;
   batch.report = options.report;
-  Rollback rollback(pass, continued, 0);
+  Rollback rollback(pass, continued, 0, info().layers);
   const ResultRows result(pass, out);
   state_->network->logits(pass, state_->network->states(pass, ids, batch, rows), result.matrix());
   result.finish(pass);

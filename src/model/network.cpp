@@ -31,8 +31,10 @@ void Network::check(const Checker& check, Integers ids, Integers offsets,
   embedding_.check_ids(check, ids);
   const KVCache* cache = continued.cache;
   if (cache != nullptr) {
-    check.in_range("the number of the cache's layers", cache->options().layers,
-                   architecture_.layers, architecture_.layers);
+    if (cache->options().layers != architecture_.layers) {
+      check.refuse("the cache has ", cache->options().layers, " layers, expected ",
+                   architecture_.layers);
+    }
     blocks_.front().attention().check_cache(check, *cache);
   }
   for (std::size_t index = 0; index + 1 < offsets.size(); ++index) {
@@ -50,7 +52,7 @@ void Network::check(const Checker& check, Integers ids, Integers offsets,
   }
 }
 
-void Network::embed(Pass& pass, Integers ids, const Batch& batch, const Matrix& x) const {
+void Network::embed(Pass& pass, Integers ids, Batch& batch, const Matrix& x) const {
   if (const std::optional<int64_t> padding = architecture_.padding_id) {
     for (int64_t index = 0, last = 0; index < batch.tokens(); ++index) {
       int64_t& position = batch.positions[index];
@@ -90,10 +92,7 @@ void Network::logits(Pass& pass, const ConstMatrix& states, const Matrix& out) c
   const auto scope = pass.scope();
   const Matrix hidden = pass.temporary(states.rows, states.columns);
   head_dense_->forward(pass, states, hidden);
-  // RoBERTa's head has this function whatever its blocks have.
-  const Activation function =
-      architecture_.padding_id ? Activation::gelu : architecture_.block.feed_forward.activation;
-  layers::activate(pass, function, hidden, {}, hidden);
+  layers::activate(pass, architecture_.head_activation, hidden, {}, hidden);
   head_norm_->forward(pass, hidden, hidden);
   output_->forward(pass, hidden, out);
 }

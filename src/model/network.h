@@ -40,7 +40,7 @@ class Network {
                 const ConstMatrix& states, const ConstMatrix& d_logits) const;
 
  private:
-  void embed(Pass& pass, Integers ids, const Batch& batch, const Matrix& x) const;
+  void embed(Pass& pass, Integers ids, Batch& batch, const Matrix& x) const;
 
   Architecture architecture_;
   layers::Embedding embedding_;

@@ -39,8 +39,9 @@ Pooling::Mode read_mode(const Settings& config) {
 
 }  // namespace
 
-Pooling Pooling::read(const Checker& check, const std::filesystem::path& folder, bool generates) {
-  Pooling pooling{generates ? Mode::last : Mode::mean};
+Pooling Pooling::read(const Checker& check, const std::filesystem::path& folder,
+                      bool last_by_default) {
+  Pooling pooling{last_by_default ? Mode::last : Mode::mean};
   if (!std::filesystem::exists(folder / "modules.json")) return pooling;
   const Settings modules = Settings::read(check, folder / "modules.json");
   const std::vector<std::string> keys = modules.members("");

@@ -13,8 +13,9 @@ struct Pooling {
   bool normalises = false;
 
   /// As the folder's sentence-transformers files say. Without them it is what that library does:
-  /// the last token of a model that generates, and otherwise the mean.
-  static Pooling read(const Checker& check, const std::filesystem::path& folder, bool generates);
+  /// the last token if the class is a `...ForCausalLM`, and otherwise the mean.
+  static Pooling read(const Checker& check, const std::filesystem::path& folder,
+                      bool last_by_default);
 
   /// There is at least one token.
   void pool(const layers::ConstMatrix& states, float* out) const;

@@ -13,6 +13,8 @@ Matrix watched_states(Pass& pass, const Network& network, Integers ids,
   const Checker check("inspect");
   check.in_range("the number of tokens", std::ssize(ids), 1, layers::max_rows);
   network.check(check, ids, offsets);
+  check.in_range("the head", watch.silenced_head, 0,
+                 network.architecture().block.attention.heads - 1);
   Batch batch(pass, offsets);
   batch.watch = &watch;
   return network.states(pass, ids, batch, batch.tokens());

@@ -11,7 +11,7 @@ struct Probe {
   static void embed(const Model& model, std::span<const int64_t> ids, const layers::Watch& watch,
                     float* out);
 
-  /// The mean loss of predicting `ids` from the second on.
+  /// The mean loss of predicting `ids` from the second on, for a model that generates.
   static double loss(const Model& model, std::span<const int64_t> ids, const layers::Watch& watch);
 
   /// The loss at each of those tokens, read as a generation with these options would read them.

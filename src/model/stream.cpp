@@ -1,6 +1,5 @@
 #include "model/stream.h"
 
-#include "attention/call.h"
 #include "model/model_state.h"
 
 namespace regard::model {
@@ -8,14 +7,17 @@ namespace regard::model {
 Stream::Stream(const Checker& check, const Model& model, Integers ids,
                const GenerationOptions& options)
     : model_(model),
-      place_{options.cache, options.sequence, options.tolerance, options.report, options.executor},
+      place_{.cache = options.cache,
+             .sequence = options.sequence,
+             .tolerance = options.tolerance,
+             .report = options.report,
+             .executor = options.executor},
       window_(options.window) {
   const Architecture& architecture = model.state_->network->architecture();
   if (!model.info().generates) {
     check.refuse("the model is a ", architecture.name,
                  ", expected one that predicts the next token");
   }
-  check_tolerance(check, options.tolerance);
   if (options.cache == nullptr) {
     own_cache_ = std::make_unique<KVCache>(model.cache_options());
     place_.cache = own_cache_.get();

@@ -235,16 +235,30 @@ TEST_P(EdgeCase, LeadingAxesBroadcastAndAMatrixIsOneHead) {
   }
 }
 
+TEST_P(EdgeCase, ARowThatSeesNoKeyGivesItsSinkNoGradient) {
+  Random random(4);
+  Case call = normal_inputs(random, {.key_len = 9});
+  call.sinks = Tensor(DType::float32, {1}, 0.3);
+  call.key_lengths = Tensor(DType::int32, {1}, 0);
+  call.d_out = Tensor(DType::float32, {1, 1, 1, 8}, std::nan(""));
+  EXPECT_EQ(call.run().d_sinks, Values{0});
+}
+
 TEST_P(EdgeCase, TheCallersFloatingPointModeIsNeitherUsedNorChanged) {
   Random random(4);
-  const Case call = normal_inputs(random, {.query_len = 9, .key_len = 9});
-  const Values expected = call.run().out;
-  std::fesetround(FE_UPWARD);
-  const Values out = call.run().out;
-  const int rounding = std::fegetround();
-  std::fesetround(FE_TONEAREST);
-  EXPECT_EQ(rounding, FE_UPWARD);
-  EXPECT_TRUE(identical(out, expected));
+  Case call = normal_inputs(random, {.query_len = 9, .key_len = 9, .head_dim = 7}, DType::float64);
+  call.sinks = Tensor(DType::float64, {1}, 0.3);
+  call.dropout = 0.3;
+  call.add_normal_gradients(random);
+  const Result expected = call.run();
+  for (const int mode : {FE_UPWARD, FE_DOWNWARD}) {
+    std::fesetround(mode);
+    const Result result = call.run();
+    const int rounding = std::fegetround();
+    std::fesetround(FE_TONEAREST);
+    EXPECT_EQ(rounding, mode);
+    EXPECT_TRUE(same_bits(result, expected));
+  }
   const volatile float smallest = std::numeric_limits<float>::min();
   EXPECT_GT(smallest / 4, 0);
 }

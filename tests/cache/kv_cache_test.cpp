@@ -124,9 +124,10 @@ class SmallCache : public testing::Test {
 
 TEST_F(SmallCache, RefusesAnAppendPastItsLimit) {
   // One page is a copy of the shared one, and the other is new.
-  EXPECT_EQ(refusal([&] { cache.append(sequence, tokens.k, tokens.v); }),
-            "KVCache.append: the cache is full: 4 more tokens need 2 pages of 320 bytes, and 640 "
-            "of max_bytes = 1279 are in use");
+  EXPECT_EQ(
+      refusal([&] { cache.append(sequence, tokens.k, tokens.v); }),
+      "KVCache.append: the cache is full: writing 4 tokens needs 2 pages of 320 bytes, and 640 "
+      "of max_bytes = 1279 are in use");
 }
 
 TEST_F(SmallCache, RefusesWrongIdsLayersAndLengths) {

@@ -176,13 +176,29 @@ TEST(LayerErrors, NameTheirCauseAndChangeNothing) {
   const Embedding table({.vocabulary = 5, .width = 8}, engine);
   has(refusal([&] { table.forward(Tensor(DType::int32, {20}, 5), y); }), "is 5");
 
-  // The second sequence does not fit, and the first gives its page back.
-  KVCache cache({.layers = 1, .kv_heads = 2, .head_dim = 4, .page_size = 16, .max_bytes = 1100});
+  KVCache cache({.layers = 1, .kv_heads = 2, .head_dim = 4});
+  const int64_t sequence[] = {cache.new_sequence()};
+  has(refusal([&] { layer.forward(x, y, {.source = x, .cache = &cache, .sequences = sequence}); }),
+      "a cache and a source");
+  has(refusal([&] { Embedding({.vocabulary = 5, .width = 8, .max_length = 4}, engine); }),
+      "max_length is 4");
+}
+
+TEST(LayerCache, AFailedCallTakesBackJustWhatItAdded) {
+  std::mt19937_64 engine(1);
+  const MultiHeadAttention layer({.width = 8, .heads = 2}, engine);
+  const Tensor x = normal_rows({20, 8}, 1);
+  const Tensor y(DType::float32, {20, 8});
+  // Three pages fit. The other layer stays empty, as it is in the middle of a step.
+  KVCache cache({.layers = 2, .kv_heads = 2, .head_dim = 4, .page_size = 16, .max_bytes = 6200});
   const int64_t sequences[] = {cache.new_sequence(), cache.new_sequence()};
   const int64_t offsets[] = {0, 10, 20};
-  EXPECT_THROW(layer.forward(x, y, {.offsets = offsets, .cache = &cache, .sequences = sequences}),
-               CacheFull);
-  EXPECT_EQ(cache.length(sequences[0]), 0);
+  const ForwardOptions options{.offsets = offsets, .cache = &cache, .sequences = sequences};
+  layer.forward(x, y, options);
+  const int64_t bytes = cache.bytes_used();
+  EXPECT_THROW(layer.forward(x, y, options), CacheFull);
+  EXPECT_EQ(cache.length(sequences[0]), 10);
+  EXPECT_EQ(cache.bytes_used(), bytes);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ import regard
 import regard.torch
 from helpers import normal
 from regard import _request
-from regard._ops.attention import run_directly
+from regard._ops import direct
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -16,9 +16,9 @@ def test_it_is_taken_and_gives_the_general_ways_bits(monkeypatch, calls, causal)
     general, _ = regard.attention(q, k, v, causal=causal, scale=0.3, return_lse=True)
     top_left = regard.attention(q[:, :, :1], k, v, causal=causal, query_offset=0)
     monkeypatch.delattr(_request, "forward")
-    direct = regard.attention(q, k, v, causal=causal, scale=0.3)
-    assert torch.equal(direct, general)
-    assert direct.is_contiguous()
+    out = regard.attention(q, k, v, causal=causal, scale=0.3)
+    assert torch.equal(out, general)
+    assert out.is_contiguous()
     sdpa = regard.torch.scaled_dot_product_attention
     assert torch.equal(sdpa(q[:, :, :1], k, v, is_causal=causal, enable_gqa=True), top_left)
     assert calls() == {"regard": 4}
@@ -36,6 +36,23 @@ def test_unusual_tensors_go_the_general_way():
         x.int(),
         x.clone().requires_grad_(),
     ):
-        assert run_directly((x, x, unusual, None, None), None, False) is None
-        assert run_directly((x, x, x, None, unusual), None, False) is None
+        assert direct.attend((x, x, unusual, None, None), None, False) is None
+        assert direct.attend((x, x, x, None, unusual), None, False) is None
     assert torch.equal(regard.attention(x, x, negated), regard.attention(x, x, -x))
+
+
+def test_the_cache_has_one_too(monkeypatch):
+    cache = regard.KVCache(2, 2, 16, value_dim=5)
+    ids = [cache.new_sequence(), cache.new_sequence()]
+    for sequence in ids:
+        cache.append(sequence, normal(2, 9 + sequence, 16), normal(2, 9 + sequence, 5), layer=1)
+    q = normal(2, 4, 3, 16)
+    general, _ = cache.attend(ids, q, 1, causal=True, scale=0.3, return_lse=True)
+    with pytest.raises(NotImplementedError, match="no gradients"):
+        cache.attend(ids, q.clone().requires_grad_(), 1)
+    with pytest.raises(TypeError, match="an entry of sequences"):
+        cache.attend([0, True], q, 1)
+    monkeypatch.delattr("regard._cache.make_request")
+    assert torch.equal(cache.attend(ids, q, 1, causal=True, scale=0.3), general)
+    with pytest.raises(ValueError, match="sequence is 7, which is unknown"):
+        cache.attend([0, 7], q, 1)

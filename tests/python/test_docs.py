@@ -18,5 +18,8 @@ def test_there_are_examples():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_the_example_runs(name):
+def test_the_example_runs(name, monkeypatch):
+    lone_rank = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    for variable, value in lone_rank.items():
+        monkeypatch.setenv(variable, value)
     exec(EXAMPLES[name], {})

@@ -11,6 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 import regard
 import regard.transformers
 from helpers import TINY, command, normal, refusal
+from regard._report.heads import is_causal, text_scores
 from regard._report.subjects import NativeSubject
 from regard.cli._demo import demo_text
 from tiny_models import save_tiny
@@ -147,3 +148,15 @@ def test_any_model_on_the_back_end_can_be_inspected(name):
 )
 def test_the_command_refuses_in_one_line(arguments, message):
     assert message in refusal("inspect", TINY, *arguments)
+
+
+@pytest.mark.parametrize("form", ["mask", "bias"])
+def test_a_dense_mask_gives_the_scores_of_its_pattern(form):
+    q, k = torch.randn(2, 3, 20, 8, generator=torch.Generator().manual_seed(0))
+    seen = torch.ones(1, 20, 20, dtype=torch.bool).tril()
+    dense = {form: seen if form == "mask" else ~seen * torch.finfo(torch.float32).min}
+    expected, _ = text_scores(q, k, {"causal": True}, [], 0)
+    for name, scores in text_scores(q, k, dense, [], 0)[0].items():
+        np.testing.assert_allclose(scores, expected[name], atol=1e-5)
+    assert is_causal(dense)
+    assert not is_causal({"mask": seen.mT})

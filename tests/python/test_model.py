@@ -116,7 +116,7 @@ def test_settings_may_have_a_byte_order_mark(folder, model):
         (lambda model: model.generate(""), "no tokens"),
         (lambda model: model.generate("a", temperature=-1), "temperature"),
         (lambda model: model.generate("a", temperature=1, top_p=1.5), "top_p"),
-        (lambda model: model.generate("a", beams=2), "no option 'beams'"),
+        (lambda model: model.generate("a", beams=2), "argument 'beams'"),
         (lambda model: model.generate("a", chat=True), "the model has none"),
         (lambda model: model.embed(["a", None]), "text 1"),
         (lambda model: model.embed(["a", ""]), "text 1 has no tokens"),
@@ -195,6 +195,9 @@ def test_a_context_keeps_its_chat_settings(folder, tmp_path):
         model.generate(STORY, 0, save_context=tmp_path / "context", **options)
         resumed = model._generation(" on", max_tokens=1, context=tmp_path / "context")
         assert resumed.prompt == model._generation(STORY + " on", max_tokens=1, **options).prompt
+    model.generate(STORY, 0, save_context=tmp_path / "context", system="Be brief.")
+    resumed = model._generation(" on", max_tokens=1, context=tmp_path / "context", chat=True)
+    assert model.decode(resumed.prompt).startswith("<Be brief.>")
 
 
 def test_a_context_of_another_model_is_refused(model, folder, tmp_path):
@@ -218,3 +221,21 @@ def test_a_context_of_version_1_opens():
     generation = model._generation(" the", max_tokens=8, context=DATA / "context-v1.safetensors")
     assert generation.skipped == len(model.encode("The tide is"))
     assert "".join(generation.pieces()) == model.generate("The tide is the", 8)
+
+
+def test_a_masked_model_without_its_head_still_embeds(tmp_path):
+    save_tiny(tmp_path, "bert")
+    weights = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    body = {name: tensor for name, tensor in weights.items() if not name.startswith("cls.")}
+    assert len(body) < len(weights)
+    expected = regard.Model.load(tmp_path).embed("The tide")
+    safetensors.torch.save_file(body, tmp_path / "model.safetensors")
+    headless = regard.Model.load(tmp_path)
+    np.testing.assert_array_equal(headless.embed("The tide"), expected)
+    with pytest.raises(ValueError, match="has no language model's head"):
+        headless.logits([1, 2])
+
+
+def test_a_saved_context_is_exact(model, tmp_path):
+    with pytest.raises(ValueError, match="expected 0 for a saved context"):
+        model.generate("The tide", tolerance=0.1, save_context=tmp_path / "context")

@@ -1,6 +1,7 @@
 """`regard embed`, `generate` and `train`, as a user runs them."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -148,3 +149,38 @@ def test_train_goes_on_from_version_1_and_overwrites_nothing_else(tmp_path, stor
     assert "another text" in refusal("train", story, "-o", folder)
     (folder / "checkpoint.safetensors").unlink()
     assert "choose another --output" in refusal("train", story, "-o", folder)
+
+
+def test_train_starts_afresh_after_a_run_that_took_no_step(tmp_path, story):
+    arguments = ["train", story, *SMALL, "--steps", "30", "-o", tmp_path / "model"]
+    assert python("-m", "regard", *arguments, "--learning-rate", "1e9").returncode == 1
+    assert (tmp_path / "model" / "checkpoint.safetensors").exists()
+    assert "step 30/30" in command(*arguments, "--learning-rate", "0.01")
+
+
+def test_a_finished_run_mends_its_folder_and_keeps_later_changes(tmp_path, story):
+    folder = tmp_path / "model"
+    arguments = ["train", story, *SMALL, "--steps", "3", "-o", folder]
+    command(*arguments)
+    weights = (folder / "model.safetensors").read_bytes()
+    (folder / "model.safetensors").write_text("from before the checkpoint")
+    os.utime(folder / "model.safetensors", (0, 0))
+    (folder / "tokenizer_config.json").write_text("{}")
+    command(*arguments)
+    assert (folder / "model.safetensors").read_bytes() == weights
+    assert (folder / "tokenizer_config.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"text": "a", "embedding": 1}', 'has the key "embedding"'),
+        ('{"text": "a", "size": 1e999}', "too large"),
+        ('{"text": ""}', "has no tokens"),
+    ],
+)
+def test_embed_names_the_line_that_it_cannot_keep(tmp_path, line, message):
+    (tmp_path / "in.jsonl").write_text(f'"a"\n\n{line}\n')
+    said = refusal("embed", TINY, tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl")
+    assert message in said
+    assert "line 3" in said

@@ -111,6 +111,8 @@ def test_offsets_that_cannot_be_honoured_are_an_error():
     offsets = dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), torch.tensor([0, 4, 20]))
     with pytest.raises(ValueError, match="cannot combine cu_seq_lens_q with padding"):
         tiny("llama", "regard")(IDS[1:], attention_mask=PADDING["right"][1:], **offsets)
+    with pytest.raises(ValueError, match="end at 20 for a batch of 2 × 20 tokens"):
+        tiny("llama", "regard")(IDS, **offsets)
 
 
 @pytest.mark.usefixtures("no_dense_mask")

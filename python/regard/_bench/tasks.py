@@ -142,9 +142,7 @@ def _generate(task: Task, dtype: str, _folder: Path) -> Prepared:
     return Prepared(call, (text, tokens), passes=tokens, weight_bytes=model.info.weight_bytes)
 
 
-def _train(task: Task, dtype: str, folder: Path) -> Prepared:
-    if dtype != "float32":
-        raise ValueError(f"--dtype is {dtype}, but {task.name} trains only in float32")
+def _train(task: Task, _dtype: str, folder: Path) -> Prepared:
     batch, length, width, layers, heads, vocabulary = task.sizes
     trainer = _core.Trainer(vocabulary, width, layers, heads, length, 0, {})
     trainer.save_model(bytes(folder))
@@ -164,7 +162,12 @@ _KINDS = {
 }
 
 
-def prepare(task: Task, dtype: str, stack: contextlib.ExitStack) -> Prepared:
+def check_type(task: Task, dtype: str) -> None:
     if dtype == "float64":
         raise ValueError(f"--dtype is float64, but {task.name} has no such weights")
+    if dtype != "float32" and task.kind == "train":
+        raise ValueError(f"--dtype is {dtype}, but {task.name} trains only in float32")
+
+
+def prepare(task: Task, dtype: str, stack: contextlib.ExitStack) -> Prepared:
     return _KINDS[task.kind](task, dtype, Path(stack.enter_context(tempfile.TemporaryDirectory())))

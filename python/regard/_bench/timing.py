@@ -16,7 +16,6 @@ class Timing:
     """The best time."""
     spread: float
     """How far the median lies above the best, as a fraction of it."""
-    runs: int
 
 
 def race(contestants: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, Timing]:
@@ -33,6 +32,6 @@ def race(contestants: Mapping[str, Callable[[], object]], seconds: float) -> dic
                 call()
                 times[name].append(time.perf_counter() - start)
     return {
-        name: Timing(min(runs), statistics.median(runs) / min(runs) - 1, len(runs))
+        name: Timing(min(runs), statistics.median(runs) / min(runs) - 1)
         for name, runs in times.items()
     }

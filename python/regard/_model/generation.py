@@ -84,14 +84,20 @@ class Generation:
         self._tokens = tokens
         self._save_to = options.save_context
         if self._save_to is not None:
+            if options.tolerance:
+                raise ValueError(
+                    f"generate: tolerance is {options.tolerance}, expected 0 for a saved context, "
+                    "which later calls take as exact"
+                )
             _core.ReplacingFile(file_path("generate", self._save_to))  # Fails now if it ever would.
         metadata = model.cache_metadata()
         earlier, cache = None, None
         if options.context is not None:
             earlier, cache = load_context(options.context, metadata)
             prompt = earlier.text + str(prompt)
-            if options.chat is None and options.system is None:
-                options = replace(options, chat=earlier.chat, system=earlier.system)
+            if options.system is None and options.chat is not False:
+                chat = earlier.chat if options.chat is None else options.chat
+                options = replace(options, chat=chat, system=earlier.system)
         now = earlier.time if earlier else datetime.now()
         self.prompt = _encode(tokens, prompt, options, now)
         self.skipped = max(earlier.shared_with(self.prompt), 0) if earlier else 0

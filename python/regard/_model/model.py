@@ -17,7 +17,8 @@ from regard import _arrays, _core
 from regard._cache import stored_type
 from regard._kinds import DTYPE_NUMBERS, is_tensor
 from regard._model.folder import find_folder
-from regard._scalars import refuse_type, text
+from regard._scalars import refuse_type
+from regard._scalars import text as checked_text
 
 if TYPE_CHECKING:
     from regard._model.generation import Generation, Prompt
@@ -28,7 +29,7 @@ TEXTS_AT_ONCE = 256
 _TOKENS_AT_ONCE = 4096  # For each call into C++, so that Ctrl-C is soon heard.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     family: str
     """The configuration's `model_type`."""
@@ -40,7 +41,7 @@ class ModelInfo:
     kv_heads: int
     head_dim: int
     max_length: int
-    """The model's window: the most tokens in a sequence."""
+    """The most tokens in a sequence."""
     weight_bytes: int
 
 
@@ -76,7 +77,9 @@ class Model:
         self._name = os.fsdecode(name_or_folder)
         self._model = _core.Model.load(os.fsencode(self._folder), dtype)
         info = self._model.info()
-        self.info = ModelInfo(*(getattr(info, each.name) for each in dataclasses.fields(ModelInfo)))
+        self.info = ModelInfo(
+            **{each.name: getattr(info, each.name) for each in dataclasses.fields(ModelInfo)}
+        )
 
     def __repr__(self) -> str:
         info = self.info
@@ -94,9 +97,9 @@ class Model:
 
         return Tokens(self._folder, self.info.max_length)
 
-    def encode(self, text_: str, /) -> list[int]:
+    def encode(self, text: str, /) -> list[int]:
         """The token ids of a text, with the special tokens that the tokenizer adds."""
-        return self._tokens.encode(text("Model.encode", "text", text_))
+        return self._tokens.encode(checked_text("Model.encode", "text", text))
 
     def decode(self, ids: Any, /) -> str:
         """The text of token ids, without special tokens."""
@@ -111,17 +114,22 @@ class Model:
         if array.ndim == 0:
             raise ValueError("Model.logits: ids has shape (), expected (..., L)")
         if array.shape[-1] > self.info.max_length:  # Refused before the result is allocated.
-            self._model.logits(_arrays.views(ids=array.ravel()[: array.shape[-1]], out=np.empty(0)))
+            raise ValueError(
+                f"Model.logits: the input has {array.shape[-1]} tokens, expected at most the "
+                f"model's window of {self.info.max_length}"
+            )
         out = np.empty((*array.shape, self.info.vocabulary), np.float32)
         for index in np.ndindex(array.shape[:-1]):
             self._model.logits(_arrays.views(ids=array[index], out=out[index]))
         return sys.modules["torch"].from_numpy(out) if is_tensor(ids) else out
 
-    def _embed(self, texts: Sequence[str], prefix: str, first: int = 0) -> tuple[NDArray[Any], int]:
-        """Also gives the number of texts that were cut. `first` numbers them in messages."""
+    def _embed(
+        self, texts: Sequence[str], prefix: str, name: str, numbers: Sequence[int]
+    ) -> tuple[NDArray[Any], int]:
+        """Also gives the number of texts that were cut. Messages call one by `name` and number."""
         encoded, cut = self._tokens.encode_to_embed(texts, prefix)
         if [] in encoded:
-            raise ValueError(f"Model.embed: text {first + encoded.index([])} has no tokens")
+            raise ValueError(f"{name} {numbers[encoded.index([])]} has no tokens")
         offsets = np.array([0, *itertools.accumulate(map(len, encoded))], np.int64)
         ids = np.fromiter(itertools.chain.from_iterable(encoded), np.int64)
         out = np.empty((len(texts), self.info.width), np.float32)
@@ -143,20 +151,18 @@ class Model:
             return self.embed([texts], prefix)[0]  # type: ignore[no-any-return]
         if not isinstance(texts, Iterable) or isinstance(texts, Mapping):
             refuse_type("Model.embed", "texts", texts, "strings")
-        text("Model.embed", "prefix", prefix)
-        checked = [text("Model.embed", f"text {at}", each) for at, each in enumerate(texts)]
+        checked_text("Model.embed", "prefix", prefix)
+        checked = [checked_text("Model.embed", f"text {at}", each) for at, each in enumerate(texts)]
         out = np.empty((len(checked), self.info.width), np.float32)
         for first in range(0, len(checked), TEXTS_AT_ONCE):
             part = slice(first, first + TEXTS_AT_ONCE)
-            out[part] = self._embed(checked[part], prefix, first)[0]
+            numbers = range(first, part.stop)
+            out[part] = self._embed(checked[part], prefix, "Model.embed: text", numbers)[0]
         return out
 
     def _generation(self, prompt: Prompt, **options: Any) -> Generation:
         from regard._model.generation import Generation, Options
 
-        known = {each.name for each in dataclasses.fields(Options)}
-        for name in options.keys() - known:
-            raise TypeError(f"generate: there is no option {name!r}")
         return Generation(self._model, self._tokens, prompt, Options(**options))
 
     def stream(
@@ -164,7 +170,17 @@ class Model:
         prompt: Prompt,
         max_tokens: int | None = DEFAULT_MAX_TOKENS,
         temperature: float = 0.0,
-        **options: Any,
+        *,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        chat: bool | None = None,
+        system: str | None = None,
+        cache_dtype: Any = None,
+        window: int | None = None,
+        tolerance: float = 0.0,
+        save_context: str | os.PathLike[str] | None = None,
+        context: str | os.PathLike[str] | None = None,
     ) -> Iterator[str]:
         """Gives the text that follows `prompt`, piece by piece as it is made.
 
@@ -185,7 +201,19 @@ class Model:
             context: Such a file. `prompt` then continues its text, which is not read again.
         """
         return self._generation(
-            prompt, max_tokens=max_tokens, temperature=temperature, **options
+            prompt,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            chat=chat,
+            system=system,
+            cache_dtype=cache_dtype,
+            window=window,
+            tolerance=tolerance,
+            save_context=save_context,
+            context=context,
         ).pieces()
 
     def generate(

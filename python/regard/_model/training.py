@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -79,9 +79,7 @@ class Run:
         self.folder = folder
         split = len(text) - max(int(len(text) * _HELD_OUT_SHARE), 1)
         digest = hashlib.sha256(text.encode()).hexdigest()
-        if (folder / CHECKPOINT).exists():
-            self._resume(digest, given)
-        else:
+        if not self._resume(digest, given):
             self._start(text[:split], digest, Settings(**given))
         self.training, self.held_out = self._encode(text[:split]), self._encode(text[split:])
         if min(len(self.training), len(self.held_out)) < 2:
@@ -89,7 +87,7 @@ class Run:
 
     def _start(self, text: str, digest: str, settings: Settings) -> None:
         for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
-            if (self.folder / name).exists():
+            if (self.folder / name).exists() and not (self.folder / CHECKPOINT).exists():
                 raise ValueError(
                     f"{str(self.folder)!r} has a {name} and no checkpoint: choose another --output"
                 )
@@ -109,16 +107,23 @@ class Run:
             },
         )
 
-    def _resume(self, digest: str, given: Mapping[str, Any]) -> None:
+    def _resume(self, digest: str, given: Mapping[str, Any]) -> bool:
+        """False if there is no checkpoint, or one of a run that never took a step."""
         path = self.folder / CHECKPOINT
+        if not path.exists():
+            return False
         self._trainer = _core.Trainer.load(os.fsencode(path))
         kept = self._trainer.metadata()
         advice = "choose another --output to start afresh"
         if "settings" not in kept:
             raise ValueError(f"{str(path)!r} was not made by `regard train`: {advice}")
+        earlier = json.loads(kept["settings"])
+        if self.steps_done == 0 and (
+            kept["text_sha256"] != digest or earlier != earlier | dict(given)
+        ):
+            return False
         if kept["text_sha256"] != digest:
             raise ValueError(f"{str(path)!r} was trained on another text: {advice}")
-        earlier = json.loads(kept["settings"])
         for name, value in given.items():
             if name != "steps" and value != earlier[name]:
                 raise ValueError(
@@ -132,6 +137,7 @@ class Run:
                 "give more to go on"
             )
         self._tokenizer = tokenizers.Tokenizer.from_str(kept["tokenizer"])
+        return True
 
     def _encode(self, text: str) -> NDArray[np.int32]:
         parts = [np.array(self._tokenizer.encode(each).ids, np.int32) for each in _pieces(text)]
@@ -163,10 +169,26 @@ class Run:
         """The checkpoint comes first, since all else can be made again from it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self._trainer.save(os.fsencode(self.folder / CHECKPOINT))
+        self._write_model(lambda _name: True)
+
+    def mend(self) -> None:
+        """Writes the files that a killed `save` did not get to, and leaves a user's later ones."""
+        saved = (self.folder / CHECKPOINT).stat().st_mtime_ns
+
+        def is_stale(name: str) -> bool:
+            path = self.folder / name
+            return not path.exists() or path.stat().st_mtime_ns <= saved
+
+        self._write_model(is_stale)
+
+    def _write_model(self, wanted: Callable[[str], bool]) -> None:
         settings = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_max_length": self.settings.length,
         }
-        write_file(self.folder / "tokenizer.json", self._tokenizer.to_str())
-        write_file(self.folder / "tokenizer_config.json", json.dumps(settings, indent=2))
-        self._trainer.save_model(os.fsencode(self.folder))
+        if wanted("tokenizer.json"):
+            write_file(self.folder / "tokenizer.json", self._tokenizer.to_str())
+        if wanted("tokenizer_config.json"):
+            write_file(self.folder / "tokenizer_config.json", json.dumps(settings, indent=2))
+        if wanted("config.json") or wanted("model.safetensors"):
+            self._trainer.save_model(os.fsencode(self.folder))

@@ -3,15 +3,27 @@
 They live in the namespace `torch.ops.regard`, which is private.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+
+call_counts: defaultdict[str, int] = defaultdict(int)
+"""Forward calls on torch tensors, by where they ran."""
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _unpack_dual: Any = forward_ad.unpack_dual
+
+
+def is_transformed() -> bool:
+    """Whether a dispatch mode, torch.func or the tracer watches every call."""
+    return bool(
+        _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state()
+    )
 
 
 def needs_operator(
@@ -30,31 +42,27 @@ def needs_operator(
             needed = True
         if dual and _unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(f"{function}: Regard has no forward-mode derivatives")
-    return (
-        needed
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state() is not None
-    )
+    return needed or is_transformed()
 
 
-def refuse_gradient(function: str, name: str, tensor: Tensor | None) -> None:
+def refuse_gradient(
+    function: str,
+    name: str,
+    tensor: Tensor | None,
+    expected: str = "a constant: Regard has none for it",
+    error: type[Exception] = NotImplementedError,
+) -> None:
     if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
-        raise NotImplementedError(
-            f"{function}: {name} requires a gradient, expected a constant: Regard has none for it"
-        )
+        raise error(f"{function}: {name} requires a gradient, expected {expected}")
 
 
 def refuse_gradients(function: str, tensors: Mapping[str, Tensor]) -> None:
     """For a function that is no operator."""
     if needs_operator(function, tensors.values()):
+        expected = "a constant: the cache has no gradients, so call it under torch.no_grad()"
         for name, tensor in tensors.items():
-            if tensor.requires_grad and torch.is_grad_enabled():
-                raise NotImplementedError(
-                    f"{function}: {name} requires a gradient, expected a constant: the cache has "
-                    "no gradients, so call it under torch.no_grad()"
-                )
-        if torch._C._get_tracing_state() is not None or torch._C._are_functorch_transforms_active():
+            refuse_gradient(function, name, tensor, expected)
+        if _get_tracing_state() is not None or _are_functorch_transforms_active():
             raise NotImplementedError(
                 f"{function}: a cache cannot be traced, or transformed by torch.func"
             )

@@ -1,27 +1,24 @@
 """`regard::attention` and its backward: dense, packed and additive attention alike."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch._C import (
-    _are_functorch_transforms_active,
-    _get_tracing_state,
-    _is_any_autocast_enabled,
-    _len_torch_dispatch_stack,
-)
+from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 
-from regard import _core, _request, _tensors
-from regard._ops import needs_operator, refuse_gradient, refuse_gradients, refuse_second_derivative
+from regard import _request, _tensors
+from regard._ops import (
+    call_counts,
+    direct,
+    needs_operator,
+    refuse_gradient,
+    refuse_gradients,
+    refuse_second_derivative,
+)
 from regard._request import DIFFERENTIABLE, Request, allocate
 
-call_counts: Counter[str] = Counter()
-"""Forward calls on torch tensors, by where they ran."""
+_request.direct = direct
 
 # An operator takes a Request as these arguments, in this order. The seed is a tensor, so that a
 # compiled graph draws a new one on each run.
@@ -200,55 +197,22 @@ operator.register_autograd(_differentiate, setup_context=_save)
 backward_operator.register_autograd(refuse_second_derivative)
 
 
-class _Eager(torch.autograd.Function):
+def _eager_function(want_lse: bool) -> Any:
     """The operator for when only autograd has to see the call. It has half the overhead."""
 
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-        results = _run_kernel(_to_request(arguments), True, True)
-        _save(ctx, arguments, results)
-        return results
+    class RegardAttention(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None, Tensor]:
+            results = _run_kernel(_to_request(arguments), want_lse, True)
+            _save(ctx, arguments, results)
+            return results
 
-    backward = staticmethod(_differentiate)
+        backward = staticmethod(_differentiate)
 
-
-def run_directly(
-    arrays: tuple[Any, Any, Any, Any, Any],
-    scale: object,
-    causal: object,
-    query_offset: int | None = None,
-    left: int | None = None,
-    right: int | None = None,
-    tokens_first: bool = False,
-) -> Tensor | None:
-    """The output for q, k, v, mask and bias, or None if the call has to take the general way."""
-    # `needs_operator` in fewer steps. The library looks at the tensors.
-    if (
-        is_compiling()
-        or forward_ad._current_level >= 0
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or _get_tracing_state()
-        or _is_any_autocast_enabled()
-    ):
-        return None
-    out: Tensor | None = _core.attend_directly(
-        arrays,
-        scale,
-        causal,
-        query_offset,
-        left,
-        right,
-        tokens_first,
-        is_grad_enabled(),
-        _tensors.executor(),
-    )
-    if out is not None:
-        call_counts["regard"] += 1
-    return out
+    return RegardAttention.apply
 
 
-_request.run_directly = run_directly
+_EAGER = {want_lse: _eager_function(want_lse) for want_lse in (False, True)}
 
 
 def prepare_constant_call(request: Request) -> None:
@@ -265,18 +229,17 @@ def run(request: Request, want_lse: bool, want_state: bool) -> tuple[Any, Any, A
     if torch.is_autocast_enabled("cpu"):
         arrays.update({name: _tensors.autocast(arrays[name]) for name in "qkv"})
     refuse_gradient(request.function, "alibi_slopes", arrays.get("alibi_slopes"))
-    if request.scalars.get("tolerance") and torch.is_grad_enabled():
+    if request.scalars.get("tolerance"):
+        expected = "none with a tolerance: call it under torch.no_grad()"
         for name, array in arrays.items():
-            if array.requires_grad:
-                raise ValueError(
-                    f"{request.function}: {name} requires a gradient, expected none with a "
-                    "tolerance: call it under torch.no_grad()"
-                )
-    if request.scalars.get("dropout") or needs_operator(request.function, arrays.values()):
-        if request.report is not None and request.scalars.get("tolerance"):
-            raise ValueError(f"{request.function}: a report cannot be traced or compiled")
-        transformed = needs_operator(request.function, arrays.values(), for_gradients=False)
-        call: Any = operator if transformed else _Eager.apply
-        out, lse, state = call(*to_arguments(request))
-        return out, lse, state
-    return _run_kernel(request, want_lse, want_state)
+            refuse_gradient(request.function, name, array, expected, ValueError)
+    if not (request.scalars.get("dropout") or needs_operator(request.function, arrays.values())):
+        return _run_kernel(request, want_lse, want_state)
+    if not needs_operator(request.function, arrays.values(), for_gradients=False):
+        call = _EAGER[want_lse]
+    elif request.report is not None and request.scalars.get("tolerance"):
+        raise ValueError(f"{request.function}: a report cannot be traced or compiled")
+    else:
+        call = operator
+    out, lse, state = call(*to_arguments(request))
+    return out, lse, state

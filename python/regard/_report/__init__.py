@@ -2,6 +2,6 @@
 
 from regard._report.heads import HeadSummary
 from regard._report.inspecting import inspect
-from regard._report.report import Report
+from regard._report.report import HeadReport
 
-__all__ = ["HeadSummary", "Report", "inspect"]
+__all__ = ["HeadReport", "HeadSummary", "inspect"]

@@ -16,6 +16,7 @@ _PATTERN_SHARE = 0.35
 _MOST = 0.5
 _EVEN_SPREAD = 0.75
 _FAR_REACH = 0.5
+_HIDING_BIAS = -1e4
 
 ROLES = {
     "induction": "induction",
@@ -72,6 +73,23 @@ def _mean(values: Any) -> NDArray[np.float64]:
     return result
 
 
+def visible_keys(options: dict[str, Any]) -> Any:
+    """What a dense mask allows, or None. Transformers also hides keys by a huge negative bias."""
+    mask, bias = options.get("mask"), options.get("bias")
+    if bias is None or (allowed := bias > _HIDING_BIAS).all():
+        return mask
+    return allowed if mask is None else mask & allowed
+
+
+def is_causal(options: dict[str, Any]) -> bool:
+    visible = visible_keys(options)
+    return bool(
+        options.get("causal")
+        or options.get("window", (None, None))[1] == 0
+        or (visible is not None and visible.shape[-2] > 1 and not visible.triu(1).any())
+    )
+
+
 def text_scores(
     q: Any, k: Any, options: dict[str, Any], separators: list[int], top_k: int
 ) -> tuple[dict[str, NDArray[Any]], regard.AttentionStats]:
@@ -85,7 +103,11 @@ def text_scores(
     masks = {
         name: options[name] for name in ("causal", "window", "query_offset") if name in options
     }
-    even = regard.attention_stats(q[:1, :, :1], k[:1, :, :1], top_k=0, scale=0.0, **masks)
+    visible = visible_keys(options)
+    own = slice(1 if visible is None else None)
+    even = regard.attention_stats(
+        q[own, :, :1], k[own, :, :1], top_k=0, scale=0.0, mask=visible, **masks
+    )
 
     on_near, on_ends = np.split(np.asarray(stats.target_weights), [near.shape[1]], 2)
     inner = [at for at in separators if at not in ends]
@@ -100,8 +122,8 @@ def text_scores(
         "next_token": _mean(on_near)[:, _NEAR + 1],
         "local": _mean(on_near * ~np.isin(near, ends)).sum(1) / rest,
         "first_or_separator": resting + np.asarray(stats.received)[:, inner].sum(1) / length,
-        "spread": entropy / max(_mean(even.entropy)[0], 1e-9),
-        "reach": inner_distance.clip(0) / rest / max(_mean(even.mean_distance)[0], 1e-9),
+        "spread": entropy / _mean(even.entropy).clip(1e-9),
+        "reach": inner_distance.clip(0) / rest / _mean(even.mean_distance).clip(1e-9),
     }, stats
 
 

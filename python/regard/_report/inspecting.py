@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import regard
-from regard._report.heads import HeadSummary, repeat_scores, role_of, text_scores
+from regard._report.heads import HeadSummary, is_causal, repeat_scores, role_of, text_scores
 from regard._report.page import Pictures
 from regard._report.passage import Passage
-from regard._report.report import Report
+from regard._report.report import HeadReport
 from regard._report.subjects import NO_HEAD, NativeSubject, Subject
 from regard._scalars import flag, integer, refuse_type
 from regard._scalars import text as checked_text
@@ -107,8 +107,9 @@ class _Reading:
         if self._probed:
             scores["duplicate_token"], scores["induction"] = self._probed[self._layer].T
         if self._passage and self._pair:
-            causal = options.get("causal") or options.get("window", (None, None))[1] == 0
-            self.pair_tokens = self.pair_tokens or self._passage.pair(self._pair, causal)
+            self.pair_tokens = self.pair_tokens or self._passage.pair(
+                self._pair, is_causal(options)
+            )
             rows, keys = self.pair_tokens
             weights = np.asarray(regard.attention_weights(q, k, rows=rows, **options))
             scores["pair"] = weights[..., keys].sum(2).mean(1)
@@ -143,7 +144,7 @@ def inspect(
     detail: Iterable[tuple[int, int]] = (),
     max_tokens: int | None = None,
     seed: int = 0,
-) -> Report:
+) -> HeadReport:
     """Measures what each head of a model does with a text.
 
     Args:
@@ -194,4 +195,6 @@ def inspect(
         "pair": reading.pair_tokens,
         "ablation": ("loss" if subject.generates else "embedding") if ablate else None,
     }
-    return Report._make(subject.name, tokens, heads, notes, reading.pictures.choose(heads, chosen))
+    return HeadReport._make(
+        subject.name, tokens, heads, notes, reading.pictures.choose(heads, chosen)
+    )

@@ -11,7 +11,7 @@ from regard._report.heads import HeadSummary
 from regard._report.page import render
 
 
-class Report:
+class HeadReport:
     """Make one with `regard.inspect`. A notebook shows its page."""
 
     model: str
@@ -21,7 +21,7 @@ class Report:
     _pictures: dict[str, Any]
 
     def __init__(self) -> None:
-        raise TypeError("make a Report with regard.inspect(model, text)")
+        raise TypeError("make a HeadReport with regard.inspect(model, text)")
 
     @classmethod
     def _make(
@@ -38,9 +38,8 @@ class Report:
         return self
 
     def __repr__(self) -> str:
-        return (
-            f"<Report on {len(self.heads)} heads of {self.model} over {len(self.tokens):,} tokens>"
-        )
+        heads, tokens = len(self.heads), len(self.tokens)
+        return f"<HeadReport on {heads} heads of {self.model} over {tokens:,} tokens>"
 
     def _data(self) -> dict[str, Any]:
         heads = [dataclasses.asdict(head) for head in self.heads]

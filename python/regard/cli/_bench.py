@@ -16,7 +16,7 @@ from rich.table import Table
 
 import regard
 from regard._bench.measure import INT8, PAGED, WITHOUT_DROPOUT, PeerResult, Result, measure
-from regard._bench.tasks import SAVED_CONTEXT, TASKS, Task
+from regard._bench.tasks import SAVED_CONTEXT, TASKS, Task, check_type
 from regard._bench.workloads import WORKLOADS, Workload
 from regard.cli._shared import progress_bar
 
@@ -104,11 +104,11 @@ def _geometric_means(results: list[Result], peers: list[str]) -> dict[str, dict[
 
 
 def _ratio_cell(peer: PeerResult) -> str:
-    return "not run" if peer.ratio is None else f"{peer.ratio:.2f}× ±{peer.spread:.0%}"
+    return "not run" if peer.ratio is None else f"{peer.ratio:.2f}× +{peer.spread:.0%}"
 
 
 def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterator[str]:
-    yield "Best times; ± is the median's distance above. Over 1× Regard is faster."
+    yield "Best times; + is the median's distance above. Over 1× Regard is faster."
     for group, ratios in means.items():
         for peer, mean in ratios.items():
             yield f"Geometric mean of {group} against {peer}: {mean:.2f}×"
@@ -144,7 +144,7 @@ def _print_table(header: dict[str, Any], results: list[Result], peers: list[str]
     for result in results:
         table.add_row(
             result.workload.name,
-            f"{result.seconds * 1e3:.4g} ±{result.spread:.0%}",
+            f"{result.seconds * 1e3:.4g} +{result.spread:.0%}",
             f"{result.speed:.1f} {result.unit}",
             f"{result.share_of_limit:.0%}",
             *(_ratio_cell(result.peers[peer]) for peer in peers),
@@ -159,8 +159,8 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[WORKLOAD]...",
-            help="Names, or groups: prefill, masked, decoding, training and dropout, which are the "
-            "default; linear; and models, which downloads some.",
+            help="Names, or groups: prefill, masked, additive, decoding, training and dropout, "
+            "which are the default; linear; and models, which downloads some.",
         ),
     ] = None,
     shape: Annotated[
@@ -194,6 +194,9 @@ def bench(
         workloads.append(
             dataclasses.replace(_custom_workload(shape, causal, window), backward=backward)
         )
+    for work in workloads:
+        if isinstance(work, Task):
+            check_type(work, dtype.value)
     chosen = _chosen_peers(peers)
     if threads is not None:
         regard.set_num_threads(threads)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import regard
 from regard._model.folder import UnavailableError
+from regard._report.heads import ROLES
 from regard._text_files import write_file
-from regard.cli._inspect import best_of_each_role, print_heads
+from regard.cli._inspect import print_heads
 from regard.cli._shared import harmless, load_model, note
 from regard.cli._train import run_to_end
 
@@ -50,11 +51,19 @@ def _generate(model: regard.Model) -> None:
     _show("Writing", f"{rate:.0f} tokens a second: ...{_QUESTION}{text}")
 
 
+def _best_of_each_role(report: regard.HeadReport, count: int) -> list[regard.HeadSummary]:
+    def best(role: str, score: str) -> list[regard.HeadSummary]:
+        own = [head for head in report.heads if head.role == role]
+        return sorted(own, key=lambda head: -getattr(head, score))[:count]
+
+    return [head for role, score in ROLES.items() for head in best(role, score)]
+
+
 def _report(model: regard.Model) -> None:
     report = regard.inspect(model, demo_text(), max_tokens=min(model.info.max_length, 128))
     write_file(_REPORT, report.to_html())
     print()
-    print_heads(best_of_each_role(report, 2))
+    print_heads(_best_of_each_role(report, 2))
     print(harmless(f"\nTo see all {len(report.heads)} heads, open {_REPORT.absolute()}"))
 
 

@@ -39,6 +39,16 @@ def _npy_header(rows: int, width: int) -> bytes:
     return header.getvalue()
 
 
+def _check_kept(place: str, record: dict[str, Any]) -> None:
+    """Refuses a record that JSON Lines could not give back whole."""
+    if "embedding" in record:
+        raise ValueError(f'{place} has the key "embedding" already: rename it, or write a .npy')
+    try:
+        json.dumps(record, allow_nan=False)
+    except ValueError:
+        raise ValueError(f"{place} has a number that is NaN or too large: write a .npy") from None
+
+
 def _json_line(record: dict[str, Any], row: NDArray[Any]) -> str:
     if not np.isfinite(row).all():
         raise ValueError("the model gave an embedding that is NaN or infinite")
@@ -53,7 +63,7 @@ class _Output:
         suffix = ".jsonl" if path is None else path.suffix.lower()
         if suffix not in (".npy", ".jsonl", ".ndjson"):
             raise ValueError(f"--output is {str(path)!r}, expected a name ending in .npy or .jsonl")
-        self._as_array = suffix == ".npy"
+        self.as_array = suffix == ".npy"
         self._file = None if path is None else _core.ReplacingFile(os.fsencode(path))
         self._bytes = 0
         self.rows = 0
@@ -67,7 +77,7 @@ class _Output:
         self._bytes += len(data)
 
     def add(self, records: list[dict[str, Any]], rows: NDArray[Any]) -> None:
-        if not self._as_array:
+        if not self.as_array:
             self._write("".join(map(_json_line, records, rows)).encode())
         else:
             self._bytes = self._bytes or len(_npy_header(0, rows.shape[1]))
@@ -76,7 +86,7 @@ class _Output:
 
     def finish(self, width: int) -> None:
         if self._file is not None:
-            if self._as_array:
+            if self.as_array:
                 self._file.write(0, _npy_header(self.rows, width))
             self._file.commit()
 
@@ -105,13 +115,16 @@ def embed(
     key = "text" if field is None else field
     blank = cut = 0
 
-    def records(source: TextFile) -> Iterator[dict[str, Any]]:
+    def records(source: TextFile, keeps: bool) -> Iterator[tuple[int, dict[str, Any]]]:
         nonlocal blank
         for number, line in source.lines():
             if not (line := line.strip()):
                 blank += 1
-            else:
-                yield source.record(number, line, key) if is_json else {key: line}
+                continue
+            record = source.record(number, line, key) if is_json else {key: line}
+            if is_json and keeps:
+                _check_kept(f"line {number} of {source.name}", record)
+            yield number, record
 
     with open_text(file, encoding) as source:
         if output is not None and output.exists() and file.exists() and output.samefile(file):
@@ -119,13 +132,14 @@ def embed(
         out = _Output(output)
         model = load_model(name, dtype)
         started = time.perf_counter()
-        waiting = records(source)
+        waiting = records(source, keeps=not out.as_array)
         with progress_bar(shown=output is not None or not sys.stdout.isatty()) as progress:
             task = progress.add_task("Embedding", total=source.size)
             while batch := list(itertools.islice(waiting, TEXTS_AT_ONCE)):
-                rows, more = model._embed([record[key] for record in batch], prefix, out.rows)
+                texts, numbers = [record[key] for _, record in batch], [at for at, _ in batch]
+                rows, more = model._embed(texts, prefix, f"{source.name}: line", numbers)
                 cut += more
-                out.add(batch, rows)
+                out.add([record for _, record in batch], rows)
                 progress.update(
                     task, completed=source.position, description=counted(out.rows, "text")
                 )

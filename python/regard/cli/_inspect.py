@@ -9,7 +9,6 @@ import typer
 
 import regard
 from regard import _core
-from regard._report.heads import ROLES
 from regard._report.inspecting import progress
 from regard._text_files import read_text, write_file
 from regard.cli._shared import Encoding, ModelName, WeightType, load_model, note, progress_bar
@@ -31,14 +30,6 @@ def print_heads(heads: list[regard.HeadSummary]) -> None:
     for head in heads:
         cells = (f"{getattr(head, key):10.{4 if key == 'ablation' else 2}f}" for key in columns)
         print(f"{f'{head.layer}.{head.head}':<7}{head.role:<24}" + "".join(cells))
-
-
-def best_of_each_role(report: regard.Report, count: int) -> list[regard.HeadSummary]:
-    def best(role: str, score: str) -> list[regard.HeadSummary]:
-        own = [head for head in report.heads if head.role == role]
-        return sorted(own, key=lambda head: -getattr(head, score))[:count]
-
-    return [head for role, score in ROLES.items() for head in best(role, score)]
 
 
 def _head(text: str) -> tuple[int, int]:

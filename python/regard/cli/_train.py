@@ -52,7 +52,7 @@ def train(
     batch: Annotated[int | None, _setting("Windows in a step.", 8)] = None,
     vocabulary: Annotated[int | None, _setting("The most tokens; 256 is bytes.", 1024, 256)] = None,
     learning_rate: Annotated[float | None, _setting("At its highest.", 0.003, 0)] = None,
-    seed: Annotated[int | None, _setting("Of the first weights and the batches.", 0, 0)] = None,
+    seed: Annotated[int | None, _setting("Of the initial weights and the batches.", 0, 0)] = None,
     checkpoint_every: Annotated[
         int, typer.Option(min=1, help="Steps between reports and checkpoints.")
     ] = 100,
@@ -75,7 +75,10 @@ def train(
     folder = output or Path(f"{'input' if str(text) == '-' else text.stem}-model")
     given = {name: value for name, value in chosen.items() if value is not None}
     run = Run(read_text(text, encoding), folder, given)
-    run.save()  # A folder that cannot be written fails now, and a half-saved one is mended.
+    if run.steps_done < run.settings.steps:
+        run.save()  # A folder that cannot be written fails now.
+    else:
+        run.mend()
     note(f"{len(run.training):,} tokens to train on, and {len(run.held_out):,} held out.")
     if run.steps_done:
         note(f"Resuming from the checkpoint at step {run.steps_done} of {run.settings.steps}.")

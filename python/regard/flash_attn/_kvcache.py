@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from regard import _core, _tensors
-from regard._ops.attention import call_counts, prepare_constant_call
+from regard._ops import call_counts
+from regard._ops.attention import prepare_constant_call
 from regard._positions import rope
 from regard._request import make_outputs, make_request
 from regard.flash_attn._translate import attend, flash_lse, require_ranks, to_options

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from regard import _core
-from regard._ops.attention import run_directly
+from regard._ops import direct
 from regard._request import make_request, run
 from regard._scalars import flag, number
 from regard._tensors import autocast
@@ -118,7 +118,7 @@ def _directly(
     else:
         arrays = (q, k, v, mask, None) if mask.dtype is torch.bool else (q, k, v, None, mask)
     swapped = _heads_inner(q)
-    out = run_directly(arrays, scale, causal, 0, None, None, swapped)
+    out = direct.attend(arrays, scale, causal, 0, None, None, swapped)
     return out.transpose(1, 2) if swapped and out is not None else out
 
 
@@ -139,9 +139,9 @@ def scaled_dot_product_attention(
     `regard.torch.call_counts()` says how many were, and why.
     """
     if type(dropout_p) is float and not dropout_p:
-        direct = _directly(query, key, value, attn_mask, is_causal, scale, enable_gqa)
-        if direct is not None:
-            return direct
+        plain = _directly(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+        if plain is not None:
+            return plain
     tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
         # PyTorch names the wrong argument, or lets a stand-in such as torch.fx's record the call.

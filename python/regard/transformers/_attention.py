@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from regard._ops.attention import run_directly
+from regard._ops import direct
 from regard._request import make_request, run
 from regard._skipping import SkipReport
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
@@ -53,12 +53,19 @@ def _offsets_of(ids: Tensor) -> Tensor:
     return torch.nn.functional.pad(starts.nonzero().flatten(), (0, 1), value=starts.numel())
 
 
-def _given_offsets(query: Tensor, key: Tensor, options: dict[str, Any]) -> dict[str, Tensor] | None:
+def _given_offsets(
+    query: Tensor, key: Tensor, causal: bool, options: dict[str, Any]
+) -> dict[str, Tensor] | None:
     """Those of a flattened batch, as Transformers gives them to FlashAttention."""
     queries, keys = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
     if queries is None or keys is None or torch.compiler.is_compiling():
         return None
     if len(query) != 1 or query.shape[2] != queries[-1] or key.shape[2] != keys[-1]:
+        if causal and query.shape[2] == key.shape[2]:
+            raise ValueError(
+                f'"regard" was given cu_seq_lens_q that end at {int(queries[-1])} for a batch of '
+                f"{len(query)} × {query.shape[2]} tokens, expected one row that they cover"
+            )
         return None  # They are meant for another of the model's layers.
     return {"q_offsets": queries, "k_offsets": keys}
 
@@ -105,7 +112,7 @@ def _read_mask(
         pattern, kept = Pattern(right=0 if causal else None), None
     else:
         return Pattern(), mask, None
-    offsets = _given_offsets(query, key, options)
+    offsets = _given_offsets(query, key, pattern.right == 0, options)
     if offsets is None:
         return pattern, kept, None
     if biased or (kept is not None and not kept.all()):
@@ -138,7 +145,7 @@ def attend(
         (None, None) if torch.compiler.is_compiling() else (watcher.get(), _skipping.get())
     )
     if offsets is softcap is sinks is None and not (dropout or watch or skipping):
-        out = run_directly(arrays, scaling, False, offset, left, right, True)
+        out = direct.attend(arrays, scaling, False, offset, left, right, True)
         if out is not None:
             return out, None
     reason = reason_to_hand_on((*arrays, sinks))

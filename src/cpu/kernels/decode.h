@@ -16,7 +16,7 @@ namespace regard::cpu {
 /// The keys that are scored at once, and the vectors of a value whose sums the registers hold. So
 /// either product reads this many vectors in a step.
 template <class Isa>
-constexpr int step_vectors = Isa::accumulators >= 4 * block_rows ? 4 : 2;
+constexpr int step_vectors = Isa::accumulators >= 4 * rows_at_once ? 4 : 2;
 
 /// The cache lines that a step reads. int8 has its scales besides.
 template <class Isa, class Access>
@@ -30,10 +30,10 @@ void pack_query_blocks(const RowList<const std::byte>& queries, Real<Isa> scale,
   const int width = queries.format.width;
   with_access<Isa>(queries.format, [&](const auto access) {
     for (int row = 0; row < queries.count; ++row) {
-      Real<Isa>* first = packed + (row - row % block_rows) * round_up(width, Isa::lanes) +
-                         row % block_rows * Isa::lanes;
+      Real<Isa>* first = packed + (row - row % rows_at_once) * round_up(width, Isa::lanes) +
+                         row % rows_at_once * Isa::lanes;
       read_row<Isa>(access, queries.row(row), width, [=](Vec<Isa> vector, int column) {
-        store<Isa>(vector * scale, first + column * block_rows);
+        store<Isa>(vector * scale, first + column * rows_at_once);
       });
     }
   });
@@ -86,7 +86,7 @@ template <class Isa, int Rows, class Access, class Cursor>
           for (int k = 0; k < count; ++k) key[k] = load_key<Isa, Tail>(access, keys[k], column);
           REGARD_UNROLL
           for (int row = 0; row < Rows; ++row) {
-            const Vec<Isa> query = load<Isa>(queries + column * block_rows + row * Isa::lanes);
+            const Vec<Isa> query = load<Isa>(queries + column * rows_at_once + row * Isa::lanes);
             REGARD_UNROLL
             for (int k = 0; k < count; ++k) {
               sums[row][k] = First ? query * key[k] : Isa::fma(query, key[k], sums[row][k]);
@@ -123,13 +123,13 @@ void score_rows(const Real<Isa>* queries, const RowGroups& keys, const RowTile<R
   with_key_access<Isa>(keys.format, [&]<class Access>(const Access access) {
     const auto vectors = static_cast<int>(ceil_div(keys.format.width, Isa::lanes));
     const Fetcher<Isa, step_lines<Isa, Access>> fetcher(
-        coming, static_cast<int>(ceil_div(scores.rows, block_rows)),
+        coming, static_cast<int>(ceil_div(scores.rows, rows_at_once)),
         group_keys / step_vectors<Isa> * vectors);
     for (int key = first; key < scores.keys.end; key += group_keys) {
       const Group group{keys.row(key), keys.row_stride, scores.keys.end - key};
-      for (int row = 0; row < scores.rows; row += block_rows) {
-        const auto cursor = fetcher.begin_pass(key / group_keys, row / block_rows);
-        with_constant<block_rows>(std::min(block_rows, scores.rows - row), [&]<int Rows>() {
+      for (int row = 0; row < scores.rows; row += rows_at_once) {
+        const auto cursor = fetcher.begin_pass(key / group_keys, row / rows_at_once);
+        with_constant<rows_at_once>(std::min(rows_at_once, scores.rows - row), [&]<int Rows>() {
           score_group<Isa, Rows>(access, group, queries + row * vectors * Isa::lanes,
                                  scores.row(row) + key, cursor);
         });
@@ -269,50 +269,51 @@ void accumulate_rows(const RowTile<Real<Isa>>& weights, const RowGroups& values,
                      const Real<Isa>* rescale, Real<Isa>* out, const RowGroups& coming) {
   if (is_lone_row<Isa>(weights.rows, values, coming))
     return accumulate_lone_row<Isa>(weights, values, rescale, out);
-  with_key_access<Isa>(values.format, [&]<class Access>(
-                                          const Access access) __attribute__((always_inline)) {
-    constexpr int panel = step_vectors<Isa>;
-    const RowTile<Real<Isa>> tile = weights;
-    const std::ptrdiff_t pitch = packed_pitch(values.format.width);
-    const int vectors = access.whole() / Isa::lanes;
-    const auto passes =
-        static_cast<int>(ceil_div(vectors, panel) * ceil_div(tile.rows, block_rows));
-    const Fetcher<Isa, step_lines<Isa, Access>> fetcher(coming, passes, group_keys);
-    const Real<Isa>* keep = rescale;
-    for (unsigned key = tile.keys.begin, last = tile.keys.end; key < last;
-         keep = ones<Real<Isa>>.data()) {
-      const unsigned end = std::min((key / group_keys + 1) * group_keys, last);
-      if constexpr (Access::size == 1)
-        scale_weights<Isa>({tile.data, {static_cast<int>(key), static_cast<int>(end)}, tile.rows},
-                           values);
-      const std::byte* const first = values.row(key);
-      Group group{first, values.row_stride, static_cast<int>(end - key)};
-      for (int row = 0, pass = 0; row < tile.rows; row += block_rows) {
-        with_constant<block_rows>(
-            std::min(block_rows, tile.rows - row), [&]<int Rows>() __attribute__((always_inline)) {
-              RowTargets<Isa> targets{out + row * pitch, pitch,
-                                      keep == nullptr ? nullptr : keep + row};
-              group.first = first;
-              for (int left = vectors; left > 0; left -= panel) {
-                const auto cursor = fetcher.begin_pass(key / group_keys, pass++);
-                with_constant<panel>(std::min(panel, left),
-                                     [&]<int Vectors>() __attribute__((always_inline)) {
-                                       accumulate_group<Isa, Rows, Vectors, false>(
-                                           access, group, tile.row(row) + key, targets, cursor);
-                                       group.first += Vectors * Isa::lanes * Access::size;
-                                       targets.out += Vectors * Isa::lanes;
-                                     });
-              }
-              if constexpr (Access::has_tails) {
-                if (access.whole() == access.width()) return;
-                accumulate_group<Isa, Rows, 1, true>(access, group, tile.row(row) + key, targets,
-                                                     FetchCursor<Isa, 0>{});
-              }
-            });
-      }
-      key = end;
-    }
-  });
+  with_key_access<Isa>(
+      values.format, [&]<class Access>(const Access access) __attribute__((always_inline)) {
+        constexpr int panel = step_vectors<Isa>;
+        const RowTile<Real<Isa>> tile = weights;
+        const std::ptrdiff_t pitch = packed_pitch(values.format.width);
+        const int vectors = access.whole() / Isa::lanes;
+        const auto passes =
+            static_cast<int>(ceil_div(vectors, panel) * ceil_div(tile.rows, rows_at_once));
+        const Fetcher<Isa, step_lines<Isa, Access>> fetcher(coming, passes, group_keys);
+        const Real<Isa>* keep = rescale;
+        for (unsigned key = tile.keys.begin, last = tile.keys.end; key < last;
+             keep = ones<Real<Isa>>.data()) {
+          const unsigned end = std::min((key / group_keys + 1) * group_keys, last);
+          if constexpr (Access::size == 1)
+            scale_weights<Isa>(
+                {tile.data, {static_cast<int>(key), static_cast<int>(end)}, tile.rows}, values);
+          const std::byte* const first = values.row(key);
+          Group group{first, values.row_stride, static_cast<int>(end - key)};
+          for (int row = 0, pass = 0; row < tile.rows; row += rows_at_once) {
+            with_constant<rows_at_once>(
+                std::min(rows_at_once, tile.rows - row),
+                [&]<int Rows>() __attribute__((always_inline)) {
+                  RowTargets<Isa> targets{out + row * pitch, pitch,
+                                          keep == nullptr ? nullptr : keep + row};
+                  group.first = first;
+                  for (int left = vectors; left > 0; left -= panel) {
+                    const auto cursor = fetcher.begin_pass(key / group_keys, pass++);
+                    with_constant<panel>(std::min(panel, left),
+                                         [&]<int Vectors>() __attribute__((always_inline)) {
+                                           accumulate_group<Isa, Rows, Vectors, false>(
+                                               access, group, tile.row(row) + key, targets, cursor);
+                                           group.first += Vectors * Isa::lanes * Access::size;
+                                           targets.out += Vectors * Isa::lanes;
+                                         });
+                  }
+                  if constexpr (Access::has_tails) {
+                    if (access.whole() == access.width()) return;
+                    accumulate_group<Isa, Rows, 1, true>(access, group, tile.row(row) + key,
+                                                         targets, FetchCursor<Isa, 0>{});
+                  }
+                });
+          }
+          key = end;
+        }
+      });
 }
 
 }  // namespace regard::cpu

@@ -1,6 +1,6 @@
-// The decode products for one row of Real whose keys need no fetching. Each vector that is loaded
-// then gets a single multiply-add, so every other instruction counts. The sums have the same order
-// as in decode.h.
+// The decode products for one row of Real, where the next product's rows need no fetching. Each
+// vector that is loaded then gets a single multiply-add, so every other instruction counts. The
+// sums have the same order as in decode.h.
 #pragma once
 
 #include "cpu/kernels/lane_sums.h"
@@ -8,11 +8,22 @@
 namespace regard::cpu {
 
 /// Query rows that share each vector of a key or value. More would not leave registers for sums.
-constexpr int block_rows = 4;
+constexpr int rows_at_once = 4;
 
 template <class Isa>
 bool is_lone_row(int rows, const RowGroups& read, const RowGroups& coming) {
   return rows == 1 && coming.row_stride == 0 && size_of(read.format.dtype) == sizeof(Real<Isa>);
+}
+
+/// Also asks for the same vector a few rows on, which on Ice Lake gains up to a tenth. That may lie
+/// past the rows' end, so its address is an integer.
+template <class Isa, bool Tail>
+REGARD_INLINE Vec<Isa> load_streaming(const RowAccess<Isa, Real<Isa>>& access,
+                                      const std::byte* address, int64_t stride) {
+  constexpr int rows_ahead = 6;
+  __builtin_prefetch(
+      std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + rows_ahead * stride));
+  return Tail ? access.load_tail(address) : load<Isa>(address);
 }
 
 /// A whole group, `Keys` keys at a time.
@@ -25,18 +36,21 @@ REGARD_INLINE void score_lone_group(const RowAccess<Isa, Real<Isa>> access, cons
   for (Vec<Isa>& block : joined) {
     Vec<Isa> sums[Keys];
     REGARD_UNROLL
-    for (int k = 0; k < Keys; ++k) sums[k] = load<Isa>(query) * load<Isa>(key + k * stride);
+    for (int k = 0; k < Keys; ++k)
+      sums[k] = load<Isa>(query) * load_streaming<Isa, false>(access, key + k * stride, stride);
     const std::byte* part = key + Isa::lanes * size;
-    const Real<Isa>* factor = query + block_rows * Isa::lanes;
+    const Real<Isa>* factor = query + rows_at_once * Isa::lanes;
     for (const std::byte* end = key + access.whole() * size; part != end;
-         part += Isa::lanes * size, factor += block_rows * Isa::lanes) {
+         part += Isa::lanes * size, factor += rows_at_once * Isa::lanes) {
       REGARD_UNROLL
       for (int k = 0; k < Keys; ++k)
-        sums[k] = Isa::fma(load<Isa>(factor), load<Isa>(part + k * stride), sums[k]);
+        sums[k] = Isa::fma(load<Isa>(factor),
+                           load_streaming<Isa, false>(access, part + k * stride, stride), sums[k]);
     }
     REGARD_UNROLL
     for (int k = 0; k < (Tail ? Keys : 0); ++k) {
-      sums[k] = Isa::fma(load<Isa>(factor), access.load_tail(part + k * stride), sums[k]);
+      sums[k] = Isa::fma(load<Isa>(factor),
+                         load_streaming<Isa, true>(access, part + k * stride, stride), sums[k]);
     }
     block = join_all<Isa, 1, Keys>(sums);
     key += Keys * stride;
@@ -72,7 +86,8 @@ template <class Isa, int Vectors, bool Tail>
   const int64_t stride = values.row_stride;
   const auto part = [&](const std::byte* value, int v) __attribute__((always_inline)) {
     const std::byte* address = value + v * sizeof(Vec<Isa>);
-    return Tail && v == Vectors - 1 ? access.load_tail(address) : load<Isa>(address);
+    return Tail && v == Vectors - 1 ? load_streaming<Isa, true>(access, address, stride)
+                                    : load_streaming<Isa, false>(access, address, stride);
   };
   Vec<Isa> totals[Vectors];
   Vec<Isa> keep = Isa::broadcast(rescale == nullptr ? 0 : *rescale);

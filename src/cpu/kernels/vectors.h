@@ -2,7 +2,7 @@
 // stride, and the shape of a strip.
 #pragma once
 
-#include "cpu/targets/prelude.h"
+#include "cpu/prelude.h"
 
 namespace regard::cpu {
 

@@ -1,7 +1,7 @@
 // AVX2 with FMA and F16C. portable.h says what each operation means.
 #pragma once
 
-#include "cpu/targets/prelude.h"
+#include "cpu/prelude.h"
 
 namespace regard::cpu::simd {
 

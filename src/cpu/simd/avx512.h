@@ -1,7 +1,7 @@
 // AVX-512 F, BW, DQ and VL. portable.h says what each operation means.
 #pragma once
 
-#include "cpu/targets/prelude.h"
+#include "cpu/prelude.h"
 
 namespace regard::cpu::simd {
 

@@ -1,7 +1,7 @@
 // AArch64's Advanced SIMD. portable.h says what each operation means.
 #pragma once
 
-#include "cpu/targets/prelude.h"
+#include "cpu/prelude.h"
 
 namespace regard::cpu::simd {
 

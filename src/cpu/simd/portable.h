@@ -5,7 +5,7 @@
 // has.
 #pragma once
 
-#include "cpu/targets/prelude.h"
+#include "cpu/prelude.h"
 
 namespace regard::cpu::simd {
 

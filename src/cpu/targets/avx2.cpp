@@ -1,4 +1,4 @@
-#include "cpu/targets/prelude.h"
+#include "cpu/prelude.h"
 
 REGARD_BEGIN_TARGET("avx2,fma,f16c")
 #include "cpu/kernels/table.h"

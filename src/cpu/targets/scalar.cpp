@@ -1,4 +1,4 @@
-#include "cpu/targets/prelude.h"
+#include "cpu/prelude.h"
 
 #include "cpu/kernels/table.h"
 #include "cpu/simd/portable.h"

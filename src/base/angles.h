@@ -31,4 +31,11 @@ void turn_pairs(const Real* angles, int pairs, Real* first, Real* second, int st
   }
 }
 
+/// Turns a row's first 2 · `pairs` channels.
+template <class Real>
+void turn_row(const Real* angles, int pairs, bool interleaved, Real* row) {
+  interleaved ? turn_pairs(angles, pairs, row, row + 1, 2)
+              : turn_pairs(angles, pairs, row, row + pairs, 1);
+}
+
 }  // namespace regard
