@@ -5,6 +5,7 @@
 #include "attention/schedule.h"
 #include "attention/turns.h"
 #include "attention/weigher.h"
+#include "base/parallel.h"
 #include "regard/inspection.h"
 
 namespace regard {

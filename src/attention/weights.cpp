@@ -1,5 +1,6 @@
 // `attention_weights`. A task owns whole rows of the result, so tasks share no sum.
 #include "attention/weigher.h"
+#include "base/parallel.h"
 #include "regard/inspection.h"
 
 namespace regard {

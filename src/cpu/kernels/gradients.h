@@ -67,7 +67,7 @@ void differentiate(const Tile<Real<Isa>>& scores, Real<Isa>* d_weights,
     const Vec<Isa> error = (excess * sum - d_lse * here - mean * sink) / (here + sink);
     const Vec<Isa> correction =
         here + sink >= sum * (1 - 4 * std::numeric_limits<Real<Isa>>::epsilon()) &&
-                error - error == 0
+                error * 0 == 0  // It is finite.
             ? -error
             : Vec<Isa>{};
     if (sum_lanes<Isa>(Isa::max(correction, -correction)) == 0) continue;
