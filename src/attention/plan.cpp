@@ -85,13 +85,15 @@ int64_t Plan::heads_to_join(int64_t keys, int workers) const {
 }
 
 /// One row of float32 is read almost in the order of memory, so the processor's own prefetching is
-/// a fifth better from a cache. From memory, Zen 5 needs help with long heads, and Intel's do not.
+/// a fifth better from a cache. From memory, Zen 5 needs help with long heads. Zen 3, which has no
+/// AVX-512, and Intel's processors do not.
 bool Plan::fetches(const Sequence& sequence, int64_t rows) const {
   if (cached_) return false;
   const bool short_head =
       sequence.key_len <= shortest_chunk && sequence.k.is_matrix_of(sizeof(float));
   const bool wide = size_of(problem_.k.first().dtype) >= 4;
-  return rows > 1 || !(short_head || (wide && is_intel()));
+  const bool needs_help = lanes_ == cpu::max_lanes && !is_intel();
+  return rows > 1 || !(short_head || (wide && !needs_help));
 }
 
 int64_t Plan::blocks_before(int64_t sequence) const {

@@ -117,7 +117,7 @@ template <class Isa>
 void score_rows(const Real<Isa>* queries, const RowGroups& keys, const RowTile<Real<Isa>>& scores,
                 const RowGroups& coming) {
   const int first = is_lone_row<Isa>(scores.rows, keys, coming)
-                        ? score_lone_row<Isa, step_vectors<Isa>>(queries, keys, scores)
+                        ? score_lone_row<Isa>(queries, keys, scores)
                         : scores.keys.begin / group_keys * group_keys;
   if (first >= scores.keys.end) return;
   with_key_access<Isa>(keys.format, [&]<class Access>(const Access access) {

@@ -15,53 +15,58 @@ bool is_lone_row(int rows, const RowGroups& read, const RowGroups& coming) {
   return rows == 1 && coming.row_stride == 0 && size_of(read.format.dtype) == sizeof(Real<Isa>);
 }
 
-/// Also asks for the same vector a few rows on, which on Ice Lake gains up to a tenth. That may lie
-/// past the rows' end, so its address is an integer.
+/// Where a vector is a cache line, also asks for the same one a few rows on, which on Ice Lake
+/// gains up to a tenth. With AVX2, Zen 3 loses up to a third by it. The line may lie past the rows'
+/// end, so its address is an integer.
 template <class Isa, bool Tail>
 REGARD_INLINE Vec<Isa> load_streaming(const RowAccess<Isa, Real<Isa>>& access,
                                       const std::byte* address, int64_t stride) {
-  constexpr int rows_ahead = 6;
-  __builtin_prefetch(
-      std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + rows_ahead * stride));
+  if constexpr (sizeof(Vec<Isa>) == cache_line) {
+    constexpr int rows_ahead = 6;
+    __builtin_prefetch(std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) +
+                                                  rows_ahead * stride));
+  }
   return Tail ? access.load_tail(address) : load<Isa>(address);
 }
 
-/// A whole group, `Keys` keys at a time.
-template <class Isa, int Keys, bool Tail>
+/// A whole group.
+template <class Isa, bool Tail>
 REGARD_INLINE void score_lone_group(const RowAccess<Isa, Real<Isa>> access, const std::byte* key,
                                     int64_t stride, const Real<Isa>* query, Real<Isa>* scores) {
   constexpr int64_t size = sizeof(Real<Isa>);
-  Vec<Isa> joined[group_keys / Keys];
+  constexpr int at_once = std::min(4, Isa::lanes);  // Keys
+  Vec<Isa> joined[group_keys / at_once];
   REGARD_UNROLL
   for (Vec<Isa>& block : joined) {
-    Vec<Isa> sums[Keys];
+    Vec<Isa> sums[at_once];
     REGARD_UNROLL
-    for (int k = 0; k < Keys; ++k)
+    for (int k = 0; k < at_once; ++k)
       sums[k] = load<Isa>(query) * load_streaming<Isa, false>(access, key + k * stride, stride);
     const std::byte* part = key + Isa::lanes * size;
     const Real<Isa>* factor = query + rows_at_once * Isa::lanes;
     for (const std::byte* end = key + access.whole() * size; part != end;
          part += Isa::lanes * size, factor += rows_at_once * Isa::lanes) {
       REGARD_UNROLL
-      for (int k = 0; k < Keys; ++k)
+      for (int k = 0; k < at_once; ++k)
         sums[k] = Isa::fma(load<Isa>(factor),
                            load_streaming<Isa, false>(access, part + k * stride, stride), sums[k]);
     }
     REGARD_UNROLL
-    for (int k = 0; k < (Tail ? Keys : 0); ++k) {
+    for (int k = 0; k < (Tail ? at_once : 0); ++k) {
       sums[k] = Isa::fma(load<Isa>(factor),
                          load_streaming<Isa, true>(access, part + k * stride, stride), sums[k]);
     }
-    block = join_all<Isa, 1, Keys>(sums);
-    key += Keys * stride;
+    block = join_all<Isa, 1, at_once>(sums);
+    key += at_once * stride;
   }
   for (int first = 0; first < group_keys; first += Isa::lanes) {
-    store<Isa>(join_all<Isa, Keys, Isa::lanes / Keys>(joined + first / Keys), scores + first);
+    store<Isa>(join_all<Isa, at_once, Isa::lanes / at_once>(joined + first / at_once),
+               scores + first);
   }
 }
 
 /// Scores the tile's whole groups, and returns the key after them.
-template <class Isa, int Keys>
+template <class Isa>
 [[gnu::noinline]] int score_lone_row(const Real<Isa>* query, const RowGroups& keys,
                                      const RowTile<Real<Isa>> scores) {
   const RowAccess<Isa, Real<Isa>> access(keys.format);
@@ -69,9 +74,9 @@ template <class Isa, int Keys>
   int key = scores.keys.begin / group_keys * group_keys;
   for (; key + group_keys <= scores.keys.end; key += group_keys) {
     if (access.whole() == access.width()) {
-      score_lone_group<Isa, Keys, false>(access, keys.row(key), stride, query, scores.data + key);
+      score_lone_group<Isa, false>(access, keys.row(key), stride, query, scores.data + key);
     } else {
-      score_lone_group<Isa, Keys, true>(access, keys.row(key), stride, query, scores.data + key);
+      score_lone_group<Isa, true>(access, keys.row(key), stride, query, scores.data + key);
     }
   }
   return key;
@@ -122,7 +127,7 @@ template <class Isa, int Vectors, bool Tail>
 template <class Isa>
 void accumulate_lone_row(const RowTile<Real<Isa>>& weights, const RowGroups& values,
                          const Real<Isa>* rescale, Real<Isa>* out) {
-  constexpr int most = Isa::accumulators / 3;
+  constexpr int most = 8;  // Enough sums to hide the latency of a multiply-add.
   const int width = values.format.width;
   for (int column = 0; column < width; column += most * Isa::lanes) {
     const int count = std::min(most * Isa::lanes, width - column);
