@@ -99,8 +99,10 @@ class RowSums {
   int64_t pitch() const { return cpu::packed_pitch(width_); }
 
   void clear_softmax() {
-    std::fill_n(chunk_.max, cpu::max_strip_rows, -infinity<Real>);
-    std::fill_n(chunk_.sum, cpu::max_strip_rows, 0);
+    for (int row = 0; row < rows_; row += cpu::max_lanes) {
+      std::fill_n(chunk_.max + row, cpu::max_lanes, -infinity<Real>);
+      std::fill_n(chunk_.sum + row, cpu::max_lanes, 0);
+    }
   }
 
   Partial<Real> chunk_{};
