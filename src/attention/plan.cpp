@@ -89,11 +89,10 @@ int64_t Plan::heads_to_join(int64_t keys, int workers) const {
 /// AVX-512, and Intel's processors do not.
 bool Plan::fetches(const Sequence& sequence, int64_t rows) const {
   if (cached_) return false;
+  if (rows > 1 || size_of(problem_.k.first().dtype) < 4) return true;
   const bool short_head =
       sequence.key_len <= shortest_chunk && sequence.k.is_matrix_of(sizeof(float));
-  const bool wide = size_of(problem_.k.first().dtype) >= 4;
-  const bool needs_help = lanes_ == cpu::max_lanes && !is_intel();
-  return rows > 1 || !(short_head || (wide && !needs_help));
+  return !short_head && lanes_ == cpu::max_lanes && !is_intel();
 }
 
 int64_t Plan::blocks_before(int64_t sequence) const {
