@@ -279,7 +279,6 @@ class BackwardWorker {
       lookahead_.add(task.block.strips[index], task.own.d_q, problem_.head_dim);
       if (task.next != nullptr && index < task.next->count) {
         const Strip& strip = task.next->strips[index];
-
         lookahead_.add(strip, task.next->sequence.q, problem_.head_dim);
         lookahead_.add(strip, task.coming.d_out, problem_.value_dim);
         lookahead_.add(strip, task.coming.out, problem_.value_dim);

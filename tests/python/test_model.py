@@ -169,6 +169,14 @@ def test_texts_are_pooled_as_the_folder_says(folder, mode):
     np.testing.assert_allclose(ours, stock.encode(texts), atol=2e-4, rtol=1e-4)
 
 
+def test_the_default_prompt_applies_without_a_prefix(model, folder):
+    settings = folder / "config_sentence_transformers.json"
+    change(settings, prompts={"query": "Asked: "}, default_prompt_name="query")
+    prompted = regard.Model.load(folder)
+    assert np.array_equal(prompted.embed("The tide"), model.embed("Asked: The tide"))
+    assert np.array_equal(prompted.embed("The tide", "Told: "), model.embed("Told: The tide"))
+
+
 def test_an_embedding_does_not_depend_on_its_company(model):
     texts = [STORY[:length] for length in range(1, 200)] * 2
     assert np.array_equal(model.embed(texts), [model.embed(text) for text in texts])

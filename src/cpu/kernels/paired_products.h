@@ -137,7 +137,6 @@ consteval Products<float> make_paired_products() {
           .pack_rows = Paired<Isa>::pack_rows,
           .score = Paired<Isa>::score,
           .accumulate = Paired<Isa>::accumulate,
-
           .sum_over_queries = Paired<Isa>::sum_over_queries,
           .exercise = exercise<Isa, typename Paired<Isa>::Step>};
 }
