@@ -12,6 +12,8 @@ namespace regard::cpu {
 
 template <class Isa>
 struct Paired {
+  using Halves = typename Isa::Halves;
+
   struct Step {
     static constexpr int products = 2;
     REGARD_INLINE static Vec<Isa> start(Vec<Isa> a, Vec<Isa> b) { return apply(a, b, Vec<Isa>{}); }
@@ -42,57 +44,79 @@ struct Paired {
     return load<Isa>(near);
   }
 
-  /// Scaling would round the queries to bfloat16 again, so `score` applies the scale.
-  static void pack_queries(const RowList<const std::byte>& queries, float /*scale*/,
-                           float* packed) {
-    const auto pairs = [&](const std::byte* row, int pair) {
-      return load_pairs(row, pair, queries.format);
+  /// Any scale but a power of two would round the queries to bfloat16 again, so `score` applies it.
+  static bool scales_queries(float scale) { return std::bit_cast<std::uint32_t>(scale) << 9 == 0; }
+
+  static void pack_queries(const RowList<const std::byte>& queries, float scale, float* packed) {
+    const float factor = scales_queries(scale) ? scale : 1;
+    const auto pairs = [=, format = queries.format](const std::byte* row, int pair) {
+      const Vec<Isa> both = load_pairs(row, pair, format);
+      if (factor == 1) return both;
+      const Vec<Isa> first = from_bits<Isa>(bits_of<Isa>(both) << 16) * factor;
+      const Vec<Isa> second = from_bits<Isa>(bits_of<Isa>(both) & 0xffff0000) * factor;
+      return from_bits<Isa>(bits_of<Isa>(first) >> 16 | bits_of<Isa>(second));
     };
     transpose_in<Isa>(queries, 0, pair_count(queries.format.width), pairs, packed);
   }
 
   static KeyPanel<float> pack_keys(const RowList<const std::byte>& keys, KeySpan span,
                                    float* packed) {
-    const int pairs = pair_count(keys.format.width);
+    const RowFormat format = keys.format;  // A copy that the stores cannot alias.
+    const int pairs = pair_count(format.width);
     const std::ptrdiff_t pitch = packed_pitch(pairs);
     for (int key = span.begin; key < span.end; ++key) {
       for (int pair = 0; pair < pairs; pair += Isa::lanes) {
-        store<Isa>(load_pairs(keys.row(key), pair, keys.format), packed + key * pitch + pair);
+        store<Isa>(load_pairs(keys.row(key), pair, format), packed + key * pitch + pair);
       }
     }
     return {.data = packed, .pitch = pitch, .width = pairs};
   }
 
   /// packed[pair][column] holds that column of two neighbouring rows.
-  template <class Filter>
-  static void interleave(const RowList<const std::byte>& source, KeySpan span, float* packed,
-                         Filter& filter) {
-    const RowAccess<Isa, BFloat16> access(source.format);
-    const std::ptrdiff_t pitch = packed_pitch(source.format.width);
-    for (int pair = span.begin / 2; pair < pair_count(span.end); ++pair) {
-      for (int column = 0; column < source.format.width; column += Isa::lanes) {
-        const auto widened = [&](int row) {
-          const bool inside = row >= span.begin && row < span.end;
-          return inside ? bits_of<Isa>(filter(access.load(source.row(row), column))) : Bits<Isa>{};
-        };
-        store<Isa>(from_bits<Isa>(widened(2 * pair) >> 16 | widened(2 * pair + 1)),
-                   packed + pair * pitch + column);
-      }
-    }
-  }
-
   static bool pack_rows(const RowList<const std::byte>& rows, KeySpan span, bool finite_only,
                         float* packed) {
-    const auto pack = [&](auto filter) {
-      interleave(rows, span, packed, filter);
-      return filter.met_others();
+    constexpr std::uint16_t exponent = 0x7f80;
+    const std::uint16_t tested = finite_only ? exponent : 0;
+    const RowFormat format = rows.format;
+    const std::ptrdiff_t pitch = packed_pitch(format.width);
+    Halves lost{};
+    for (int pair = span.begin / 2; pair < pair_count(span.end); ++pair) {
+      for (int column = 0; column < format.width; column += 2 * Isa::lanes) {
+        const auto filtered = [&](int row) {
+          if (row < span.begin || row >= span.end) return Halves{};
+          const auto all = reinterpret_cast<Halves>(load_pairs(rows.row(row), column / 2, format));
+          const Halves kept = (all & tested) == exponent ? Halves{} : all;
+          lost |= all ^ kept;
+          return kept;
+        };
+        const Halves first = filtered(2 * pair);
+        const Halves second = filtered(2 * pair + 1);
+        float* out = packed + pair * pitch + column;
+        store<Isa>(interleave<0>(first, second), out);
+        if (column + Isa::lanes < format.width) {
+          store<Isa>(interleave<Isa::lanes>(first, second), out + Isa::lanes);
+        }
+      }
+    }
+    const auto either = [](Vec<Isa> a, Vec<Isa> b) {
+      return from_bits<Isa>(bits_of<Isa>(a) | bits_of<Isa>(b));
     };
-    return finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
+    return bits_of<Isa>(across_lanes<Isa>(reinterpret_cast<Vec<Isa>>(lost), either))[0] != 0;
+  }
+
+  /// Pairs the elements from `Begin` on.
+  template <int Begin>
+  REGARD_INLINE static Vec<Isa> interleave(Halves first, Halves second) {
+    return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+      return reinterpret_cast<Vec<Isa>>(
+          __builtin_shufflevector(first, second, (Begin + I / 2 + I % 2 * 2 * Isa::lanes)...));
+    }(std::make_integer_sequence<int, 2 * Isa::lanes>());
   }
 
   static void score(const float* queries, const KeyPanel<float>& keys, float scale,
                     const Tile<float>& scores, FetchQueue& fetch) {
     multiply_keys<Isa, Step>(queries, keys, scores, fetch);
+    if (scales_queries(scale)) return;
     transform<Isa>(scores,
                    [=](Vec<Isa> product, int /*key*/, int /*lane*/) { return product * scale; });
   }
@@ -104,12 +128,17 @@ struct Paired {
     Tile<float> paired = weights;
     paired.data = pairs;
     paired.keys = {.begin = keys.begin / 2, .end = pair_count(keys.end)};
-    transform<Isa>(paired, [=, data = weights.data](Vec<Isa> /*unused*/, int pair, int lane) {
-      const auto weight = [&](int key) {
-        const bool inside = key >= keys.begin && key < keys.end;
-        return inside ? load<Isa>(data + key * strip_rows<Isa> + lane) : Vec<Isa>{};
-      };
-      return Isa::round_to_pairs(weight(2 * pair), weight(2 * pair + 1));
+    with_constant<Isa::strip_vectors>(weights.vectors, [&, data = weights.data]<int Vectors>() {
+      static constexpr float zeros[strip_rows<Isa>] = {};
+      for (int key = keys.begin & ~1; key < keys.end; key += 2) {
+        const float* first = key < keys.begin ? zeros : data + key * strip_rows<Isa>;
+        const float* second = key + 1 == keys.end ? zeros : data + (key + 1) * strip_rows<Isa>;
+        REGARD_UNROLL
+        for (int lane = 0; lane < Vectors * Isa::lanes; lane += Isa::lanes) {
+          store<Isa>(Isa::round_to_pairs(load<Isa>(first + lane), load<Isa>(second + lane)),
+                     pairs + key / 2 * strip_rows<Isa> + lane);
+        }
+      }
     });
     multiply_values<Isa, Step>(paired, values, rescale, out, fetch);
   }
@@ -119,9 +148,9 @@ struct Paired {
     for (const Tile<float> tile : sum.tiles) {
       for (int key = tile.keys.begin; key < tile.keys.end; ++key) {
         float* row = tile.data + key * strip_rows<Isa>;
-        for (int lane = 0; lane < tile.rows; lane += Isa::lanes) {
-          RowAccess<Isa, BFloat16>::store_whole(load<Isa>(row + lane),
-                                                reinterpret_cast<std::byte*>(row), lane);
+        for (int lane = 0; lane < tile.rows; lane += 2 * Isa::lanes) {
+          store<Isa>(Isa::round_both(load<Isa>(row + lane), load<Isa>(row + lane + Isa::lanes)),
+                     row + lane / 2);
         }
       }
     }
