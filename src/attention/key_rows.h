@@ -69,18 +69,15 @@ class KeyRows {
   /// The groups that hold the keys in `span`.
   cpu::RowGroups groups(int64_t head, int64_t first_key, cpu::KeySpan span) const;
 
-  /// Whether elements have this size, and rows follow each other without a gap.
-  bool is_matrix_of(int64_t size) const {
-    return size_of(format_.dtype) == size && format_.column_stride == size &&
-           slice_.row_stride == format_.width * size;
-  }
-
   /// The tile where it lies, if that is one contiguous matrix of Real.
   template <class Real>
   std::optional<cpu::KeyPanel<Real>> panel(int64_t head, int64_t first_key,
                                            cpu::KeySpan span) const {
     constexpr int64_t size = sizeof(Real);
-    if (!is_matrix_of(size)) return std::nullopt;
+    if (size_of(format_.dtype) != size || format_.column_stride != size ||
+        slice_.row_stride != format_.width * size) {
+      return std::nullopt;
+    }
     const Run run = run_from(head, first_key);
     if (run.rows < span.end || reinterpret_cast<std::uintptr_t>(run.data) % size != 0) {
       return std::nullopt;

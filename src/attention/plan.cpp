@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/system.h"
-
 namespace regard {
 namespace {
 
@@ -84,15 +82,10 @@ int64_t Plan::heads_to_join(int64_t keys, int workers) const {
   return ceil_div(problem_.kv_heads, ceil_div(tasks, chunks));
 }
 
-/// One row of float32 is read almost in the order of memory, so the processor's own prefetching is
-/// a fifth better from a cache. From memory, Zen 5 needs help with long heads. Zen 3, which has no
-/// AVX-512, and Intel's processors do not.
-bool Plan::fetches(const Sequence& sequence, int64_t rows) const {
-  if (cached_) return false;
-  if (rows > 1 || size_of(problem_.k.first().dtype) < 4) return true;
-  const bool short_head =
-      sequence.key_len <= shortest_chunk && sequence.k.is_matrix_of(sizeof(float));
-  return !short_head && lanes_ == cpu::max_lanes && !is_intel();
+/// One row of float32 is read almost in the order of memory. On Zen 3, Zen 4 and Ice Lake its own
+/// loops do as well from memory, and up to twice as well from a cache.
+bool Plan::fetches(int64_t rows) const {
+  return !cached_ && (rows > 1 || size_of(problem_.k.first().dtype) < 4);
 }
 
 int64_t Plan::blocks_before(int64_t sequence) const {
@@ -119,7 +112,7 @@ Block Plan::block(int64_t task) const {
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
   block.decodes = decodes(rows, block.sequence.key_len);
-  block.fetches = fetches(block.sequence, rows);
+  block.fetches = fetches(rows);
   if (block.rank >= block.siblings) return block;
 
   // A head's blocks are of even size, and depend on no other sequence.

@@ -51,14 +51,6 @@ CpuFeatures cpu_features() {
   return features;
 }
 
-bool is_intel() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("intel") != 0;
-#else
-  return false;
-#endif
-}
-
 std::string cpu_name() {
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {

@@ -16,8 +16,6 @@ struct CpuFeatures {
 /// Those that both the processor and the operating system support.
 CpuFeatures cpu_features();
 
-bool is_intel();
-
 std::string cpu_name();
 
 /// The CPUs that this process may use: its affinity mask, cut to its cgroup's quota.
