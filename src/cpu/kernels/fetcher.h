@@ -15,15 +15,12 @@ struct FetchCursor {
   std::uintptr_t end;
 
   REGARD_INLINE void step() {
-    const auto fetch = [](std::uintptr_t line) __attribute__((always_inline)) {
-      __builtin_prefetch(std::bit_cast<const void*>(line));
-    };
     REGARD_UNROLL
     for (std::uintptr_t offset = 0; offset != Lines * cache_line; offset += cache_line) {
       if (offset >= stride) break;
-      fetch(address + offset);
+      fetch_to_l2<Isa>(address + offset);
       // Steps this wide outrun the memory, so each line is asked for again a little later.
-      if (Lines >= 4) fetch(address + offset - 8 * stride);
+      if (Lines >= 4) fetch_to_l2<Isa>(address + offset - 8 * stride);
     }
     address += stride;
   }

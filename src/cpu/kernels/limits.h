@@ -31,8 +31,15 @@ Real<Isa> read_through(const Real<Isa>* values, int64_t count) {
   for (int64_t index = 0; index < length; index += 2 * Isa::lanes) {
     REGARD_UNROLL
     for (int stream = 0; stream < streams; ++stream) {
-      sums[stream][0] += load<Isa>(values + stream * length + index);
-      sums[stream][1] += load<Isa>(values + stream * length + index + Isa::lanes);
+      REGARD_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const Real<Isa>* address = values + stream * length + index + half * Isa::lanes;
+        if constexpr (fetches_each_vector<Isa>) {
+          fetch_to_l2<Isa>(reinterpret_cast<std::uintptr_t>(address) +
+                           steps_ahead * sizeof(Vec<Isa>));
+        }
+        sums[stream][half] += load<Isa>(address);
+      }
     }
   }
   Vec<Isa> total{};

@@ -15,16 +15,13 @@ bool is_lone_row(int rows, const RowGroups& read, const RowGroups& coming) {
   return rows == 1 && coming.row_stride == 0 && size_of(read.format.dtype) == sizeof(Real<Isa>);
 }
 
-/// Where a vector is a cache line, also asks for the same one a few rows on, which on Ice Lake
-/// gains up to a tenth. With AVX2, Zen 3 loses up to a third by it. The line may lie past the rows'
-/// end, so its address is an integer.
 template <class Isa, bool Tail>
 REGARD_INLINE Vec<Isa> load_streaming(const RowAccess<Isa, Real<Isa>>& access,
                                       const std::byte* address, int64_t stride) {
-  if constexpr (sizeof(Vec<Isa>) == cache_line) {
-    constexpr int rows_ahead = 6;
-    __builtin_prefetch(std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) +
-                                                  rows_ahead * stride));
+  if constexpr (fetches_each_vector<Isa>) {
+    const auto here = reinterpret_cast<std::uintptr_t>(address);
+    fetch_to_l1<Isa>(here + 6 * stride);  // Ice Lake gains up to a tenth.
+    fetch_to_l2<Isa>(here + steps_ahead * stride);
   }
   return Tail ? access.load_tail(address) : load<Isa>(address);
 }

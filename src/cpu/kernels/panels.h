@@ -21,6 +21,11 @@ struct PanelBlock {
     const PanelLayout panels{panel_columns, product.b_panel_stride};
     const auto load_vector = [&](const Element* step, int v) __attribute__((always_inline)) {
       const Element* address = step + panels.at(0, v * Isa::lanes);
+      // With few rows, the time goes on reading the weights.
+      if constexpr (fetches_each_vector<Isa> && Rows < panel_block_rows<Isa>) {
+        fetch_to_l2<Isa>(reinterpret_cast<std::uintptr_t>(address) +
+                         steps_ahead * sizeof(Vec<Isa>));
+      }
       return RowAccess<Isa, Element>::load_whole(reinterpret_cast<const std::byte*>(address), 0);
     };
     sum_in_registers<Isa, FusedMultiplyAdd<Isa>>(

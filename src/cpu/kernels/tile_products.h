@@ -17,7 +17,7 @@ struct LineFetcher {
   std::uintptr_t stride;
 
   REGARD_INLINE void operator()() {
-    __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
+    fetch_to_l2<Isa>(address);
     address += stride;
   }
 };
@@ -36,10 +36,11 @@ REGARD_INLINE LineFetcher<Isa> fetch_rows(FetchQueue& queue, int count, int step
       return piece;
     }
     if (count-- == 0) break;
+    const auto first = reinterpret_cast<std::uintptr_t>(row.data);
     for (int64_t offset = 0; offset < row.bytes; offset += cache_line) {
-      __builtin_prefetch(row.data + offset, 0, 2);
+      fetch_to_l2<Isa>(first + offset);
     }
-    __builtin_prefetch(row.data + row.bytes - 1, 0, 2);
+    fetch_to_l2<Isa>(first + row.bytes - 1);
   }
   return {reinterpret_cast<std::uintptr_t>(&queue), 0};
 }

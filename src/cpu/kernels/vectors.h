@@ -38,6 +38,26 @@ REGARD_INLINE void store(Vec<Isa> vector, void* address) {
   std::memcpy(address, &vector, sizeof vector);
 }
 
+/// These take an integer, because the line may lie past the end of its array.
+template <class Isa>
+REGARD_INLINE void fetch_to_l1(std::uintptr_t address) {
+  __builtin_prefetch(std::bit_cast<const void*>(address));
+}
+
+/// More of these can be under way at once: Zen 4 reads memory half as fast again through them.
+template <class Isa>
+REGARD_INLINE void fetch_to_l2(std::uintptr_t address) {
+  __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
+}
+
+/// Whether a loop that streams vectors should fetch ahead for each. With AVX2, Zen 3 loses up to a
+/// third by that.
+template <class Isa>
+constexpr bool fetches_each_vector = sizeof(Vec<Isa>) == cache_line;
+
+/// How far ahead it fetches to L2, in its own steps.
+constexpr int steps_ahead = 32;
+
 /// Combines halves with halves, in a fixed order, until every lane holds the result over all.
 template <class Isa, int Half = Isa::lanes / 2, class Combine>
 REGARD_INLINE Vec<Isa> across_lanes(Vec<Isa> vector, const Combine& combine) {
