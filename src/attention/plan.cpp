@@ -82,12 +82,6 @@ int64_t Plan::heads_to_join(int64_t keys, int workers) const {
   return ceil_div(problem_.kv_heads, ceil_div(tasks, chunks));
 }
 
-/// One row of float32 is read almost in the order of memory. On Zen 3, Zen 4 and Ice Lake its own
-/// loops do as well from memory, and up to twice as well from a cache.
-bool Plan::fetches(int64_t rows) const {
-  return !cached_ && (rows > 1 || size_of(problem_.k.first().dtype) < 4);
-}
-
 int64_t Plan::blocks_before(int64_t sequence) const {
   if (!problem_.packed()) return sequence * blocks_of_a_head_;
   const int64_t block_rows = int64_t{block_strips_} * strip_rows_;
@@ -112,7 +106,7 @@ Block Plan::block(int64_t task) const {
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
   block.decodes = decodes(rows, block.sequence.key_len);
-  block.fetches = fetches(rows);
+  block.fetches = !cached_;
   if (block.rank >= block.siblings) return block;
 
   // A head's blocks are of even size, and depend on no other sequence.

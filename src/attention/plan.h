@@ -91,7 +91,6 @@ class Plan {
 
  private:
   bool decodes(int64_t rows, int64_t keys) const;
-  bool fetches(int64_t rows) const;
   /// Decides `fixed_` and `cached_`, and returns the heads that a worker then has.
   int64_t fix_heads(int64_t keys, int workers);
   int64_t heads_to_join(int64_t keys, int workers) const;

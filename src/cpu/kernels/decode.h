@@ -116,9 +116,11 @@ template <class Isa, int Rows, class Access, class Cursor>
 template <class Isa>
 void score_rows(const Real<Isa>* queries, const RowGroups& keys, const RowTile<Real<Isa>>& scores,
                 const RowGroups& coming) {
-  const int first = is_lone_row<Isa>(scores.rows, keys, coming)
-                        ? score_lone_row<Isa>(queries, keys, scores)
-                        : scores.keys.begin / group_keys * group_keys;
+  int first = scores.keys.begin / group_keys * group_keys;
+  if (is_lone_row<Isa>(scores.rows, keys)) {
+    first = with_distance<Isa>(
+        coming, [&]<bool Far>() { return score_lone_row<Isa, Far>(queries, keys, scores); });
+  }
   if (first >= scores.keys.end) return;
   with_key_access<Isa>(keys.format, [&]<class Access>(const Access access) {
     const auto vectors = static_cast<int>(ceil_div(keys.format.width, Isa::lanes));
@@ -267,8 +269,10 @@ REGARD_INLINE void scale_weights(const RowTile<Real<Isa>>& weights, const RowGro
 template <class Isa>
 void accumulate_rows(const RowTile<Real<Isa>>& weights, const RowGroups& values,
                      const Real<Isa>* rescale, Real<Isa>* out, const RowGroups& coming) {
-  if (is_lone_row<Isa>(weights.rows, values, coming))
-    return accumulate_lone_row<Isa>(weights, values, rescale, out);
+  if (is_lone_row<Isa>(weights.rows, values)) {
+    return with_distance<Isa>(
+        coming, [&]<bool Far>() { accumulate_lone_row<Isa, Far>(weights, values, rescale, out); });
+  }
   with_key_access<Isa>(
       values.format, [&]<class Access>(const Access access) __attribute__((always_inline)) {
         constexpr int panel = step_vectors<Isa>;
