@@ -54,7 +54,7 @@ def main() -> None:
             print(f"\n{kind:<7}{layout}" + "".join(f"{length:>6}" for length in lengths))
             for size in HEAD_SIZES:
                 ratios = [point(kind, layout, size, length) for length in lengths]
-                print(f"{size:>11}" + "".join(f"{each:6.2f}" for each in ratios), flush=True)
+                print(f"{size:>11}" + "".join(f" {each:5.2f}" for each in ratios), flush=True)
                 every += ratios
     print(
         f"\n{sum(each < 1 for each in every)} of {len(every)} points are slower.",
