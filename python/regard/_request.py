@@ -61,6 +61,8 @@ def make_request(
             if not isinstance(value, BlockMask):
                 refuse_type(function, name, value, "a BlockMask")
             arrays[name] = value._words_like(tensor=kind is not _arrays)
+        elif isinstance(value, BlockMask):
+            refuse_type(function, name, value, "an array: give a BlockMask as blocks=")
         elif name == "window":
             scalars.update(window_sides(function, value))
         elif name == "query_offset" and isinstance(value, (int, np.integer)):

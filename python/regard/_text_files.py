@@ -43,7 +43,7 @@ class TextFile:
         return self._source.tell() if self.size else 0
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        advice = "save it as UTF-8, or give its --encoding"
+        advice = "save it as UTF-8, or give its --encoding, such as cp1252 or utf-16-le"
         try:
             for number, line in enumerate(self._text, 1):
                 if _NOT_TEXT.search(line):

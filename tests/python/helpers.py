@@ -9,10 +9,11 @@ import torch
 TINY = str(Path(__file__).parents[1] / "data" / "trained-v1")
 
 
-def python(*arguments, **environment):
+def python(*arguments, stdin=None, **environment):
     return subprocess.run(
         [sys.executable, *arguments],
         env=os.environ | environment,
+        stdin=stdin,
         capture_output=True,
         text=True,
         timeout=600,
@@ -27,9 +28,9 @@ def command(*arguments, **environment):
     return result.stdout
 
 
-def refusal(*arguments):
+def refusal(*arguments, stdin=None):
     """Runs `regard`, and returns its one line of error."""
-    result = python("-m", "regard", *arguments)
+    result = python("-m", "regard", *arguments, stdin=stdin)
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
     return result.stderr
 

@@ -144,6 +144,8 @@ def test_any_model_on_the_back_end_can_be_inspected(name):
         (["--text", "a tide", "--pair", "a", "tide"], "'a' has no 'tide' before it"),
         (["--text", "a tide", "--detail", "1.0"], "no head 1.0"),
         (["--text", "a tide", "--html", "/absent/page.html"], "/absent"),
+        (["--text", "a tide", "--json", "--ablate"], "'--ablate', expected the name of a regular"),
+        (["--text", "a b c d", "--pair", "d", "a", "--max-tokens", "2"], "within max_tokens"),
     ],
 )
 def test_the_command_refuses_in_one_line(arguments, message):

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,6 +111,42 @@ def test_generate_refuses_in_one_line(tmp_path):
     assert "absent" in refusal("generate", TINY, "a", "--context", tmp_path / "absent")
 
 
+def test_a_context_replaces_only_a_context(tmp_path, story):
+    weights = shutil.copy(f"{TINY}/model.safetensors", tmp_path)
+    model = regard.Model.load(TINY)
+    for path in (story, Path(weights)):
+        before = path.read_bytes()
+        with pytest.raises(ValueError, match="not a saved context"):
+            model.generate("a", 0, save_context=path)
+        assert path.read_bytes() == before
+    context = tmp_path / "context"
+    context.touch()
+    for text in ("The sea", "The tide"):
+        model.generate(text, 0, save_context=context)
+    assert regard.KVCache.load(context).metadata["context.text"] == "The tide"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["embed", TINY, "-", "-o"],
+        ["inspect", TINY, "--file", "-", "--html"],
+        ["generate", TINY, "--file", "-", "--save-context"],
+    ],
+)
+def test_an_output_is_never_the_redirected_input(tmp_path, arguments):
+    path = tmp_path / "text.jsonl"
+    path.write_text("a tide")
+    with path.open() as source:
+        assert "which is the input" in refusal(*arguments, path, stdin=source)
+    assert path.read_text() == "a tide"
+
+
+def test_sampling_flags_without_a_temperature_get_a_note():
+    said = python("-m", "regard", "generate", TINY, "a", "--top-p", "0.5").stderr
+    assert "Without a --temperature" in said
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, story, how):
     arguments = ["train", story, *SMALL, "--steps", "400", "--checkpoint-every", "20", "-o"]
@@ -145,6 +182,7 @@ def test_train_goes_on_from_version_1_and_overwrites_nothing_else(tmp_path, stor
     folder = shutil.copytree(TINY, tmp_path / "model")
     assert "step 31/31" in command("train", story, "-o", folder, "--steps", "31")
     assert "--width is 8" in refusal("train", story, "-o", folder, "--width", "8")
+    assert "expected a folder" in refusal("train", story, "-o", story)
     story.write_text("Another text, long enough to train on.")
     assert "another text" in refusal("train", story, "-o", folder)
     (folder / "checkpoint.safetensors").unlink()

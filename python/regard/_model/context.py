@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
+from regard import _core
 from regard._cache import KVCache
+from regard._scalars import file_path
 
 _VERSION = "1"
 
@@ -34,6 +38,19 @@ class Context:
         """How many tokens can be skipped. The last is always read, for its logits."""
         pairs = enumerate(zip(self.ids, ids[:-1], strict=False))
         return next((at for at, (a, b) in pairs if a != b), min(len(self.ids), len(ids) - 1))
+
+
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    """`save_context` is easily given the text that it was meant to read."""
+    encoded = file_path("generate", path)
+    _core.ReplacingFile(encoded)  # Fails now if it ever would.
+    with contextlib.suppress(FileNotFoundError), Path(os.fsdecode(encoded)).open("rb") as file:
+        start = file.read(4096)  # Enough for the header's first entries.
+        if start and not (start[8:].startswith(b'{"__metadata__"') and b'"user.context.' in start):
+            raise ValueError(
+                f"generate: {os.fspath(path)!r} exists and is not a saved context: "
+                "choose another name to save one under"
+            )
 
 
 def load_context(path: str | os.PathLike[str], maker: dict[str, str]) -> tuple[Context, KVCache]:

@@ -10,9 +10,9 @@ from typing import Any
 
 from regard import _core
 from regard._cache import KVCache, stored_type
-from regard._model.context import Context, load_context
+from regard._model.context import Context, check_replaceable, load_context
 from regard._model.tokens import Tokens
-from regard._scalars import file_path, flag, integer, number, refuse_type, text
+from regard._scalars import flag, integer, number, refuse_type, text
 
 Prompt = str | Sequence[Mapping[str, Any]]
 
@@ -62,6 +62,8 @@ def _check_prompt(prompt: Prompt, options: Options) -> None:
         return
     if not isinstance(prompt, Sequence) or not all(isinstance(each, Mapping) for each in prompt):
         refuse_type("generate", "prompt", prompt, "a string or a list of messages")
+    if not prompt:
+        raise ValueError("generate: prompt is an empty list, expected at least one message")
     for message in prompt:
         assert not isinstance(message, str)
         for key in ("role", "content"):
@@ -89,7 +91,7 @@ class Generation:
                     f"generate: tolerance is {options.tolerance}, expected 0 for a saved context, "
                     "which later calls take as exact"
                 )
-            _core.ReplacingFile(file_path("generate", self._save_to))  # Fails now if it ever would.
+            check_replaceable(self._save_to)
         metadata = model.cache_metadata()
         earlier, cache = None, None
         if options.context is not None:

@@ -197,7 +197,7 @@ class Model:
             window: The most tokens that the cache holds, for a model with rotary positions. It
                 keeps the first four and the recent ones, so any length fits in constant memory.
             tolerance: As in `attention`.
-            save_context: A file to save the prompt's cache in.
+            save_context: A file to save the prompt's cache in. It replaces only another context.
             context: Such a file. `prompt` then continues its text, which is not read again.
         """
         return self._generation(

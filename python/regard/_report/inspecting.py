@@ -130,7 +130,8 @@ def _passage(subject: Subject, text: Any, max_tokens: int | None) -> Passage:
             f"{subject.window:,}: cut it with max_tokens (--max-tokens)"
         )
     if length < 2 or not text.strip():
-        raise ValueError(f"inspect: the text is blank or has {length} tokens, expected at least 2")
+        found = "has a single token or none" if text.strip() else "is blank"
+        raise ValueError(f"inspect: the text {found}, expected at least 2 tokens")
     return passage
 
 
@@ -165,7 +166,10 @@ def inspect(
         if isinstance(pair, str) or len(pair) != 2 or not is_text:
             refuse_type("inspect", "pair", pair, "two words of the text")
         pair = (checked_text("inspect", "pair", pair[0]), checked_text("inspect", "pair", pair[1]))
-    chosen = [(layer, head) for layer, head in detail]
+    try:
+        chosen = [(layer, head) for layer, head in detail]
+    except (TypeError, ValueError):
+        raise TypeError("inspect: expected detail to be a list of (layer, head) pairs") from None
     ablate, seed = flag("inspect", "ablate", ablate), integer("inspect", "seed", seed, 0)
     passage = _passage(subject, text, max_tokens) if is_text else None
     ids = passage.ids if passage else text

@@ -43,10 +43,11 @@ class Passage:
         bounded = [rf"(?<!\w){re.escape(word)}(?!\w)", f"(?<!{edge}){re.escape(word)}(?!{edge})"]
         matches = (list(re.finditer(pattern, self._text, re.IGNORECASE)) for pattern in bounded)
         found: list[re.Match[str]] = next(filter(None, matches), [])
+        cut = " within max_tokens" if word and len(found) >= (number or 1) else ""
         found = [each for each in found if word and self._tokens(each.span())]
         if len(found) < (number or 1):
             raise ValueError(
-                f"inspect: the text has {word!r} {len(found)} times, expected {number or 1}"
+                f"inspect: the text has {word!r} {len(found)} times{cut}, expected {number or 1}"
             )
         return [each.span() for each in (found[number - 1 : number] if number else found)]
 
@@ -64,5 +65,7 @@ class Passage:
             if seen:
                 nearest = min(seen, key=lambda each: abs(each[0] - span[0]))
                 return self._tokens(span), self._tokens(nearest)
-        where = "before it, where this model can look" if causal else "besides it"
-        raise ValueError(f"inspect: {source!r} has no {target!r} {where}: give the reader first")
+        where = "before it, where this model can look: give the reader first"
+        raise ValueError(
+            f"inspect: {source!r} has no {target!r} {where if causal else 'besides itself'}"
+        )

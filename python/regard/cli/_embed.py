@@ -22,6 +22,7 @@ from regard.cli._shared import (
     Encoding,
     ModelName,
     WeightType,
+    check_output,
     counted,
     load_model,
     note,
@@ -126,9 +127,8 @@ def embed(
                 _check_kept(f"line {number} of {source.name}", record)
             yield number, record
 
+    check_output("--output", output, file)
     with open_text(file, encoding) as source:
-        if output is not None and output.exists() and file.exists() and output.samefile(file):
-            raise ValueError(f"--output is {str(output)!r}, which is the input")
         out = _Output(output)
         model = load_model(name, dtype)
         started = time.perf_counter()

@@ -13,6 +13,7 @@ from regard.cli._shared import (
     Encoding,
     ModelName,
     WeightType,
+    check_output,
     counted,
     harmless,
     load_model,
@@ -57,9 +58,8 @@ def generate(
     dtype: WeightType = None,
 ) -> None:
     """Continue a text, or answer it with a chat model."""
+    check_output("--save-context", save_context, file)
     if file is not None:
-        if save_context is not None and save_context.resolve() == file.resolve():
-            raise ValueError(f"--save-context is {str(save_context)!r}, which is the --file")
         prompt = read_text(file, encoding) + prompt
     if not prompt and context is None:
         raise ValueError("there is no text: give a PROMPT, a --file or a --context")
@@ -81,6 +81,8 @@ def generate(
         context=context,
         save_context=save_context,
     )
+    if temperature == 0 and (top_k, top_p, seed) != (None, 1, None):
+        note("Without a --temperature, --top-k, --top-p and --seed have no effect.")
     length = len(generation.prompt)
     with progress_bar() as progress:
         task = progress.add_task("Reading", total=length, completed=generation.skipped)

@@ -1,6 +1,5 @@
 """`regard inspect`."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +7,17 @@ from typing import Annotated
 import typer
 
 import regard
-from regard import _core
 from regard._report.inspecting import progress
 from regard._text_files import read_text, write_file
-from regard.cli._shared import Encoding, ModelName, WeightType, load_model, note, progress_bar
+from regard.cli._shared import (
+    Encoding,
+    ModelName,
+    WeightType,
+    check_output,
+    load_model,
+    note,
+    progress_bar,
+)
 
 _COLUMNS = {
     "pair": "pair",
@@ -67,15 +73,11 @@ def inspect(
     if (text is None) == (file is None):
         raise ValueError("give either --text or --file")
     chosen = [_head(each) for each in detail or []]
-    if str(html) == "-":
-        raise ValueError("--html is -, expected a file's name")
     prints_json = str(json) == "-"
-    outputs = [path for path in (None if prints_json else json, html) if path is not None]
-    paths = [path.resolve() for path in [*outputs, file] if path is not None]
-    if len(set(paths)) < len(paths):
-        raise ValueError("--file, --json and --html must be different files")
-    for path in outputs:
-        _core.ReplacingFile(os.fsencode(path))  # Fails now if it ever would.
+    check_output("--json", None if prints_json else json, file)
+    check_output("--html", html, file)
+    if json is not None and html is not None and json.resolve() == html.resolve():
+        raise ValueError("--json and --html must be different files")
     text = text or (read_text(file, encoding) if file else "")
     model = load_model(name, dtype)
     with progress_bar() as bar:

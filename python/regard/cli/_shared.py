@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 import regard
+from regard import _core
 
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="A folder, or a name on the Hugging Face Hub.")
@@ -47,6 +49,21 @@ def progress_bar(*, shown: bool = True, **options: Any) -> Progress:
         disable=not (shown and console.is_terminal),
         **options,
     )
+
+
+def check_output(flag: str, path: Path | None, source: Path | None) -> None:
+    """Fails now if writing to `path` ever would, or would replace `source`."""
+    if path is None:
+        return
+    given = f"{flag} is {str(path)!r}"
+    # A flag whose value was left out takes the next flag for it.
+    if str(path).startswith("-") or (path.exists() and not path.is_file()):
+        raise ValueError(f"{given}, expected the name of a regular file")
+    if source is not None and path.exists():
+        read = os.fstat(sys.stdin.fileno()) if str(source) == "-" else source.stat()
+        if os.path.samestat(read, path.stat()):
+            raise ValueError(f"{given}, which is the input")
+    _core.ReplacingFile(os.fsencode(path))
 
 
 def load_model(name: str, dtype: str | None = None) -> regard.Model:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from regard._model.training import Run
 
 
-def _setting(text: str, default: float, least: int = 1) -> Any:
-    return typer.Option(min=least, max=2**31 - 1, help=f"{text} Default: {default}.")
+def _setting(text: str, default: float, least: int = 1, most: int = 2**31 - 1) -> Any:
+    return typer.Option(min=least, max=most, help=f"{text} Default: {default}.")
 
 
 def run_to_end(run: Run, checkpoint_every: int) -> None:
@@ -49,7 +49,7 @@ def train(
     width: Annotated[int | None, _setting("Of a token's state.", 128)] = None,
     heads: Annotated[int | None, _setting("In each block.", 4)] = None,
     length: Annotated[int | None, _setting("The model's window, in tokens.", 256)] = None,
-    batch: Annotated[int | None, _setting("Windows in a step.", 8)] = None,
+    batch: Annotated[int | None, _setting("Windows in a step.", 8, most=65536)] = None,
     vocabulary: Annotated[int | None, _setting("The most tokens; 256 is bytes.", 1024, 256)] = None,
     learning_rate: Annotated[float | None, _setting("At its highest.", 0.003, 0)] = None,
     seed: Annotated[int | None, _setting("Of the initial weights and the batches.", 0, 0)] = None,
@@ -73,6 +73,8 @@ def train(
         "seed": seed,
     }
     folder = output or Path(f"{'input' if str(text) == '-' else text.stem}-model")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--output is the file {str(folder)!r}, expected a folder")
     given = {name: value for name, value in chosen.items() if value is not None}
     run = Run(read_text(text, encoding), folder, given)
     if run.steps_done < run.settings.steps:
