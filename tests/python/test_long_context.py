@@ -66,6 +66,7 @@ def test_blocks_and_a_tolerance_compile():
     ("call", "message"),
     [
         (lambda x: regard.attention(x, x, x, blocks=x), "expected a BlockMask"),
+        (lambda x: regard.attention(x, x, x, mask=BlockMask.prefix(4, 2)), "as blocks="),
         (
             lambda x: regard.attention(x.requires_grad_(), x, x, tolerance=0.1),
             "q requires a gradient",
