@@ -32,78 +32,9 @@ function(regard_configure target)
     POSITION_INDEPENDENT_CODE ON)
 endfunction()
 
-add_library(regard
-  src/attention/attention.cpp
-  src/attention/backward.cpp
-  src/attention/block_builder.cpp
-  src/attention/block_mask.cpp
-  src/attention/block_patterns.cpp
-  src/attention/broadcast_sum.cpp
-  src/attention/call.cpp
-  src/attention/call_gradients.cpp
-  src/attention/classifier.cpp
-  src/attention/dense_summary.cpp
-  src/attention/forward.cpp
-  src/attention/key_rows.cpp
-  src/attention/key_split.cpp
-  src/attention/lookahead.cpp
-  src/attention/merge.cpp
-  src/attention/paged.cpp
-  src/attention/plan.cpp
-  src/attention/problem.cpp
-  src/attention/stats.cpp
-  src/attention/weigher.cpp
-  src/attention/weights.cpp
-  src/base/crc32.cpp
-  src/base/errors.cpp
-  src/base/executor.cpp
-  src/base/file.cpp
-  src/base/float_mode.cpp
-  src/base/memory.cpp
-  src/base/quantised.cpp
-  src/base/safetensors.cpp
-  src/base/scratch.cpp
-  src/base/settings.cpp
-  src/base/system.cpp
-  src/base/thread_pool.cpp
-  src/base/view.cpp
-  src/cache/cache_file.cpp
-  src/cache/eviction.cpp
-  src/cache/kv_cache.cpp
-  src/cache/page_layout.cpp
-  src/cache/page_store.cpp
-  src/cache/token_copy.cpp
-  src/cpu/limits.cpp
-  src/cpu/target.cpp
-  src/cpu/targets/scalar.cpp
-  src/layers/batch.cpp
-  src/layers/embedding.cpp
-  src/layers/feed_forward.cpp
-  src/layers/layer.cpp
-  src/layers/linear.cpp
-  src/layers/loss.cpp
-  src/layers/multi_head.cpp
-  src/layers/norm.cpp
-  src/layers/optimiser.cpp
-  src/layers/parameter.cpp
-  src/layers/pass.cpp
-  src/layers/positions.cpp
-  src/layers/product.cpp
-  src/layers/public_layers.cpp
-  src/layers/residual_block.cpp
-  src/layers/view_rows.cpp
-  src/layers/weights.cpp
-  src/model/architecture.cpp
-  src/model/checkpoint.cpp
-  src/model/generation.cpp
-  src/model/model.cpp
-  src/model/network.cpp
-  src/model/pooling.cpp
-  src/model/probe.cpp
-  src/model/sampler.cpp
-  src/model/stream.cpp
-  src/model/trainer.cpp
-  src/model/weight_files.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/cpu/targets/")
+add_library(regard ${sources} src/cpu/targets/scalar.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   target_sources(regard PRIVATE
     src/cpu/targets/avx2.cpp src/cpu/targets/avx512.cpp src/cpu/targets/avx512_bf16.cpp)
@@ -114,11 +45,9 @@ add_library(regard::regard ALIAS regard)
 regard_configure(regard)
 # Each target has its own instruction set, and so stays a unit of its own.
 set_target_properties(regard PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_MODE GROUP)
-get_target_property(sources regard SOURCES)
 foreach(source ${sources})
-  if(source MATCHES "^src/([a-z]+)/[a-z0-9_]+[.]cpp$")
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
-  endif()
+  string(REGEX MATCH "^src/([a-z]+)/" layer ${source})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
 endforeach()
 target_include_directories(regard PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -1,9 +1,9 @@
 #include <string>
 #include <utility>
 
-#include "attention/backward.h"
+#include "attention/backward/backward.h"
 #include "attention/call.h"
-#include "attention/forward.h"
+#include "attention/forward/forward.h"
 #include "bindings.h"
 
 namespace regard::python {

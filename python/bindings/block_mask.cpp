@@ -1,7 +1,7 @@
 // Python holds a BlockMask as the array of its words.
 #include <nanobind/ndarray.h>
 
-#include "attention/block_table.h"
+#include "attention/mask/block_table.h"
 #include "base/errors.h"
 #include "bindings.h"
 

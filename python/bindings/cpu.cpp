@@ -1,5 +1,5 @@
 #include "bindings.h"
-#include "cpu/limits.h"
+#include "cpu/probes.h"
 
 namespace regard::python {
 

@@ -4,8 +4,8 @@
 #include <stdexcept>
 
 #include "attention/call.h"
-#include "attention/forward.h"
-#include "base/system.h"
+#include "attention/forward/forward.h"
+#include "base/os/system.h"
 #include "bindings.h"
 
 namespace regard::python {

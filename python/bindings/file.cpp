@@ -1,6 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "bindings.h"
 
 namespace regard::python {

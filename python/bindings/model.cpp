@@ -3,7 +3,7 @@
 #include <nanobind/stl/map.h>
 
 #include "bindings.h"
-#include "model/architecture.h"
+#include "model/families/architecture.h"
 #include "model/probe.h"
 
 namespace regard::python {

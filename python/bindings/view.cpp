@@ -1,5 +1,5 @@
 #include "base/elements.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "bindings.h"
 
 namespace regard::python {

@@ -1,9 +1,9 @@
 #include "regard/attention.h"
 
-#include "attention/backward.h"
+#include "attention/backward/backward.h"
 #include "attention/call.h"
-#include "attention/forward.h"
-#include "base/parallel.h"
+#include "attention/forward/forward.h"
+#include "base/threads/parallel.h"
 #include "regard/backward.h"
 
 namespace regard {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <string>
 
-#include "base/float_mode.h"
+#include "base/os/float_mode.h"
 
 namespace regard {
 namespace {

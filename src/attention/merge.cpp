@@ -7,7 +7,7 @@
 #include "attention/problem.h"
 #include "attention/softmax_state.h"
 #include "base/errors.h"
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 #include "cpu/target.h"
 
 namespace regard {

@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace regard {
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "attention/problem.h"
-#include "base/own_format.h"
+#include "base/files/own_format.h"
 
 namespace regard {
 namespace {

@@ -1,8 +1,8 @@
 #include "cache/eviction.h"
 
 #include "attention/problem.h"
-#include "base/angles.h"
-#include "base/parallel.h"
+#include "base/rotary.h"
+#include "base/threads/parallel.h"
 #include "cache/token_copy.h"
 
 namespace regard {

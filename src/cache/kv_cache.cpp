@@ -5,7 +5,7 @@
 #include <shared_mutex>
 
 #include "attention/call.h"
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 #include "cache/cache_file.h"
 #include "cache/eviction.h"
 #include "cache/token_copy.h"

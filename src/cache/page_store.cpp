@@ -4,8 +4,8 @@
 #include <new>
 #include <utility>
 
-#include "base/safetensors.h"
-#include "base/system.h"
+#include "base/files/safetensors.h"
+#include "base/os/system.h"
 
 namespace regard {
 namespace {

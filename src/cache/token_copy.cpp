@@ -1,7 +1,7 @@
 #include "cache/token_copy.h"
 
 #include "attention/problem.h"
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 #include "cpu/target.h"
 
 namespace regard {

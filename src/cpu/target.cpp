@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/errors.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "regard/cpu.h"
 #include "regard/executor.h"
 

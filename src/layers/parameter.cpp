@@ -1,6 +1,6 @@
 #include "regard/parameter.h"
 
-#include "attention/broadcast_sum.h"
+#include "attention/backward/broadcast_sum.h"
 #include "layers/core.h"
 #include "layers/view_rows.h"
 

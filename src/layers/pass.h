@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/memory.h"
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 #include "cpu/target.h"
 #include "layers/matrix.h"
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "attention/problem.h"
-#include "base/angles.h"
+#include "base/rotary.h"
 #include "base/errors.h"
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 #include "base/scratch.h"
 #include "cpu/target.h"
 

@@ -1,7 +1,7 @@
 // The public layers' constructors. Each puts a layer into the form of a Core.
 #include "layers/core.h"
-#include "layers/embedding.h"
-#include "layers/residual_block.h"
+#include "layers/modules/embedding.h"
+#include "layers/modules/residual_block.h"
 
 namespace regard::layers {
 namespace {

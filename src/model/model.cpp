@@ -1,10 +1,10 @@
 #include "regard/model.h"
 
 #include "attention/call.h"
-#include "base/crc32.h"
+#include "base/files/crc32.h"
 #include "layers/view_rows.h"
 #include "model/model_state.h"
-#include "model/weight_files.h"
+#include "model/files/weight_files.h"
 
 namespace regard {
 namespace model {

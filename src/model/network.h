@@ -1,9 +1,9 @@
 // An embedding, a stack of blocks and a head: every family, for inference and for training.
 #pragma once
 
-#include "layers/embedding.h"
-#include "layers/residual_block.h"
-#include "model/architecture.h"
+#include "layers/modules/embedding.h"
+#include "layers/modules/residual_block.h"
+#include "model/families/architecture.h"
 
 namespace regard::model {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/settings.h"
+#include "base/files/settings.h"
 
 namespace regard::model {
 namespace {

@@ -5,8 +5,8 @@
 #include <queue>
 
 #include "attention/call.h"
-#include "attention/key_split.h"
-#include "attention/tile_walk.h"
+#include "attention/plan/key_split.h"
+#include "attention/tile/tile_walk.h"
 #include "support/targets.h"
 
 namespace regard::test {

@@ -1,8 +1,8 @@
-#include "base/safetensors.h"
+#include "base/files/safetensors.h"
 
 #include <gtest/gtest.h>
 
-#include "base/crc32.h"
+#include "base/files/crc32.h"
 #include "support/errors.h"
 #include "support/files.h"
 

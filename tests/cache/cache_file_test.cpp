@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "base/elements.h"
-#include "base/safetensors.h"
+#include "base/files/safetensors.h"
 #include "support/cache.h"
 #include "support/errors.h"
 #include "support/files.h"

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "base/elements.h"
-#include "base/float_mode.h"
-#include "base/system.h"
+#include "base/os/float_mode.h"
+#include "base/os/system.h"
 #include "regard/cpu.h"
 #include "support/targets.h"
 

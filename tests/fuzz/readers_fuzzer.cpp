@@ -1,5 +1,5 @@
 // A libFuzzer target for the readers of caches, checkpoints and models' folders.
-#include "base/crc32.h"
+#include "base/files/crc32.h"
 #include "cache/cache_file.h"
 #include "input_file.h"
 #include "regard/regard.h"

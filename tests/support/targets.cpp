@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace regard::cpu {
 extern const Target modelled_avx512_target;

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "base/elements.h"
-#include "base/system.h"
+#include "base/os/system.h"
 
 namespace regard::test {
 

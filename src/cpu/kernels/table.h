@@ -3,17 +3,17 @@
 
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/additive.h"
-#include "cpu/kernels/decode.h"
+#include "cpu/products/decode.h"
 #include "cpu/kernels/dropout.h"
 #include "cpu/kernels/gradients.h"
-#include "cpu/kernels/limits.h"
+#include "cpu/kernels/probes.h"
 #include "cpu/kernels/norms.h"
-#include "cpu/kernels/panels.h"
+#include "cpu/products/panels.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
-#include "cpu/kernels/tile_products.h"
+#include "cpu/products/tile_products.h"
 #include "cpu/kernels/training.h"
-#include "cpu/kernels/weights.h"
+#include "cpu/kernels/inspection.h"
 
 namespace regard::cpu {
 

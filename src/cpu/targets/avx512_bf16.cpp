@@ -1,7 +1,7 @@
 #include "cpu/prelude.h"
 
 REGARD_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")
-#include "cpu/kernels/paired_products.h"
+#include "cpu/products/paired_products.h"
 #include "cpu/simd/avx512_bf16.h"
 REGARD_END_TARGET
 

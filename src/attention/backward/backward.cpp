@@ -1,0 +1,101 @@
+#include "attention/backward/backward.h"
+
+#include "attention/backward/worker.h"
+#include "attention/plan/schedule.h"
+#include "base/threads/parallel.h"
+
+namespace regard {
+namespace {
+
+void clear_heads(const OutputSlice& slice, int64_t heads, int width, int64_t begin, int64_t end) {
+  if (!slice || begin >= end) return;
+  for (int64_t head = 0; head < heads; ++head) clear_rows(slice.run(head, 0, width), begin, end);
+}
+
+/// No task comes to the keys of a sequence without queries, or to rows past the last offsets.
+void clear_unvisited_rows(const Problem& problem, const Differentials& differentials) {
+  const auto clear_keys = [&](const OutputSlice& d_k, const OutputSlice& d_v, int64_t begin,
+                              int64_t end) {
+    clear_heads(d_k, problem.kv_heads, problem.head_dim, begin, end);
+    clear_heads(d_v, problem.kv_heads, problem.value_dim, begin, end);
+  };
+  if (!problem.packed() && problem.heads > 0 && problem.query_len > 0) return;
+  for (int64_t index = 0; index < problem.sequences(); ++index) {
+    const Sequence sequence(problem, index);
+    if (problem.heads > 0 && sequence.query_len > 0) continue;
+    const SequenceDifferentials own(problem, differentials, sequence);
+    clear_keys(own.d_k, own.d_v, 0, sequence.key_len);
+  }
+  if (!problem.packed()) return;
+  const auto last = [&](const Input& offsets) {
+    return offsets.integer(problem.sequences(), problem.batch);
+  };
+  clear_keys(differentials.d_k.first(), differentials.d_v.first(), last(problem.k_offsets),
+             problem.key_len);
+  clear_heads(differentials.d_q.first(), problem.heads, problem.head_dim, last(problem.q_offsets),
+              problem.query_len);
+}
+
+template <class Real>
+void backward_in(const Problem& problem, const Differentials& differentials, Executor& executor) {
+  const auto kernels = kernels_for<Real>(problem);
+  if (problem.heads == 0 || problem.query_len == 0) {
+    for (const auto* sum : {&differentials.d_bias, &differentials.d_sinks, &differentials.d_w}) {
+      clear(*sum, executor);
+    }
+    return;
+  }
+  const int workers = workers_for(executor, 2.5 * forward_operations(problem));
+  const Plan plan = backward_plan(problem, kernels);
+  const double scores =
+      static_cast<double>(problem.sequences() * problem.heads * problem.query_len) *
+      static_cast<double>(problem.key_len);
+
+  const Scratch scratch(
+      [&](Arena& arena) {
+        return BackwardShared<Real>{
+            .problem = problem,
+            .differentials = differentials,
+            .kernels = kernels,
+            .classifier = {problem, kernels.strip_rows, arena},
+            .turns = {plan.tasks(), arena},
+            .slots = {problem, differentials, plan, workers, arena},
+            .d_bias = {differentials.d_bias, problem.batch, Axes::head_row_column, scores, arena},
+            .d_sinks = {problem, plan, differentials.d_sinks, Axes::head, 1, arena},
+            .d_w = {problem, plan, differentials.d_w, Axes::head_row_column, problem.head_dim,
+                    arena}};
+      },
+      workers,
+      [&](const BackwardShared<Real>& shared, Arena& arena) {
+        return BackwardWorker<Real>(shared, plan.block_strips(), arena);
+      });
+  const BackwardShared<Real>& shared = scratch.shared();
+
+  shared.d_bias.clear(executor);
+  // A worker that takes a whole head never waits, and keeps the head's sums in its own cache.
+  const bool independent = !shared.d_bias.shared() && !(problem.packed() && plan.splits_heads());
+  const Schedule schedule = independent ? Schedule(plan.tasks(), plan.blocks_of_a_head(), workers)
+                                        : Schedule::one_by_one(plan.tasks());
+  run_workers(executor, workers, schedule.claims(), [&](TaskQueue& queue, int number) {
+    BackwardWorker<Real> worker = scratch.worker(number);
+    schedule.for_each_block(
+        plan, queue, [&](const Block& block, const Block* next) { worker.run(block, next); });
+  });
+  shared.d_bias.finish();
+  shared.d_sinks.finish();
+  shared.d_w.finish();
+}
+
+}  // namespace
+
+void backward(const Problem& problem, const Differentials& differentials, Executor& executor) {
+  const KernelFloatMode mode;
+  if (problem.q.first().dtype == DType::float64) {
+    backward_in<double>(problem, differentials, executor);
+  } else {
+    backward_in<float>(problem, differentials, executor);
+  }
+  clear_unvisited_rows(problem, differentials);
+}
+
+}  // namespace regard

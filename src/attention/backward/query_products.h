@@ -1,0 +1,66 @@
+// A sum over a block's queries: dV = Pᵀ·dO, or dK = dSᵀ·Q.
+#pragma once
+
+#include <algorithm>
+
+#include "attention/tile/layouts.h"
+#include "attention/tile/tile_walk.h"
+#include "base/scratch.h"
+#include "cpu/target.h"
+
+namespace regard {
+
+/// It keeps a tile for each of the block's strips, which the backward pass computes in.
+template <class Real>
+class QueryProduct {
+ public:
+  QueryProduct(const cpu::Kernels<Real>& kernels, int strips, int width, Arena& arena)
+      : kernels_(kernels),
+        width_(width),
+        tiles_(arena.take<Real>(strips * tile_size(kernels))),
+        rows_(arena.take<Real>(strips * strip_size())) {}
+
+  void set_rows(int index, const cpu::RowList<const std::byte>& rows, bool finite_only) const {
+    kernels_.products.pack_rows(rows, {.begin = 0, .end = rows.count}, finite_only,
+                                rows_ + index * strip_size());
+  }
+
+  Real* tile(int index) const { return tiles_ + index * tile_size(kernels_); }
+
+  cpu::SumTarget<Real> packed_target(Real* packed) const {
+    return {.data = packed, .pitch = cpu::packed_pitch(width_), .zero = -Real{0}};
+  }
+
+  /// Writes the rows `walk.needed` of `out`.
+  void multiply(const Block& block, const TileWalk& walk, const cpu::SumTarget<Real>& out,
+                cpu::FetchQueue& fetch) const {
+    cpu::Tile<Real> tiles[max_block_strips];
+    for (int index = 0; index < block.count; ++index) {
+      tiles[index] = walk.classes[index].tile(block.strips[index], tile(index));
+      const cpu::KeySpan keys = tiles[index].keys;
+      if (keys.empty()) continue;
+      const auto row = [&](int key) { return tile(index) + key * kernels_.strip_rows; };
+      std::fill(row(walk.needed.begin), row(keys.begin), 0);
+      std::fill(row(keys.end), row(walk.needed.end), 0);
+    }
+    kernels_.products.sum_over_queries({.tiles = {tiles, tiles + block.count},
+                                        .rows = rows_,
+                                        .out = out,
+                                        .keys = walk.needed,
+                                        .width = width_},
+                                       fetch);
+  }
+
+ private:
+  int64_t strip_size() const {
+    return int64_t{kernels_.strip_rows} / kernels_.products.steps_per_element *
+           cpu::packed_pitch(width_);
+  }
+
+  const cpu::Kernels<Real>& kernels_;
+  int width_;
+  Real* tiles_;
+  Real* rows_;
+};
+
+}  // namespace regard

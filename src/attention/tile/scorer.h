@@ -1,0 +1,189 @@
+// From queries and keys to the scores that the softmax sees. The forward and the backward pass both
+// go through this, so they get the same scores to the bit.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "attention/mask/classifier.h"
+#include "attention/tile/layouts.h"
+#include "attention/problem.h"
+#include "base/scratch.h"
+#include "cpu/target.h"
+
+namespace regard {
+
+template <class Real>
+cpu::Kernels<Real> kernels_for(const Problem& problem) {
+  const auto is_bfloat16 = [](const Input& x) { return x.first().dtype == DType::bfloat16; };
+  return cpu::active_kernels<Real>(is_bfloat16(problem.q) && is_bfloat16(problem.k) && !problem.w);
+}
+
+/// One worker's. Each option is a pass over the tile, so a full tile without options costs nothing
+/// beyond its product.
+template <class Real>
+class Scorer {
+ public:
+  using Tile = cpu::Tile<Real>;
+
+  Scorer(const Problem& problem, const cpu::Kernels<Real>& kernels, const Classifier& classifier,
+         Arena& arena)
+      : problem_(problem),
+        kernels_(kernels),
+        classifier_(classifier),
+        keys_(arena.take<Real>(packed_size(problem.head_dim))),
+        bias_(arena.take<Real>(tile_size(kernels))),
+        draws_(arena.take<Real>(cpu::tile_keys / 2 * kernels.strip_rows)),
+        row_scores_(arena.take<Real>(cpu::tile_keys * kernels.decode.most_rows)) {}
+
+  /// The elements that `pack_queries` writes. For additive scores, w follows the queries.
+  int64_t queries_size() const { return (problem_.w ? 2 : 1) * w_offset(); }
+  int64_t w_offset() const { return strip_size(problem_.head_dim, kernels_.strip_rows); }
+  Real scale() const { return static_cast<Real>(problem_.scale); }
+
+  void pack_queries(const Block& block, const Strip& strip, Real* packed) const {
+    const auto pack = block.decodes ? kernels_.decode.pack_queries : kernels_.products.pack_queries;
+    pack(strip.rows_in(block.sequence.q, problem_.head_dim), scale(), packed);
+    if (block.sequence.w) {
+      kernels_.load_strip(strip.rows_in(block.sequence.w, problem_.head_dim), 1,
+                          packed + w_offset());
+    }
+  }
+
+  /// Makes this the tile that the functions below work on.
+  void begin_tile(const Block& block, int64_t first_key, cpu::KeySpan needed) {
+    block_ = &block;
+    first_key_ = first_key;
+    needed_ = needed;
+    const KeyRows& keys = sequence().k;
+    if (problem_.w) {  // Additive scores always read packed keys.
+      kernels_.products.pack_keys(keys.tile(block.kv_head(), first_key, needed), needed, keys_);
+    } else if (!block.decodes) {
+      panel_ = key_panel(kernels_, keys, block.kv_head(), first_key, needed, keys_);
+    }
+  }
+
+  cpu::AdditiveInputs<Real> additive_inputs(const Real* queries) const {
+    return {.queries = queries,
+            .w = queries + w_offset(),
+            .keys = keys_,
+            .head_dim = problem_.head_dim};
+  }
+
+  /// The scores, up to and including the softcap.
+  void score(const Real* queries, const Tile& scores, cpu::FetchQueue& fetch) const {
+    if (problem_.w) {
+      kernels_.additive_score(additive_inputs(queries), scores);
+    } else if (block_->decodes) {
+      to_strip(kernels_, score_rows(block_->strips[0], queries, {}), scores.data);
+    } else {
+      kernels_.products.score(queries, panel_, scale(), scores, fetch);
+    }
+    cap(scores);
+  }
+
+  /// The scores of a block that decodes, before any option.
+  cpu::RowTile<Real> score_rows(const Strip& strip, const Real* queries,
+                                const cpu::RowGroups& coming) const {
+    const cpu::RowTile<Real> scores{.data = row_scores_, .keys = needed_, .rows = strip.rows};
+    const KeyRows& keys = sequence().k;
+    const int64_t head = strip.kv_head;
+    const bool in_place = keys.has_groups(kernels_.lanes);
+    if (!in_place)
+      kernels_.decode.pack_rows(keys.tile(head, first_key_, needed_), needed_, false, keys_);
+    kernels_.decode.score(queries,
+                          in_place ? keys.groups(head, first_key_, needed_)
+                                   : packed_groups(kernels_, keys_, problem_.head_dim),
+                          scores, coming);
+    return scores;
+  }
+
+  /// Whether `cap` or `adjust` would do more than hide.
+  bool changes_scores(const TileClass& tile) const {
+    return problem_.softcap || sequence().alibi_slopes || tile.biased;
+  }
+
+  void hide(const Strip& strip, const cpu::RowTile<Real>& scores) const {
+    KeyBits visible[cpu::max_strip_rows];
+    classifier_.visible_keys(sequence(), strip, first_key_, visible);
+    const KeyBits scored = key_bits(scores.keys.begin, scores.keys.end);
+    for (int row = 0; row < scores.rows; ++row) {
+      for (KeyBits hidden = scored & ~visible[row]; hidden != 0; hidden &= hidden - 1) {
+        scores.row(row)[std::countr_zero(hidden)] = -infinity<Real>;
+      }
+    }
+  }
+
+  void cap(const Tile& scores) const {
+    if (problem_.softcap) kernels_.softcap(scores, static_cast<Real>(*problem_.softcap));
+  }
+
+  /// ALiBi, the bias and the masks. Hiding comes last, so that it also hides a NaN.
+  void adjust(const Strip& strip, const TileClass& tile, const Tile& scores) const {
+    if (sequence().alibi_slopes) add_alibi(strip, scores);
+    if (tile.biased) add_bias(strip, scores);
+    if (tile.masked) hide(strip, scores);
+  }
+
+  /// Decides which of the tile's weights dropout clears.
+  void draw(const Strip& strip, const Tile& tile) const {
+    if (!problem_.dropout) return;
+    cpu::DropoutCounters counters{.seed = problem_.dropout->seed,
+                                  .sequence = static_cast<std::uint32_t>(sequence().index),
+                                  .first_key = static_cast<std::uint32_t>(first_key_),
+                                  .heads = {},
+                                  .queries = {}};
+    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
+      counters.heads[lane] = static_cast<std::uint32_t>(head);
+      counters.queries[lane] = static_cast<std::uint32_t>(query);
+    });
+    kernels_.draw(counters, {.data = draws_, .keys = tile.keys, .vectors = tile.vectors});
+  }
+
+  /// Applies the last draw to weights, or to their gradients.
+  void drop(const Tile& tile) const {
+    if (!problem_.dropout) return;
+    kernels_.drop(tile, draws_, problem_.dropout->threshold,
+                  static_cast<Real>(problem_.dropout->factor));
+  }
+
+ private:
+  const Sequence& sequence() const { return block_->sequence; }
+
+  void add_alibi(const Strip& strip, const Tile& scores) const {
+    Real slopes[cpu::max_strip_rows] = {};
+    Real positions[cpu::max_strip_rows] = {};
+    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
+      slopes[lane] = sequence().alibi_slopes.template real<Real>(head);
+      positions[lane] = static_cast<Real>(query + sequence().query_offset - first_key_);
+    });
+    kernels_.add_alibi(scores, slopes, positions);
+  }
+
+  void add_bias(const Strip& strip, const Tile& scores) const {
+    // `load_strip` writes whole blocks of columns, which fit the tile only from its first key.
+    kernels_.load_strip(strip.rows_in(sequence().bias, scores.keys.end, first_key_), 1, bias_);
+    kernels_.add_bias(scores, bias_);
+  }
+
+  void hide(const Strip& strip, const Tile& scores) const {
+    KeyBits visible[cpu::max_strip_rows];
+    classifier_.visible_keys(sequence(), strip, first_key_, visible);
+    std::fill(visible + strip.rows, visible + strip.vectors * kernels_.lanes, 0);
+    kernels_.hide(scores, visible);
+  }
+
+  const Problem& problem_;
+  const cpu::Kernels<Real>& kernels_;
+  const Classifier& classifier_;
+  Real* keys_;
+  Real* bias_;
+  Real* draws_;
+  Real* row_scores_;
+  cpu::KeyPanel<Real> panel_{};
+  const Block* block_ = nullptr;
+  cpu::KeySpan needed_;
+  int64_t first_key_ = 0;
+};
+
+}  // namespace regard

@@ -1,0 +1,217 @@
+#include "layers/modules/multi_head.h"
+
+#include <limits>
+
+#include "attention/problem.h"
+#include "base/rotary.h"
+#include "regard/backward.h"
+
+namespace regard::layers {
+namespace {
+
+void check_rotary(const Checker& check, const Rotary& rotary, int64_t head_dim) {
+  if (head_dim % 2 != 0) {
+    check.refuse("head_dim is ", head_dim, ", expected an even number for rotary positions");
+  }
+  check.between("the rotary base", rotary.base, 1, 1e30);
+  if (!rotary.frequencies.empty() && std::ssize(rotary.frequencies) != head_dim / 2) {
+    check.refuse("there are ", rotary.frequencies.size(), " rotary frequencies, expected ",
+                 head_dim / 2);
+  }
+  for (const double value : rotary.frequencies) check.between("a rotary frequency", value, 0, 1e30);
+}
+
+}  // namespace
+
+void check_options(const Checker& check, const MultiHeadAttentionOptions& options) {
+  check.in_range("width", options.width, 1, max_width);
+  check.in_range("source_width", options.source_width.value_or(1), 1, max_width);
+  check.in_range("heads", options.heads, 1, max_width / max_head_dim);
+  if (!options.head_dim && options.width % options.heads != 0) {
+    check.refuse("heads is ", options.heads, ", expected a divisor of the width, ", options.width);
+  }
+  const int64_t head_dim = options.head_dim.value_or(options.width / options.heads);
+  check.in_range("head_dim", head_dim, 1, max_head_dim);
+  if (options.kv_heads && (*options.kv_heads < 1 || options.heads % *options.kv_heads != 0)) {
+    check.refuse("kv_heads is ", *options.kv_heads, ", expected a divisor of the ", options.heads,
+                 " heads");
+  }
+  constexpr double largest = std::numeric_limits<float>::max();
+  check.between("scale", options.scale.value_or(1), -largest, largest);
+  for (const std::optional<int64_t>& side : {options.window.left, options.window.right}) {
+    check.in_range("a side of the window", side.value_or(0), 0, INT64_MAX);
+  }
+  if (options.rotary) check_rotary(check, *options.rotary, head_dim);
+}
+
+MultiHeadAttentionOptions completed(MultiHeadAttentionOptions options) {
+  options.kv_heads = options.kv_heads.value_or(options.heads);
+  options.head_dim = options.head_dim.value_or(options.width / options.heads);
+  options.source_width = options.source_width.value_or(options.width);
+  if (options.rotary && options.rotary->frequencies.empty()) {
+    for (int64_t pair = 0; pair < *options.head_dim / 2; ++pair) {
+      options.rotary->frequencies.push_back(
+          frequency(options.rotary->base, pair, *options.head_dim));
+    }
+  }
+  return options;
+}
+
+MultiHeadAttention::MultiHeadAttention(WeightSet& set, const std::string& prefix,
+                                       const MultiHeadAttentionOptions& options)
+    : options_(completed(options)),
+      query_(set, prefix + "query.",
+             {options.width, options.heads * *options_.head_dim, options.bias}),
+      key_(set, prefix + "key.",
+           {*options_.source_width, *options_.kv_heads * *options_.head_dim, options.bias}),
+      value_(set, prefix + "value.", {key_.inputs(), key_.outputs(), options.bias}),
+      output_(set, prefix + "output.", {query_.outputs(), options.width, options.output_bias}) {}
+
+void MultiHeadAttention::prepare(Pass& pass, Batch& batch) const {
+  if (!options_.rotary) return;
+  const std::vector<double>& frequencies = options_.rotary->frequencies;
+  const Matrix angles = pass.keep(batch.tokens(), *options_.head_dim);
+  pass.each_row(angles, 64, [&](int64_t row) {
+    for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
+      const double angle = static_cast<double>(batch.positions[row]) * frequencies[pair];
+      angles.row(row)[pair] = static_cast<float>(std::cos(angle));
+      angles.row(row)[frequencies.size() + pair] = static_cast<float>(std::sin(angle));
+    }
+  });
+  batch.angles = angles;
+}
+
+void MultiHeadAttention::check_source(const Checker& check, bool has_source) const {
+  if (has_source && options_.rotary) check.refuse("source is given, expected none with rotary");
+  if (!has_source && *options_.source_width != options_.width) {
+    check.refuse("source is missing, expected (..., ", *options_.source_width, ")");
+  }
+}
+
+void MultiHeadAttention::check_cache(const Checker& check, const KVCache& cache) const {
+  const KVCacheOptions& has = cache.options();
+  const Dims expected{*options_.kv_heads, *options_.head_dim, *options_.head_dim};
+  if (const Dims found{has.kv_heads, has.head_dim, *has.value_dim}; found != expected) {
+    check.refuse("the cache has (kv_heads, head_dim, value_dim) = ", found, ", expected ",
+                 expected);
+  }
+}
+
+void MultiHeadAttention::turn(const Pass& pass, const ConstMatrix& angles, const Matrix& rows,
+                              bool back) const {
+  if (!options_.rotary) return;
+  const int pairs = angles.width() / 2;
+  const ConstMatrix own = angles.last(rows.rows);
+  pass.each_row(rows, 2, [&](int64_t row) {
+    for (float* head = rows.row(row); head < rows.row(row) + rows.columns; head += 2 * pairs) {
+      turn_pairs(own.row(row), pairs, back ? head + pairs : head, back ? head : head + pairs, 1);
+    }
+  });
+}
+
+AttentionOptions MultiHeadAttention::options_for(const Pass& pass, const Saved& saved) const {
+  AttentionOptions options{.scale = options_.scale,
+                           .causal = options_.causal,
+                           .window = options_.window,
+                           .executor = &pass.executor()};
+  if (saved.state != nullptr) options.state = View(saved.state, {saved.q.rows, options_.heads, 2});
+  return options;
+}
+
+void MultiHeadAttention::attend_through_cache(const Saved& saved, const Inputs& inputs,
+                                              const AttentionOptions& options) const {
+  const auto& [cache, sequences] = inputs.batch.continued;
+  for (std::size_t index = 0; index < sequences.size(); ++index) {
+    const int64_t first = saved.k_offsets[index];
+    const auto own = [&](const Matrix& rows) {
+      const Matrix part = rows.part(first, saved.k_offsets[index + 1] - first);
+      return part.heads(*options_.kv_heads).transposed(0, 1);
+    };
+    cache->append(sequences[index], own(saved.k), own(saved.v), inputs.layer, options.executor);
+  }
+  cache->attend_varlen(sequences, saved.q.heads(options_.heads), view_of(saved.q_offsets),
+                       saved.mixed.heads(options_.heads), inputs.layer, options);
+}
+
+void MultiHeadAttention::let_watch(const Pass& pass, const Saved& saved, const Watch& watch,
+                                   int64_t layer) const {
+  if (watch.observe) {
+    watch.observe(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads),
+                  options_for(pass, saved));
+  }
+  for (int64_t row = 0; layer == watch.silenced_layer && row < saved.mixed.rows; ++row) {
+    std::fill_n(saved.mixed.row(row) + watch.silenced_head * *options_.head_dim, *options_.head_dim,
+                0.0F);
+  }
+}
+
+MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& inputs,
+                                                      const Matrix& y,
+                                                      const ConstMatrix& addend) const {
+  const auto scope = pass.scope();
+  const auto& [x, source, batch, source_offsets, layer] = inputs;
+  const int64_t last_rows[] = {0, x.rows};
+  Saved saved{.x = x,
+              .source = source,
+              .cross = !source_offsets.empty(),
+              .q_offsets = x.rows < batch.tokens() ? last_rows : batch.offsets,
+              .k_offsets = source_offsets.empty() ? batch.offsets : source_offsets,
+              .angles = batch.angles,
+              .q = pass.keep(x.rows, query_.outputs()),
+              .k = pass.keep(source.rows, key_.outputs()),
+              .v = pass.keep(source.rows, value_.outputs()),
+              .mixed = pass.keep(x.rows, query_.outputs())};
+  if (pass.trains()) saved.state = pass.kept().take<float>(x.rows * options_.heads * 2);
+
+  const Product products[] = {query_.product(x, saved.q), key_.product(source, saved.k),
+                              value_.product(source, saved.v)};
+  multiply(pass, products);
+  turn(pass, saved.angles, saved.q, false);
+  turn(pass, saved.angles, saved.k, false);
+  AttentionOptions options = options_for(pass, saved);
+  options.tolerance = batch.tolerance;
+  options.report = batch.report;
+  if (batch.continued.cache != nullptr) {
+    attend_through_cache(saved, inputs, options);
+  } else {
+    attention_varlen(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads),
+                     saved.v.heads(*options_.kv_heads), view_of(saved.q_offsets),
+                     view_of(saved.k_offsets), saved.mixed.heads(options_.heads), options);
+  }
+  if (batch.watch != nullptr) let_watch(pass, saved, *batch.watch, layer);
+  output_.forward(pass, saved.mixed, y, addend);
+  saved.q_offsets = batch.offsets;  // `last_rows` ends here, and training never uses it.
+  return saved;
+}
+
+void MultiHeadAttention::backward(Pass& pass, const Saved& saved, const ConstMatrix& d_y,
+                                  const Matrix& d_x, const Matrix& d_source,
+                                  const ConstMatrix& addend) const {
+  const auto scope = pass.scope();
+  const auto like = [&](const Matrix& rows) { return pass.temporary(rows.rows, rows.columns); };
+  const Matrix d_mixed = like(saved.mixed);
+  const Matrix d_q = like(saved.q);
+  const Matrix d_k = like(saved.k);
+  const Matrix d_v = like(saved.v);
+  output_.backward(pass, transpose(pass, saved.mixed), d_y, d_mixed);
+
+  const int64_t heads = options_.heads;
+  const int64_t kv_heads = *options_.kv_heads;
+  const AttentionOptions options = options_for(pass, saved);
+  attention_varlen_backward(
+      saved.q.heads(heads), saved.k.heads(kv_heads), saved.v.heads(kv_heads),
+      view_of(saved.q_offsets), view_of(saved.k_offsets),
+      {.out = saved.mixed.heads(heads), .state = *options.state, .d_out = d_mixed.heads(heads)},
+      {.q = d_q.heads(heads), .k = d_k.heads(kv_heads), .v = d_v.heads(kv_heads)}, options);
+  turn(pass, saved.angles, d_q, true);
+  turn(pass, saved.angles, d_k, true);
+
+  const Matrix x_transposed = transpose(pass, saved.x);
+  const bool self = !saved.cross;
+  const Matrix source_transposed = self ? x_transposed : transpose(pass, saved.source);
+  query_.backward(pass, x_transposed, d_q, d_x, addend);
+  key_.backward(pass, source_transposed, d_k, d_source, self ? d_source : Matrix{});
+  value_.backward(pass, source_transposed, d_v, d_source, d_source);
+}
+
+}  // namespace regard::layers

@@ -1,0 +1,70 @@
+// Attention between learned projections.
+#pragma once
+
+#include "layers/batch.h"
+#include "layers/modules/linear.h"
+
+namespace regard::layers {
+
+class MultiHeadAttention {
+ public:
+  /// Queries come from `x`, and keys and values from `source`.
+  struct Inputs {
+    ConstMatrix x;
+    /// For self-attention it is x, or for a single sequence rows that end with those of x.
+    ConstMatrix source;
+    const Batch& batch;
+    Integers source_offsets{};  // For cross-attention.
+    int64_t layer = 0;          // Of the cache.
+  };
+
+  struct Saved {
+    ConstMatrix x;
+    ConstMatrix source;
+    bool cross = false;
+    Integers q_offsets;
+    Integers k_offsets;
+    ConstMatrix angles;
+    Matrix q;
+    Matrix k;
+    Matrix v;
+    Matrix mixed{};  // The heads' outputs, side by side.
+    float* state = nullptr;
+  };
+
+  MultiHeadAttention(WeightSet& set, const std::string& prefix,
+                     const MultiHeadAttentionOptions& options);
+
+  /// Works out the batch's angles, which layers with the same options share.
+  void prepare(Pass& pass, Batch& batch) const;
+  /// Refuses a call with or without a source, if the options rule that out.
+  void check_source(const Checker& check, bool has_source) const;
+  /// Refuses a cache whose keys and values have another shape.
+  void check_cache(const Checker& check, const KVCache& cache) const;
+
+  /// The addends are as in Linear. For self-attention, `d_source` is `d_x`.
+  Saved forward(Pass& pass, const Inputs& inputs, const Matrix& y,
+                const ConstMatrix& addend = {}) const;
+  void backward(Pass& pass, const Saved& saved, const ConstMatrix& d_y, const Matrix& d_x,
+                const Matrix& d_source, const ConstMatrix& addend = {}) const;
+
+ private:
+  AttentionOptions options_for(const Pass& pass, const Saved& saved) const;
+  void turn(const Pass& pass, const ConstMatrix& angles, const Matrix& rows, bool back) const;
+  void attend_through_cache(const Saved& saved, const Inputs& inputs,
+                            const AttentionOptions& options) const;
+  void let_watch(const Pass& pass, const Saved& saved, const Watch& watch, int64_t layer) const;
+
+  MultiHeadAttentionOptions options_;  // With the defaults filled in.
+  Linear query_;
+  Linear key_;
+  Linear value_;
+  Linear output_;
+};
+
+/// With the defaults and the rotary frequencies filled in.
+MultiHeadAttentionOptions completed(MultiHeadAttentionOptions options);
+
+void check_options(const Checker& check, const MultiHeadAttentionOptions& options);
+
+}  // namespace regard::layers

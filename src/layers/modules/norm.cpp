@@ -1,0 +1,43 @@
+#include "layers/modules/norm.h"
+
+namespace regard::layers {
+
+void check_options(const Checker& check, const NormOptions& options) {
+  check.in_range("width", options.width, 1, max_width);
+  check.in_range("kind", static_cast<int>(options.kind), 0, static_cast<int>(NormKind::rms));
+  check.between("epsilon", options.epsilon, 0, 1);
+}
+
+Norm::Norm(WeightSet& set, const std::string& prefix, const NormOptions& options)
+    : weight_(set.add(prefix + "weight", {options.width}, 1)),
+      bias_(options.kind == NormKind::layer ? set.add(prefix + "bias", {options.width}) : nullptr),
+      epsilon_(static_cast<float>(options.epsilon)) {}
+
+void Norm::forward(Pass& pass, const ConstMatrix& x, const Matrix& y) const {
+  const float* bias = bias_ == nullptr ? nullptr : bias_->floats();
+  pass.each_row(
+      x, 2, [&](int64_t index) { pass.kernels().normalise(row(x, index), bias, y.row(index)); });
+}
+
+void Norm::backward(Pass& pass, const ConstMatrix& x, const ConstMatrix& d_y, const Matrix& d_x,
+                    const ConstMatrix& addend) const {
+  const auto scope = pass.scope();
+  // Each task has sums of its own.
+  const Matrix d_weights = pass.temporary(ceil_div(x.rows, rows_in_task), x.columns);
+  const Matrix d_biases = pass.temporary(d_weights.rows, x.columns);
+  pass.each_row(x, 4, [&](int64_t index) {
+    const cpu::NormGradients gradients{.x = d_x.row(index),
+                                       .addend = addend.row(index),
+                                       .weight = d_weights.row(index / rows_in_task),
+                                       .bias = d_biases.row(index / rows_in_task)};
+    if (index % rows_in_task == 0) {
+      std::fill_n(gradients.weight, x.columns, 0.0F);
+      std::fill_n(gradients.bias, x.columns, 0.0F);
+    }
+    pass.kernels().normalise_backward(row(x, index), d_y.row(index), gradients);
+  });
+  add_rows(pass, d_weights, weight_->gradient());
+  if (bias_ != nullptr) add_rows(pass, d_biases, bias_->gradient());
+}
+
+}  // namespace regard::layers

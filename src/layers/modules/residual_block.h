@@ -1,0 +1,39 @@
+// The one block of every model family.
+#pragma once
+
+#include "layers/modules/feed_forward.h"
+#include "layers/modules/multi_head.h"
+#include "layers/modules/norm.h"
+
+namespace regard::layers {
+
+class ResidualBlock {
+ public:
+  struct Saved {
+    MultiHeadAttention::Saved attention;
+    FeedForward::Saved feed_forward;
+    ConstMatrix norm_inputs[2];
+  };
+
+  ResidualBlock(WeightSet& set, const std::string& prefix, const ResidualBlockOptions& options);
+
+  const MultiHeadAttention& attention() const { return attention_; }
+
+  /// Unless the pass trains, `y` may lie in `x`, and for a single sequence it may have fewer rows:
+  /// the last ones.
+  Saved forward(Pass& pass, const Batch& batch, int64_t layer, const ConstMatrix& x,
+                const Matrix& y) const;
+  /// `d_x` may be `d_y`.
+  void backward(Pass& pass, const Saved& saved, const ConstMatrix& d_y, const Matrix& d_x) const;
+
+ private:
+  bool pre_norm_;
+  Norm attention_norm_;
+  MultiHeadAttention attention_;
+  Norm feed_forward_norm_;
+  FeedForward feed_forward_;
+};
+
+void check_options(const Checker& check, const ResidualBlockOptions& options);
+
+}  // namespace regard::layers
