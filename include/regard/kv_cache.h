@@ -38,7 +38,7 @@ struct EvictOptions {
   /// The tokens to keep at the start, where heads park their spare weight, and at the end.
   std::int64_t first = 4;
   std::int64_t recent = 0;
-  /// How the keys were turned, if they were. Without it they keep their old angles.
+  /// How the keys were rotated, if they were. Without it they keep their old angles.
   std::optional<Rotary> rotary{};
   /// As in RopeOptions. They need `rotary`.
   std::optional<std::int64_t> dims{};
@@ -80,7 +80,7 @@ class REGARD_API KVCache {
   /// Cuts every layer to `length`, which none may be short of.
   void truncate(std::int64_t sequence, std::int64_t length);
   /// Drops the tokens between the first and the recent ones, and returns their number. The recent
-  /// ones move up, and their keys are turned to their new positions.
+  /// ones move up, and their keys are rotated to their new positions.
   std::int64_t evict(std::int64_t sequence, const EvictOptions& options);
   void release(std::int64_t sequence);
 

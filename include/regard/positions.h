@@ -11,7 +11,7 @@
 
 namespace regard {
 
-/// Channel i of a head pairs with channel i + D / 2, and they turn by position · frequency.
+/// Channel i of a head pairs with channel i + D / 2, and they rotate by position · frequency.
 struct Rotary {
   /// Frequency i is base^(-2i / D),
   double base = 10000;
@@ -20,16 +20,16 @@ struct Rotary {
 };
 
 struct RopeOptions {
-  /// Pair i turns by position · base^(-2i / dims).
+  /// Pair i rotates by position · base^(-2i / dims).
   double base = 10000;
   /// Pairs channels (2i, 2i + 1), and not (i, i + dims / 2).
   bool interleaved = false;
-  /// How many leading channels turn. The default is twice the tables' width, or else all.
+  /// How many leading channels rotate. The default is twice the tables' width, or else all.
   std::optional<std::int64_t> dims{};
   /// Your own tables, (positions, dims / 2), in place of `base`. Give both or neither.
   std::optional<ConstView> cos{};
   std::optional<ConstView> sin{};
-  /// Turns the other way, which takes the output's gradient to the input's.
+  /// Rotates the other way, which takes the output's gradient to the input's.
   bool inverse = false;
   /// Null stands for `default_executor()`.
   Executor* executor = nullptr;

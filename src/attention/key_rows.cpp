@@ -18,16 +18,16 @@ KeyRows::Run KeyRows::run_from(int64_t head, int64_t key) const {
           .rows = static_cast<int>(std::min<int64_t>(size - key % size, cpu::tile_keys))};
 }
 
-cpu::RowGroups KeyRows::groups(int64_t head, int64_t first_key, cpu::KeySpan span) const {
-  cpu::RowGroups groups{.groups = {}, .row_stride = slice_.row_stride, .format = format_};
-  for (int key = span.begin / cpu::group_keys * cpu::group_keys; key < span.end;) {
+cpu::RowSegments KeyRows::segments(int64_t head, int64_t first_key, cpu::KeySpan span) const {
+  cpu::RowSegments segments{.segments = {}, .row_stride = slice_.row_stride, .format = format_};
+  for (int key = span.begin / cpu::segment_keys * cpu::segment_keys; key < span.end;) {
     const Run run = run_from(head, first_key + key);
     for (int row = 0; row < run.rows && key < span.end;
-         row += cpu::group_keys, key += cpu::group_keys) {
-      groups.groups[key / cpu::group_keys] = run.data + row * slice_.row_stride;
+         row += cpu::segment_keys, key += cpu::segment_keys) {
+      segments.segments[key / cpu::segment_keys] = run.data + row * slice_.row_stride;
     }
   }
-  return groups;
+  return segments;
 }
 
 KeyRows::List KeyRows::tile(int64_t head, int64_t first_key, cpu::KeySpan span) const {

@@ -60,14 +60,14 @@ class KeyRows {
   }
 
   /// Whether the decode kernels can read the rows where they lie: they must be contiguous, at
-  /// rising addresses, and no group may span two pages.
-  bool has_groups(int lanes) const {
+  /// rising addresses, and no segment may span two pages.
+  bool has_segments(int lanes) const {
     return format_.column_stride == size_of(format_.dtype) && format_.width >= lanes &&
            (format_.dtype != DType::int8 || format_.width % lanes == 0) && slice_.row_stride >= 0 &&
-           (pages_ == nullptr || pages_->page_size() % cpu::group_keys == 0);
+           (pages_ == nullptr || pages_->page_size() % cpu::segment_keys == 0);
   }
-  /// The groups that hold the keys in `span`.
-  cpu::RowGroups groups(int64_t head, int64_t first_key, cpu::KeySpan span) const;
+  /// The segments that hold the keys in `span`.
+  cpu::RowSegments segments(int64_t head, int64_t first_key, cpu::KeySpan span) const;
 
   /// The tile where it lies, if that is one contiguous matrix of Real.
   template <class Real>
@@ -94,7 +94,7 @@ class KeyRows {
 
   Side side_ = Side::keys;
   InputSlice slice_;
-  cpu::RowFormat format_{};
+  cpu::RowLayout format_{};
   const PageTable* pages_ = nullptr;
   int64_t sequence_ = 0;
 };

@@ -32,7 +32,7 @@ struct Slice {
     return read_real<Real>(at(head), dtype);
   }
 
-  cpu::RowFormat format(int width) const {
+  cpu::RowLayout format(int width) const {
     return {.dtype = dtype, .width = width, .column_stride = column_stride};
   }
 
@@ -92,7 +92,7 @@ using OutputSlice = Slice<std::byte>;
 
 /// The format of the rows along a view's last axis.
 template <class Void>
-cpu::RowFormat row_format(const detail::BasicView<Void>& view) {
+cpu::RowLayout row_format(const detail::BasicView<Void>& view) {
   const int64_t width = view.shape()[-1];
   return {.dtype = view.dtype(),
           .width = static_cast<int>(width),

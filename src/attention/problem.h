@@ -5,12 +5,10 @@
 
 #include "attention/key_rows.h"
 #include "attention/operand.h"
+#include "base/limits.h"
 #include "regard/attention.h"
 
 namespace regard {
-
-constexpr int64_t max_head_dim = 4096;
-constexpr int64_t max_length = (int64_t{1} << 31) - 1;
 
 /// A window side wider than any distance between a position and a key.
 constexpr int64_t open_side = int64_t{1} << 34;

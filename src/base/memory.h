@@ -9,7 +9,7 @@
 
 namespace regard {
 
-/// Two cache lines: processors fetch lines in pairs, and two workers must not share one.
+/// Two cache lines: processors prefetch lines in pairs, and two workers must not share one.
 constexpr int64_t scratch_alignment = 128;
 
 struct FreeMemory {

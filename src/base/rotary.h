@@ -1,13 +1,33 @@
-// The arithmetic that position encodings share.
+// The arithmetic of rotary and sinusoidal positions.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
+#include <span>
+#include <vector>
 
 namespace regard {
 
 inline double frequency(double base, std::int64_t pair, std::int64_t dims) {
   return std::pow(base, -2 * static_cast<double>(pair) / static_cast<double>(dims));
+}
+
+/// Of each pair among `dims` rotary channels.
+inline std::vector<double> rotary_frequencies(double base, std::int64_t dims) {
+  std::vector<double> frequencies(dims / 2);
+  for (std::int64_t pair = 0; pair < dims / 2; ++pair)
+    frequencies[pair] = frequency(base, pair, dims);
+  return frequencies;
+}
+
+/// One position's row of a rotary table: the cosines, then the sines. Angles are taken in float64,
+/// since float32 is off by 0.004 at position 100,000.
+template <class Real>
+void fill_angles(double position, std::span<const double> frequencies, Real* angles) {
+  for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
+    angles[pair] = static_cast<Real>(std::cos(position * frequencies[pair]));
+    angles[frequencies.size() + pair] = static_cast<Real>(std::sin(position * frequencies[pair]));
+  }
 }
 
 /// The frequency of a column of sinusoidal positions, and its value at a position.
@@ -19,10 +39,10 @@ inline double sinusoid(std::int64_t position, std::int64_t column, double freque
   return column % 2 == 0 ? std::sin(angle) : std::cos(angle);
 }
 
-/// Turns the pairs (first[i · step], second[i · step]). `angles` has the cosines, then the sines.
-/// With `first` and `second` swapped, it turns the other way.
+/// Rotates the pairs (first[i · step], second[i · step]). `angles` has the cosines, then the sines.
+/// With `first` and `second` swapped, it rotates the other way.
 template <class Real>
-void turn_pairs(const Real* angles, int pairs, Real* first, Real* second, int step) {
+void rotate_pairs(const Real* angles, int pairs, Real* first, Real* second, int step) {
   for (int pair = 0; pair < pairs; ++pair) {
     const Real a = first[pair * step];
     const Real b = second[pair * step];
@@ -31,11 +51,11 @@ void turn_pairs(const Real* angles, int pairs, Real* first, Real* second, int st
   }
 }
 
-/// Turns a row's first 2 · `pairs` channels.
+/// Rotates a row's first 2 · `pairs` channels.
 template <class Real>
-void turn_row(const Real* angles, int pairs, bool interleaved, Real* row) {
-  interleaved ? turn_pairs(angles, pairs, row, row + 1, 2)
-              : turn_pairs(angles, pairs, row, row + pairs, 1);
+void rotate_row(const Real* angles, int pairs, bool interleaved, Real* row) {
+  interleaved ? rotate_pairs(angles, pairs, row, row + 1, 2)
+              : rotate_pairs(angles, pairs, row, row + pairs, 1);
 }
 
 }  // namespace regard

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "attention/problem.h"
 #include "base/files/own_format.h"
+#include "base/limits.h"
 
 namespace regard {
 namespace {

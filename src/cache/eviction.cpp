@@ -1,6 +1,6 @@
 #include "cache/eviction.h"
 
-#include "attention/problem.h"
+#include "base/limits.h"
 #include "base/rotary.h"
 #include "base/threads/parallel.h"
 #include "cache/token_copy.h"
@@ -8,7 +8,7 @@
 namespace regard {
 namespace {
 
-/// The cosines and then the sines that turn a key back by `positions`.
+/// The cosines and then the sines that rotate a key back by `positions`.
 std::vector<float> angles_back(const Checker& check, const EvictOptions& options, int64_t head_dim,
                                int64_t positions) {
   const Rotary& rotary = *options.rotary;
@@ -20,13 +20,11 @@ std::vector<float> angles_back(const Checker& check, const EvictOptions& options
   if (dims % 2 != 0 || (given && pairs != std::ssize(rotary.frequencies))) {
     check.refuse("dims is ", dims, ", expected two for each frequency");
   }
-  std::vector<float> angles(2 * pairs);
-  for (int64_t pair = 0; pair < pairs; ++pair) {
-    const double each = given ? rotary.frequencies[pair] : frequency(rotary.base, pair, dims);
-    check.between("a rotary frequency", each, 0, 1e30);
-    angles[pair] = static_cast<float>(std::cos(each * static_cast<double>(-positions)));
-    angles[pairs + pair] = static_cast<float>(std::sin(each * static_cast<double>(-positions)));
-  }
+  const std::vector<double> frequencies =
+      given ? rotary.frequencies : rotary_frequencies(rotary.base, dims);
+  for (const double each : frequencies) check.between("a rotary frequency", each, 0, 1e30);
+  std::vector<float> angles(dims);
+  fill_angles(static_cast<double>(-positions), frequencies, angles.data());
   return angles;
 }
 
@@ -53,10 +51,10 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
   const auto move_head = [&](int64_t task, int /*worker*/) {
     float row[max_head_dim];
     auto* const wide = reinterpret_cast<std::byte*>(row);
-    const cpu::RowFormat wide_format{DType::float32, static_cast<int>(cache.head_dim),
+    const cpu::RowLayout wide_format{DType::float32, static_cast<int>(cache.head_dim),
                                      sizeof(float)};
     for (const Side side : both_sides) {
-      const cpu::RowFormat& format = store.layout().part(side).format;
+      const cpu::RowLayout& format = store.layout().part(side).format;
       const auto at = [&](int64_t token) {
         return sequence.pages[token / cache.page_size].get() +
                store.layout().offset(side, task / cache.kv_heads, task % cache.kv_heads,
@@ -68,7 +66,7 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
           continue;
         }
         copy_row(kernels, at(token + gap), format, wide, wide_format);
-        turn_row(angles.data(), pairs, options.interleaved, row);
+        rotate_row(angles.data(), pairs, options.interleaved, row);
         copy_row(kernels, wide, wide_format, at(token), format);
       }
     }

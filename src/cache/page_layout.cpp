@@ -1,6 +1,6 @@
 #include "cache/page_layout.h"
 
-#include "attention/problem.h"
+#include "base/limits.h"
 
 namespace regard {
 
@@ -24,7 +24,7 @@ PageLayout::PageLayout(const Checker& check, const KVCacheOptions& options)
   for (const Side side : both_sides) {
     const auto width = static_cast<int>(
         side == Side::keys ? options.head_dim : options.value_dim.value_or(options.head_dim));
-    const cpu::RowFormat format{dtype, width, size_of(dtype), group_shift(side)};
+    const cpu::RowLayout format{dtype, width, size_of(dtype), group_shift(side)};
     const int64_t bytes = options.layers * kv_heads_ * page_size_ * format.bytes();
     parts_[static_cast<int>(side)] = {format, offset, bytes};
     offset += bytes;
@@ -32,7 +32,7 @@ PageLayout::PageLayout(const Checker& check, const KVCacheOptions& options)
 }
 
 ConstView PageLayout::layer_view(Side side) const {
-  const cpu::RowFormat& format = part(side).format;
+  const cpu::RowLayout& format = part(side).format;
   const int64_t row = format.bytes() / size_of(format.dtype);
   return {nullptr, format.dtype, {kv_heads_, page_size_, format.width}, {page_size_ * row, row, 1}};
 }

@@ -14,7 +14,7 @@ class PageLayout {
 
   /// The keys of a page, or its values.
   struct Part {
-    cpu::RowFormat format;
+    cpu::RowLayout format;
 
     int64_t offset;
     int64_t bytes;

@@ -1,13 +1,13 @@
 #include "cache/token_copy.h"
 
-#include "attention/problem.h"
+#include "base/limits.h"
 #include "base/threads/parallel.h"
 #include "cpu/target.h"
 
 namespace regard {
 
 void copy_row(const cpu::Kernels<float>& kernels, const std::byte* from,
-              const cpu::RowFormat& source, std::byte* to, const cpu::RowFormat& target) {
+              const cpu::RowLayout& source, std::byte* to, const cpu::RowLayout& target) {
   if (source.dtype == target.dtype && source.column_stride == target.column_stride) {
     std::copy_n(from, target.bytes(), to);  // One of them is a page's, and so contiguous.
     return;
@@ -39,7 +39,7 @@ void copy_tokens(const PageStore& store, const CachedSequence& sequence, int64_t
   const int64_t tokens = k.shape()[1];
   const int64_t page_size = store.options().page_size;
   const Dims rows{heads, tokens};
-  const cpu::RowFormat formats[] = {row_format(k), row_format(v)};
+  const cpu::RowLayout formats[] = {row_format(k), row_format(v)};
   run_rows(executor, heads * tokens, element_count(k.shape()) + element_count(v.shape()),
            [&](int64_t row) {
              const int64_t token = first + row % tokens;
@@ -47,9 +47,9 @@ void copy_tokens(const PageStore& store, const CachedSequence& sequence, int64_t
              for (const Side side : both_sides) {
                std::byte* stored =
                    page + store.layout().offset(side, layer, row / tokens, token % page_size);
-               const cpu::RowFormat& stored_format = store.layout().part(side).format;
+               const cpu::RowLayout& stored_format = store.layout().part(side).format;
                auto* given = row_address(side == Side::keys ? k : v, rows, row);
-               const cpu::RowFormat& given_format = formats[static_cast<int>(side)];
+               const cpu::RowLayout& given_format = formats[static_cast<int>(side)];
                if constexpr (std::is_same_v<AnyView, View>) {
                  copy_row(kernels, stored, stored_format, given, given_format);
                } else {

@@ -9,7 +9,7 @@ namespace regard {
 
 /// Converts one row, from or to a page.
 void copy_row(const cpu::Kernels<float>& kernels, const std::byte* from,
-              const cpu::RowFormat& source, std::byte* to, const cpu::RowFormat& target);
+              const cpu::RowLayout& source, std::byte* to, const cpu::RowLayout& target);
 
 /// Checks k (Hkv, n, D) and v (Hkv, n, Dv) against the cache, and returns n.
 int64_t check_tokens(const Checker& check, const PageStore& store, const ConstView& k,

@@ -14,7 +14,7 @@ namespace regard::cpu {
 /// step. The layout is the same for every instruction set.
 constexpr int panel_columns = 16;
 /// The widest register block. Panels and biases are padded to a multiple of this.
-constexpr int group_columns = 64;
+constexpr int widest_columns = 64;
 
 /// Element (row, column) lies at row · pitch + column / 16 · panel_stride + column % 16. That
 /// describes both ordinary rows and panels.
@@ -32,7 +32,7 @@ struct PanelProduct {
   const float* a;  // [row][step]
   int64_t a_pitch;
   const std::byte* b;
-  DType b_type;  // float32, or a 16-bit type if there are at most `block_rows` rows.
+  DType b_type;  // float32, or a 16-bit type if there are at most `register_rows` rows.
   int64_t b_panel_stride;
   float* c;
   PanelLayout c_layout;
@@ -88,7 +88,7 @@ struct SoftmaxSum {
 
 struct LayerKernels {
   /// The rows of a register block.
-  int block_rows;
+  int register_rows;
   void (*multiply)(const PanelProduct& product);
   /// Copies `count` elements, whole vectors, as float32.
   void (*widen)(const std::byte* from, DType dtype, int64_t count, float* to);

@@ -29,20 +29,21 @@ struct Products {
                     Real* packed);
 
   void (*score)(const Real* queries, const KeyPanel<Real>& keys, Real scale,
-                const Tile<Real>& scores, FetchQueue& fetch);
+                const ScoreTile<Real>& scores, PrefetchQueue& prefetch);
   /// out[row] = out[row] · rescale[row] + Σ_key weights[key][row] · values[key], or just the sum if
   /// `rescale` is null. `out` has packed rows, and `values` whole vectors.
-  void (*accumulate)(const Tile<Real>& weights, const KeyPanel<Real>& values, const Real* rescale,
-                     Real* out, FetchQueue& fetch);
+  void (*accumulate)(const ScoreTile<Real>& weights, const KeyPanel<Real>& values,
+                     const Real* rescale, Real* out, PrefetchQueue& prefetch);
   /// May overwrite the tiles.
-  void (*sum_over_queries)(const QuerySum<Real>& sum, FetchQueue& fetch);
+  void (*sum_over_queries)(const QuerySum<Real>& sum, PrefetchQueue& prefetch);
 
   /// Runs the products' instruction on registers alone, and returns the operations done.
   double (*exercise)(int64_t rounds);
 };
 
 /// The kernels for a few rows. Their sums are [row][packed_pitch(width)], and their keys
-/// and values contiguous rows of a vector or more. The products fetch the rows `coming` meanwhile.
+/// and values contiguous rows of a vector or more. The products prefetch the rows `coming`
+/// meanwhile.
 template <class Real>
 struct DecodeKernels {
   using Rows = RowList<const std::byte>;
@@ -53,12 +54,12 @@ struct DecodeKernels {
   void (*pack_queries)(const Rows& queries, Real scale, Real* packed);
   /// As in Products, but always to Real.
   bool (*pack_rows)(const Rows& rows, KeySpan span, bool finite_only, Real* packed);
-  void (*score)(const Real* queries, const RowGroups& keys, const RowTile<Real>& scores,
-                const RowGroups& coming);
-  void (*absorb)(const RowTile<Real>& scores, const Softmax<Real>& softmax);
+  void (*score)(const Real* queries, const RowSegments& keys, const DecodeTile<Real>& scores,
+                const RowSegments& coming);
+  void (*absorb)(const DecodeTile<Real>& scores, const Softmax<Real>& softmax);
   /// May overwrite `weights`.
-  void (*accumulate)(const RowTile<Real>& weights, const RowGroups& values, const Real* rescale,
-                     Real* out, const RowGroups& coming);
+  void (*accumulate)(const DecodeTile<Real>& weights, const RowSegments& values,
+                     const Real* rescale, Real* out, const RowSegments& coming);
 };
 
 template <class Real>
@@ -75,44 +76,44 @@ struct Kernels {
   /// rows[row] = packed[row] · factors[row]
   void (*store_scaled)(const Real* packed, const Real* factors, const RowList<std::byte>& rows);
   /// values[column] = row[column], where `values` has room for whole vectors.
-  void (*load_row)(const std::byte* row, const RowFormat& format, Real* values);
+  void (*load_row)(const std::byte* row, const RowLayout& format, Real* values);
   /// sum[column] += row[column] · weight, likewise.
-  void (*add_row)(const std::byte* row, const RowFormat& format, Real weight, Real* sum);
+  void (*add_row)(const std::byte* row, const RowLayout& format, Real weight, Real* sum);
   /// Sets rows[key] to packed[key] · factor, or adds that to it.
   void (*store_rows)(const Real* packed, KeySpan span, Real factor, bool add,
                      const MutableRowRun& rows);
 
-  void (*softcap)(const Tile<Real>& scores, Real cap);
+  void (*softcap)(const ScoreTile<Real>& scores, Real cap);
   /// `bias` is laid out as the tile is. Where it is -inf the score becomes -inf, even from NaN.
-  void (*add_bias)(const Tile<Real>& scores, const Real* bias);
+  void (*add_bias)(const ScoreTile<Real>& scores, const Real* bias);
   /// `positions` count from the tile's first key.
-  void (*add_alibi)(const Tile<Real>& scores, const Real* slopes, const Real* positions);
+  void (*add_alibi)(const ScoreTile<Real>& scores, const Real* slopes, const Real* positions);
   /// Sets to -inf each score whose bit is clear in its lane's word.
-  void (*hide)(const Tile<Real>& scores, const std::uint64_t* visible);
+  void (*hide)(const ScoreTile<Real>& scores, const std::uint64_t* visible);
   /// Turns scores into weights relative to the new maximum, and updates `softmax`.
-  void (*absorb)(const Tile<Real>& scores, const Softmax<Real>& softmax);
+  void (*absorb)(const ScoreTile<Real>& scores, const Softmax<Real>& softmax);
 
   /// Turns scores into final weights. A hidden key gets 0, even in a row that has NaN.
-  void (*weigh)(const Tile<Real>& scores, const Weighing<Real>& rows);
+  void (*weigh)(const ScoreTile<Real>& scores, const Weighing<Real>& rows);
   /// Adds each key's vectors to its one vector in `sums`.
-  void (*add_columns)(const Tile<Real>& weights, Real* sums);
+  void (*add_columns)(const ScoreTile<Real>& weights, Real* sums);
 
   /// Fills `draws` with a 16-bit random number for each of its keys and lanes.
-  void (*draw)(const DropoutCounters& counters, const Tile<Real>& draws);
+  void (*draw)(const DropoutCounters& counters, const ScoreTile<Real>& draws);
   /// Clears the elements whose draw is below `threshold`, and multiplies the others by `factor`.
-  void (*drop)(const Tile<Real>& tile, const Real* draws, int threshold, Real factor);
+  void (*drop)(const ScoreTile<Real>& tile, const Real* draws, int threshold, Real factor);
 
   /// dots[lane] = Σ_column first[column][lane] · second[column][lane]
   void (*dot_strips)(const Real* first, const Real* second, int width, int vectors, Real* dots);
   /// Turns scores into weights, and the weights' gradients into the scores'. Both become 0 where
   /// the score is -inf, whatever they held.
-  void (*differentiate)(const Tile<Real>& scores, Real* d_weights, const RowTerms<Real>& rows);
+  void (*differentiate)(const ScoreTile<Real>& scores, Real* d_weights, const RowTerms<Real>& rows);
   /// From the gradients of capped scores to those of the scores before the cap.
-  void (*softcap_gradient)(const Tile<Real>& d_scores, const Real* capped, Real cap);
+  void (*softcap_gradient)(const ScoreTile<Real>& d_scores, const Real* capped, Real cap);
 
-  void (*additive_score)(const AdditiveInputs<Real>& inputs, const Tile<Real>& scores);
+  void (*additive_score)(const AdditiveInputs<Real>& inputs, const ScoreTile<Real>& scores);
   /// Adds to `sums`.
-  void (*additive_gradients)(const AdditiveInputs<Real>& inputs, const Tile<Real>& d_scores,
+  void (*additive_gradients)(const AdditiveInputs<Real>& inputs, const ScoreTile<Real>& d_scores,
                              const AdditiveInputs<Real, Real>& sums);
 
   /// Reads `count` values, a multiple of 256, as fast as memory gives them. Returns their sum.

@@ -44,7 +44,7 @@ struct KeySpan {
 };
 
 /// How the elements of a row lie in the caller's memory. Strides are in bytes.
-struct RowFormat {
+struct RowLayout {
   DType dtype;
   int width;
   int64_t column_stride;
@@ -61,7 +61,7 @@ template <class Byte>
 struct BasicRowRun {
   Byte* data;
   int64_t row_stride;
-  RowFormat format;
+  RowLayout format;
 
   Byte* row(int64_t index) const { return data + index * row_stride; }
 };
@@ -74,23 +74,23 @@ struct RowList {
   static_assert(max_strip_rows >= tile_keys);
   Byte* rows[max_strip_rows];
   int count;
-  RowFormat format;
+  RowLayout format;
 
   Byte* row(int index) const { return rows[index]; }
 };
 
 /// The decode kernels finish this many keys before they start on the next, so that they read memory
 /// at an even pace. Passes over a whole tile lost a fifth of the bandwidth on Zen 5.
-constexpr int group_keys = 16;
+constexpr int segment_keys = 16;
 
-/// A tile's keys or values as groups of equally spaced rows. A null group is not needed.
-struct RowGroups {
-  const std::byte* groups[tile_keys / group_keys];
+/// A tile's keys or values as segments of equally spaced rows. A null segment is not needed.
+struct RowSegments {
+  const std::byte* segments[tile_keys / segment_keys];
   int64_t row_stride;
-  RowFormat format;
+  RowLayout format;
 
   const std::byte* row(unsigned key) const {
-    return groups[key / group_keys] + key % group_keys * row_stride;
+    return segments[key / segment_keys] + key % segment_keys * row_stride;
   }
 };
 
@@ -98,7 +98,7 @@ struct RowGroups {
 /// as [index][strip_rows], of which the first `vectors` vectors are in use. A tile is the scores or
 /// weights of one strip: [key of the tile][strip_rows].
 template <class Real>
-struct Tile {
+struct ScoreTile {
   Real* data;
   KeySpan keys;
   int vectors;
@@ -109,7 +109,7 @@ struct Tile {
 
 /// A tile as the decode kernels hold it: [row][key of the tile].
 template <class Real>
-struct RowTile {
+struct DecodeTile {
   Real* data;
   KeySpan keys;
   int rows;
@@ -134,19 +134,19 @@ struct Softmax {
   Real* added = nullptr;  // The last tile's part of `sum`, if it is wanted.
 };
 
-/// Rows that the products fetch into the L2 cache, a little with each register block.
-struct FetchQueue {
+/// Rows that the products prefetch into the L2 cache, a little with each register block.
+struct PrefetchQueue {
   struct Row {
     const std::byte* data;
     int64_t bytes;
   };
-  /// Of a longer row only this much is fetched: the hardware's own prefetcher then takes over.
+  /// Of a longer row only this much is prefetched: the hardware's own prefetcher then takes over.
   static constexpr int64_t short_row = 1024;
   static constexpr int most_runs = 6;
   static constexpr int most_strips = 4;
   Row rows[most_runs * tile_keys + most_strips * 2 * max_strip_rows];
   int count = 0;
-  int fetched = 0;
+  int prefetched = 0;
 
   /// Rows that touch become one long row.
   void add(const RowRun& run, int begin, int end) {
@@ -165,9 +165,9 @@ struct FetchQueue {
 template <class Real>
 struct RowTerms {
   Real* max;
-  Real* sum;   // 0 for a row that sees no key, and for a spare lane.
-  Real* sink;  // The sink's part of `sum`.
-  Real* mean;  // dO·O
+  Real* sum;    // 0 for a row that sees no key, and for a spare lane.
+  Real* sink;   // The sink's part of `sum`.
+  Real* delta;  // dO·O
   Real* d_lse;
 };
 
@@ -197,8 +197,8 @@ struct SumTarget {
 /// Σ_query tiles[key][query] · rows[query][column], over the strips of a block.
 template <class Real>
 struct QuerySum {
-  std::span<const Tile<Real>> tiles;  // Unless one is empty, it is 0 at the rest of `keys`.
-  const Real* rows;                   // [strip][strip_rows][packed_pitch(width)]
+  std::span<const ScoreTile<Real>> tiles;  // Unless one is empty, it is 0 at the rest of `keys`.
+  const Real* rows;                        // [strip][strip_rows][packed_pitch(width)]
   SumTarget<Real> out;
   KeySpan keys;
   int width;

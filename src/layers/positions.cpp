@@ -5,11 +5,12 @@
 #include <cmath>
 #include <vector>
 
-#include "attention/problem.h"
-#include "base/rotary.h"
+#include "attention/operand.h"
 #include "base/errors.h"
-#include "base/threads/parallel.h"
+#include "base/limits.h"
+#include "base/rotary.h"
 #include "base/scratch.h"
+#include "base/threads/parallel.h"
 #include "cpu/target.h"
 
 namespace regard {
@@ -32,7 +33,7 @@ void check_tables(const Checker& check, const ConstView& positions, const ConstV
   }
 }
 
-/// Returns how many channels turn.
+/// Returns how many channels rotate.
 int check_rope(const ConstView& x, const ConstView& positions, const View& out,
                const RopeOptions& options) {
   const Checker check("rope");
@@ -71,7 +72,7 @@ int check_rope(const ConstView& x, const ConstView& positions, const View& out,
   return static_cast<int>(dims);
 }
 
-/// The angles of a few positions are worked out once, and then turn all the rows that share them.
+/// The angles of a few positions are worked out once, and then rotate all the rows that share them.
 template <class Real>
 class Rotation {
  public:
@@ -113,45 +114,42 @@ class Rotation {
       Real* table = scratch.worker(worker);
       const auto angles = [&](int64_t index) { return table + (index - first) * 2 * pairs_; };
       for (int64_t index = first; index < last; ++index) {
-        fill_angles(index, scratch.shared(), angles(index));
+        find_angles(index, scratch.shared(), angles(index));
       }
       for (int64_t other = 0; other < element_count(shared_axes_); ++other) {
-        for (int64_t index = first; index < last; ++index) turn(index, other, angles(index));
+        for (int64_t index = first; index < last; ++index) rotate(index, other, angles(index));
       }
     });
   }
 
  private:
-  /// The cosines, then the sines. Angles are taken in float64: float32 is off by 0.004 at 100,000.
-  void fill_angles(int64_t index, const double* frequencies, Real* angles) const {
+  void find_angles(int64_t index, const double* frequencies, Real* angles) const {
     const InputSlice slice = positions_.slice(index, own_axes_);
     const int64_t whole = is_floating(slice.dtype) ? 0 : read_integer(slice.data, slice.dtype);
-    const double position =
-        is_floating(slice.dtype) ? slice.real<double>(0) : static_cast<double>(whole);
-    const Real sign = options_.inverse ? -1 : 1;
-    for (int pair = 0; pair < pairs_; ++pair) {
-      const auto look_up = [&](const ConstView& table) {
-        return read_real<Real>(row_address(table, table.shape(), whole * pairs_ + pair),
-                               table.dtype());
-      };
-      if (options_.cos && options_.sin) {
+    if (options_.cos && options_.sin) {
+      for (int pair = 0; pair < pairs_; ++pair) {
+        const auto look_up = [&](const ConstView& table) {
+          return read_real<Real>(row_address(table, table.shape(), whole * pairs_ + pair),
+                                 table.dtype());
+        };
         angles[pair] = look_up(*options_.cos);
-        angles[pairs_ + pair] = sign * look_up(*options_.sin);
-      } else {
-        angles[pair] = static_cast<Real>(std::cos(position * frequencies[pair]));
-        angles[pairs_ + pair] = sign * static_cast<Real>(std::sin(position * frequencies[pair]));
+        angles[pairs_ + pair] = look_up(*options_.sin);
       }
+    } else {
+      fill_angles(is_floating(slice.dtype) ? slice.real<double>(0) : static_cast<double>(whole),
+                  {frequencies, frequencies + pairs_}, angles);
     }
+    for (int pair = 0; options_.inverse && pair < pairs_; ++pair) angles[pairs_ + pair] *= -1;
   }
 
-  void turn(int64_t index, int64_t other, const Real* angles) const {
+  void rotate(int64_t index, int64_t other, const Real* angles) const {
     const auto address = [&](const auto& view) {
       return row_address(view, own_axes_, index) +
              offset_of(other, shared_axes_, view.strides()) * size_of(view.dtype());
     };
     Real row[max_head_dim];
     kernels_.load_row(address(x_), row_format(x_), row);
-    turn_row(angles, pairs_, options_.interleaved, row);
+    rotate_row(angles, pairs_, options_.interleaved, row);
     kernels_.store_rows(row, {.begin = 0, .end = 1}, 1, false,
                         {.data = address(out_), .row_stride = 0, .format = row_format(out_)});
   }

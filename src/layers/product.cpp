@@ -6,8 +6,8 @@
 namespace regard::layers {
 namespace {
 
-using cpu::group_columns;
 using cpu::panel_columns;
+using cpu::widest_columns;
 
 // A block of B is 192 KB of float32, and stays in L2 while a task's rows pass over it. Fewer steps
 // would load and store C more often: 128 cost a tenth.
@@ -24,17 +24,18 @@ struct Cuts {
   int64_t tasks = 0;
 
   Cuts() = default;
-  Cuts(const Product& product, int block_rows, int64_t wanted) {
+  Cuts(const Product& product, int register_rows, int64_t wanted) {
     if (product.a.rows == 0) return;
-    const int64_t blocks = ceil_div(product.a.rows, block_rows);
+    const int64_t blocks = ceil_div(product.a.rows, register_rows);
     int64_t row_tasks = ceil_div(product.a.rows, most_rows);
     const bool narrow = blocks == 1 || row_tasks * (product.columns / most_columns) < wanted;
-    columns = narrow ? group_columns : most_columns;
+    columns = narrow ? widest_columns : most_columns;
     column_tasks = ceil_div(product.columns, columns);
-    constexpr int64_t fewest_blocks = 8;  // Below this, fetching B would cost more than using it.
+    constexpr int64_t fewest_blocks =
+        8;  // Below this, prefetching B would cost more than using it.
     row_tasks =
         std::max(row_tasks, std::min(ceil_div(wanted, column_tasks), blocks / fewest_blocks));
-    rows = ceil_div(blocks, row_tasks) * block_rows;
+    rows = ceil_div(blocks, row_tasks) * register_rows;
     tasks = ceil_div(product.a.rows, rows) * column_tasks;
   }
 };
@@ -83,7 +84,7 @@ class Task {
   void prepare_b(int64_t step) {
     const Weights* weights = product_.weights;
     if (product_.side == Product::Side::transposed_weights &&
-        (call_.rows <= kernels_.block_rows || weights->dtype() == DType::float32)) {
+        (call_.rows <= kernels_.register_rows || weights->dtype() == DType::float32)) {
       call_.b = address(step, column_);
       call_.b_type = weights->dtype();
       call_.b_panel_stride = weights->layout().panel_stride;
@@ -91,7 +92,7 @@ class Task {
     }
     call_.b = reinterpret_cast<const std::byte*>(block_);
     call_.b_panel_stride = round_up(call_.steps, panel_columns) * panel_columns;
-    for (int64_t column = 0; column < round_up(call_.columns, group_columns);
+    for (int64_t column = 0; column < round_up(call_.columns, widest_columns);
          column += panel_columns) {
       float* panel = block_ + column / panel_columns * call_.b_panel_stride;
       const int64_t count = std::min<int64_t>(call_.columns - column, panel_columns);
@@ -151,7 +152,7 @@ void multiply(Pass& pass, std::span<const Product> products) {
   int64_t tasks = 0;
   for (std::size_t index = 0; index < products.size(); ++index) {
     const auto wanted = static_cast<double>(workers > 1 ? workers * tasks_for_each_worker : 0);
-    cuts[index] = Cuts(products[index], pass.kernels().block_rows,
+    cuts[index] = Cuts(products[index], pass.kernels().register_rows,
                        std::lround(wanted * work_of(products[index]) / work));
     tasks += cuts[index].tasks;
   }

@@ -1,7 +1,7 @@
 #include "layers/view_rows.h"
 
 #include "attention/operand.h"
-#include "attention/problem.h"
+#include "base/limits.h"
 
 namespace regard::layers {
 namespace {
@@ -43,7 +43,7 @@ Matrix copy_rows(Pass& pass, const ConstView& view) {
   const Dims axes = drop_last(view.shape(), 1);
   const Matrix copy = pass.keep(element_count(axes), view.shape()[-1]);
   const auto load_row = cpu::active_target().kernels->load_row;
-  const cpu::RowFormat format = row_format(view);
+  const cpu::RowLayout format = row_format(view);
   pass.each_row(
       copy, 1, [&](int64_t row) { load_row(row_address(view, axes, row), format, copy.row(row)); });
   return copy;
@@ -72,7 +72,7 @@ void ResultRows::finish(const Pass& pass) const {
   if (matrix_.data == view_.data()) return;
   const Dims axes = drop_last(view_.shape(), 1);
   const auto store_rows = cpu::active_target().kernels->store_rows;
-  const cpu::RowFormat format = row_format(view_);
+  const cpu::RowLayout format = row_format(view_);
   pass.each_row(matrix_, 1, [&](int64_t row) {
     store_rows(matrix_.row(row), {.begin = 0, .end = 1}, 1, false,
                {row_address(view_, axes, row), 0, format});

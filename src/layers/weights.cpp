@@ -56,7 +56,7 @@ Weights::Weights(std::string name, const Dims& shape, DType dtype, float start)
                     cpu::panel_columns) {}
 
 int64_t Weights::size() const {
-  return round_up(outputs(), cpu::group_columns) / cpu::panel_columns * panel_stride_;
+  return round_up(outputs(), cpu::widest_columns) / cpu::panel_columns * panel_stride_;
 }
 
 float* Weights::gradient() {

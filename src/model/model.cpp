@@ -3,8 +3,8 @@
 #include "attention/call.h"
 #include "base/files/crc32.h"
 #include "layers/view_rows.h"
-#include "model/model_state.h"
 #include "model/files/weight_files.h"
+#include "model/model_state.h"
 
 namespace regard {
 namespace model {

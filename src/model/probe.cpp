@@ -1,8 +1,8 @@
 #include "model/probe.h"
 
 #include "layers/training/loss.h"
-#include "model/model_state.h"
 #include "model/generation/stream.h"
+#include "model/model_state.h"
 
 namespace regard::model {
 namespace {

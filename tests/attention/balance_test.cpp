@@ -25,7 +25,7 @@ double busy_share(const AnyPlan& plan, const Classifier& classifier, bool in_tur
   double work = 0;
   double end = 0;
   for (int64_t task = 0; task < plan.tasks(); ++task) {
-    const Block block = plan.block(task);
+    const QueryBlock block = plan.block(task);
     if (block.count == 0) continue;
     if (block.rank == 0) passed.assign(ceil_div(block.sequence.key_len, cpu::tile_keys), 0);
     double time = free_at.top();
@@ -60,7 +60,7 @@ double busy_share(int64_t heads, int64_t kv_heads, int64_t queries, int64_t keys
   const Classifier classifier(problem, kernels.strip_rows, arena);
   if (backward) return busy_share(backward_plan(problem, kernels), classifier, true);
   const Plan plan = forward_plan(problem, kernels, many_workers);
-  const auto no_bytes = [](const Problem&, const Block&) { return int64_t{0}; };
+  const auto no_bytes = [](const Problem&, const QueryBlock&) { return int64_t{0}; };
   return busy_share(KeySplit(problem, plan, classifier, many_workers, no_bytes, arena), classifier,
                     false);
 }

@@ -25,14 +25,14 @@ class Kernel : public OnEveryTarget {
       float tile[cpu::max_strip_rows] = {};
       const std::size_t count = std::min<std::size_t>(kernels().lanes, values.size() - first);
       std::copy_n(&values[first], count, tile);
-      pass(cpu::Tile<float>{.data = tile, .keys = {.begin = 0, .end = 1}, .vectors = 1});
+      pass(cpu::ScoreTile<float>{.data = tile, .keys = {.begin = 0, .end = 1}, .vectors = 1});
       std::copy_n(tile, count, &values[first]);
     }
     return values;
   }
 
   static std::vector<float> exp(const std::vector<float>& values) {
-    return through(values, [](const cpu::Tile<float>& tile) {
+    return through(values, [](const cpu::ScoreTile<float>& tile) {
       const KernelFloatMode mode;
       float state[3][cpu::max_strip_rows] = {};
       kernels().absorb(tile, {.max = state[0], .sum = state[1], .rescale = state[2]});
@@ -40,7 +40,7 @@ class Kernel : public OnEveryTarget {
   }
 
   static std::vector<float> tanh(const std::vector<float>& values) {
-    return through(values, [](const cpu::Tile<float>& tile) { kernels().softcap(tile, 1); });
+    return through(values, [](const cpu::ScoreTile<float>& tile) { kernels().softcap(tile, 1); });
   }
 
   template <class Element>

@@ -78,8 +78,9 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
                                         : Schedule::one_by_one(plan.tasks());
   run_workers(executor, workers, schedule.claims(), [&](TaskQueue& queue, int number) {
     BackwardWorker<Real> worker = scratch.worker(number);
-    schedule.for_each_block(
-        plan, queue, [&](const Block& block, const Block* next) { worker.run(block, next); });
+    schedule.for_each_block(plan, queue, [&](const QueryBlock& block, const QueryBlock* next) {
+      worker.run(block, next);
+    });
   });
   shared.d_bias.finish();
   shared.d_sinks.finish();

@@ -29,8 +29,8 @@ void clear(const std::optional<View>& target, Executor& executor) {
   const View& view = *target;
   const Dims rows = drop_last(view.shape(), 1);
   const int64_t size = size_of(view.dtype());
-  const cpu::RowFormat format =
-      view.rank() == 0 ? cpu::RowFormat{view.dtype(), 1, size} : row_format(view);
+  const cpu::RowLayout format =
+      view.rank() == 0 ? cpu::RowLayout{view.dtype(), 1, size} : row_format(view);
   run_rows(executor, element_count(rows), element_count(view.shape()), [&](int64_t row) {
     clear_rows({.data = row_address(view, rows, row), .row_stride = 0, .format = format}, 0, 1);
   });

@@ -26,7 +26,7 @@ class HeadSums {
   explicit operator bool() const { return bool{total_}; }
 
   /// The sums of one head of the block's group.
-  double* part(const Block& block, int64_t head) const {
+  double* part(const QueryBlock& block, int64_t head) const {
     return parts_ + block.task * task_size() + head % problem_.group() * width_;
   }
 
@@ -34,7 +34,7 @@ class HeadSums {
     if (!total_) return;
     total_.clear(serial_executor());
     for (int64_t task = 0; task < plan_.tasks(); ++task) {
-      const Block block = plan_.block(task);
+      const QueryBlock block = plan_.block(task);
       if (block.count == 0) continue;
       const OutputSlice slice = total_.sums().slice(block.sequence.index, problem_.batch);
       for (int64_t member = 0; member < problem_.group(); ++member) {

@@ -15,7 +15,7 @@ template <class Real>
 class KeySums {
  public:
   KeySums(const Problem& problem, const cpu::Kernels<Real>& kernels, const SumSlots<Real>& slots,
-          const Block& block, const SequenceDifferentials& differentials)
+          const QueryBlock& block, const SequenceDifferentials& differentials)
       : kernels_(kernels),
         slots_(slots),
         block_(block),
@@ -107,7 +107,7 @@ class KeySums {
 
   const cpu::Kernels<Real>& kernels_;
   const SumSlots<Real>& slots_;
-  const Block& block_;
+  const QueryBlock& block_;
   bool borrows_;
   Part parts_[2];
   Real* slot_ = nullptr;

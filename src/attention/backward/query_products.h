@@ -32,9 +32,9 @@ class QueryProduct {
   }
 
   /// Writes the rows `walk.needed` of `out`.
-  void multiply(const Block& block, const TileWalk& walk, const cpu::SumTarget<Real>& out,
-                cpu::FetchQueue& fetch) const {
-    cpu::Tile<Real> tiles[max_block_strips];
+  void multiply(const QueryBlock& block, const TileWalk& walk, const cpu::SumTarget<Real>& out,
+                cpu::PrefetchQueue& prefetch) const {
+    cpu::ScoreTile<Real> tiles[max_block_strips];
     for (int index = 0; index < block.count; ++index) {
       tiles[index] = walk.classes[index].tile(block.strips[index], tile(index));
       const cpu::KeySpan keys = tiles[index].keys;
@@ -48,7 +48,7 @@ class QueryProduct {
                                         .out = out,
                                         .keys = walk.needed,
                                         .width = width_},
-                                       fetch);
+                                       prefetch);
   }
 
  private:

@@ -12,11 +12,11 @@
 #include "attention/backward/broadcast_sum.h"
 #include "attention/backward/head_sums.h"
 #include "attention/backward/key_sums.h"
-#include "attention/tile/lookahead.h"
 #include "attention/backward/query_products.h"
-#include "attention/tile/scorer.h"
-#include "attention/softmax_state.h"
 #include "attention/plan/turns.h"
+#include "attention/softmax_state.h"
+#include "attention/tile/lookahead.h"
+#include "attention/tile/scorer.h"
 #include "attention/tile/value_tile.h"
 
 namespace regard {
@@ -63,12 +63,12 @@ class BackwardWorker {
                .terms = {.max = per_lane(),
                          .sum = per_lane(),
                          .sink = per_lane(),
-                         .mean = per_lane(),
+                         .delta = per_lane(),
                          .d_lse = per_lane()}};
     }
   }
 
-  void run(const Block& block, const Block* next) {
+  void run(const QueryBlock& block, const QueryBlock* next) {
     const SequenceDifferentials own(problem_, shared_.differentials, block.sequence);
     const SequenceDifferentials coming(problem_, shared_.differentials,
                                        (next != nullptr ? *next : block).sequence);
@@ -97,11 +97,11 @@ class BackwardWorker {
   }
 
  private:
-  using Tile = cpu::Tile<Real>;
+  using ScoreTile = cpu::ScoreTile<Real>;
 
   struct Task {
-    const Block& block;
-    const Block* next;
+    const QueryBlock& block;
+    const QueryBlock* next;
     const SequenceDifferentials& own;
     const SequenceDifferentials& coming;  // Of `next`, if there is one.
     KeySums<Real> key_sums;
@@ -145,7 +145,8 @@ class BackwardWorker {
 
     kernels_.load_strip(d_outs, 1, memory.d_outs);
     kernels_.load_strip(strip.rows_in(task.own.out, problem_.value_dim), 1, outs_);
-    kernels_.dot_strips(memory.d_outs, outs_, problem_.value_dim, strip.vectors, memory.terms.mean);
+    kernels_.dot_strips(memory.d_outs, outs_, problem_.value_dim, strip.vectors,
+                        memory.terms.delta);
     if (kernels_.products.steps_per_element > 1) {  // The product for dP takes pairs.
       kernels_.products.pack_queries(d_outs, 1, memory.d_outs);
     }
@@ -159,7 +160,7 @@ class BackwardWorker {
   static bool must_spread_nan(const Strip& strip, const cpu::RowTerms<Real>& terms) {
     bool any = false;
     for (int lane = 0; lane < strip.rows; ++lane) {
-      any |= terms.sum[lane] != terms.sink[lane] && !std::isfinite(terms.mean[lane]);
+      any |= terms.sum[lane] != terms.sink[lane] && !std::isfinite(terms.delta[lane]);
     }
     return any;
   }
@@ -186,14 +187,14 @@ class BackwardWorker {
       terms.sink[lane] = sink;
       if (!shared_.d_sinks || sink == 0) return;
       // A row that sees no key has an output of 0, whatever its dO holds.
-      const bool alone = sink == terms.sum[lane] && !std::isfinite(terms.mean[lane]);
+      const bool alone = sink == terms.sum[lane] && !std::isfinite(terms.delta[lane]);
       *shared_.d_sinks.part(task.block, head) +=
-          double{sink} / terms.sum[lane] * (terms.d_lse[lane] - (alone ? 0 : terms.mean[lane]));
+          double{sink} / terms.sum[lane] * (terms.d_lse[lane] - (alone ? 0 : terms.delta[lane]));
     });
   }
 
   void visit(Task& task, const TileWalk& walk) {
-    const Block& block = task.block;
+    const QueryBlock& block = task.block;
     lookahead_.begin_tile(block, task.next, walk);
     begin_tile(task, walk.first_key, walk.needed);
     for (int index = 0; index < block.count; ++index) {
@@ -224,7 +225,7 @@ class BackwardWorker {
   }
 
   void begin_tile(Task& task, int64_t first_key, cpu::KeySpan needed) {
-    const Block& block = task.block;
+    const QueryBlock& block = task.block;
     task.key_sums.begin_tile(first_key, needed);
     for (const Side side : both_sides) {
       const cpu::MutableRowRun sums = task.key_sums.rows(side, first_key);
@@ -244,14 +245,14 @@ class BackwardWorker {
   void visit_strip(const Task& task, int index, const TileClass& tile_class) {
     const Strip& strip = task.block.strips[index];
     const StripMemory& memory = strips_[index];
-    const Tile scores = tile_class.tile(strip, d_values_product_.tile(index));
-    const Tile d_scores = tile_class.tile(strip, d_keys_product_.tile(index));
-    cpu::FetchQueue& fetch = plan_fetches(task, index);
+    const ScoreTile scores = tile_class.tile(strip, d_values_product_.tile(index));
+    const ScoreTile d_scores = tile_class.tile(strip, d_keys_product_.tile(index));
+    cpu::PrefetchQueue& prefetch = plan_prefetches(task, index);
 
-    scorer_.score(memory.queries, scores, fetch);
+    scorer_.score(memory.queries, scores, prefetch);
     if (problem_.softcap) std::copy_n(scores.data, tile_size(kernels_), capped_);
     scorer_.adjust(strip, tile_class, scores);
-    kernels_.products.score(memory.d_outs, value_panel_, 1, d_scores, fetch);
+    kernels_.products.score(memory.d_outs, value_panel_, 1, d_scores, prefetch);
     scorer_.draw(strip, scores);
     scorer_.drop(d_scores);
     kernels_.differentiate(scores, d_scores.data, memory.terms);
@@ -269,12 +270,12 @@ class BackwardWorker {
                                    .head_dim = problem_.head_dim});
     } else if (task.own.d_q) {
       kernels_.products.accumulate(d_scores, keys_.rows_for(tile_class).panel,
-                                   cpu::ones<Real>.data(), memory.d_queries, fetch);
+                                   cpu::ones<Real>.data(), memory.d_queries, prefetch);
     }
   }
 
   /// At a strip's last tile, also its dQ and the inputs of the strip that will take its place.
-  cpu::FetchQueue& plan_fetches(const Task& task, int index) {
+  cpu::PrefetchQueue& plan_prefetches(const Task& task, int index) {
     if (lookahead_.begin_strip(task.block, index)) {
       lookahead_.add(task.block.strips[index], task.own.d_q, problem_.head_dim);
       if (task.next != nullptr && index < task.next->count) {
@@ -288,7 +289,7 @@ class BackwardWorker {
   }
 
   /// Transposes dS now, so that little is left to do once it is this task's turn.
-  void keep_bias_gradient(const Tile& d_scores, const StripMemory& memory) const {
+  void keep_bias_gradient(const ScoreTile& d_scores, const StripMemory& memory) const {
     const cpu::KeySpan keys = d_scores.keys;
     if (!bias_per_row())
       return to_rows(kernels_, d_scores.data, {memory.d_bias, keys, d_scores.rows});
@@ -299,7 +300,8 @@ class BackwardWorker {
     }
   }
 
-  void add_bias_gradient(const Block& block, int64_t first_key, const TileClass* classes) const {
+  void add_bias_gradient(const QueryBlock& block, int64_t first_key,
+                         const TileClass* classes) const {
     const OutputSlice sums = shared_.d_bias.sums().slice(block.sequence.index, problem_.batch);
     for (int index = 0; index < block.count; ++index) {
       const cpu::KeySpan keys = classes[index].keys;
@@ -311,7 +313,7 @@ class BackwardWorker {
     }
   }
 
-  void add_row_bias_gradient(const Block& block) {
+  void add_row_bias_gradient(const QueryBlock& block) {
     shared_.turns.wait(oldest_, block.task, Turns::all_keys);
     const OutputSlice sums = shared_.d_bias.sums().slice(block.sequence.index, problem_.batch);
     for (int index = 0; index < block.count; ++index) {

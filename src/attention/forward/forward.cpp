@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <mutex>
 
+#include "attention/forward/tile_steps.h"
 #include "attention/plan/key_split.h"
 #include "attention/plan/schedule.h"
-#include "attention/forward/tile_steps.h"
-#include "base/threads/parallel.h"
 #include "base/scratch.h"
+#include "base/threads/parallel.h"
 
 namespace regard {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 /// What a task leaves of one chunk, where a block's keys are split.
 template <class Real>
 struct ChunkResult {
-  ChunkResult(const Problem& problem, const Block& block, std::byte* memory) {
+  ChunkResult(const Problem& problem, const QueryBlock& block, std::byte* memory) {
     Arena arena(memory);
     used = arena.take<bool>(block.count);
     for (Partial<Real>& strip : std::span(strips, block.count)) {
@@ -26,7 +26,7 @@ struct ChunkResult {
     bytes = arena.used();
   }
 
-  static int64_t measure(const Problem& problem, const Block& block) {
+  static int64_t measure(const Problem& problem, const QueryBlock& block) {
     return ChunkResult(problem, block, nullptr).bytes;
   }
 
@@ -59,7 +59,7 @@ class Worker {
 
   const SkipReport& report() const { return report_; }
 
-  void run(const Block& block, const Block* next) {
+  void run(const QueryBlock& block, const QueryBlock* next) {
     for (int index = 0; index < block.count; ++index) {
       steps_.scorer().pack_queries(block, block.strips[index], strips_[index].queries);
       strips_[index].sums.clear(block.strips[index].rows);
@@ -79,7 +79,7 @@ class Worker {
  private:
   /// The first and the nearest keys are looked at first. They usually have most of the weight, and
   /// so let the others be skipped from the start.
-  void prepare_to_skip(const Block& block) {
+  void prepare_to_skip(const QueryBlock& block) {
     constexpr int64_t fewest_tiles = 20;  // With fewer, looking twice would cost too much.
     constexpr int64_t previewed_keys = 16;
     const Sequence& sequence = block.sequence;
@@ -112,7 +112,7 @@ class Worker {
   }
 
   /// Leaves this chunk's result. If it was the last, merges them all and returns true.
-  bool join_chunks(const Block& block, KeySplit::Heavy& whole) {
+  bool join_chunks(const QueryBlock& block, KeySplit::Heavy& whole) {
     const KeySplit& split = shared_.split;
     const ChunkResult<Real> own(problem_, block,
                                 split.result(whole, split.part_of(whole, block.task)));
@@ -131,7 +131,7 @@ class Worker {
     return true;
   }
 
-  void finish(const Block& block, int index) {
+  void finish(const QueryBlock& block, int index) {
     const Sequence& sequence = block.sequence;
     const Strip& strip = block.strips[index];
     const Partial<Real>& total = strips_[index].sums.finish();
@@ -199,12 +199,13 @@ void forward_in(const Problem& problem, Executor& executor) {
       const int64_t each = ceil_div(split.tasks(), workers);
       for (int64_t task = number * each; task < std::min((number + 1) * each, split.tasks());
            ++task) {
-        if (const Block block = split.block(task); block.count > 0) worker.run(block, nullptr);
+        if (const QueryBlock block = split.block(task); block.count > 0) worker.run(block, nullptr);
       }
     } else {
       Schedule(split.tasks(), 1, workers)
-          .for_each_block(split, queue,
-                          [&](const Block& block, const Block* next) { worker.run(block, next); });
+          .for_each_block(split, queue, [&](const QueryBlock& block, const QueryBlock* next) {
+            worker.run(block, next);
+          });
     }
     if (problem.report == nullptr) return;
     const std::scoped_lock lock(reporting);

@@ -1,13 +1,20 @@
-// What the forward pass does with one tile of keys: for strips of queries, and for a few rows.
+// The forward pass takes four steps for each strip of queries and each tile of keys:
+//
+//   score       S = scale · Q·Kᵀ
+//   adjust      the options: softcap, ALiBi, bias and masks
+//   absorb      the online softmax: P = exp(S - max), with a new max and sum for each row
+//   accumulate  O = O · rescale + P·V
+//
+// `prefill` takes them with queries in the lanes, and `decode` for a few rows, with channels there.
 #pragma once
 
 #include <algorithm>
 
+#include "attention/forward/row_sums.h"
+#include "attention/forward/skipper.h"
 #include "attention/tile/lookahead.h"
 #include "attention/tile/not_finite.h"
-#include "attention/forward/row_sums.h"
 #include "attention/tile/scorer.h"
-#include "attention/forward/skipper.h"
 #include "attention/tile/value_tile.h"
 
 namespace regard {
@@ -36,7 +43,7 @@ class TileSteps {
 
   const Scorer<Real>& scorer() const { return scorer_; }
 
-  void prefill(const Block& block, const Block* next, const TileWalk& walk,
+  void prefill(const QueryBlock& block, const QueryBlock* next, const TileWalk& walk,
                StripState<Real>* strips) {
     lookahead_.begin_tile(block, next, walk);
     scorer_.begin_tile(block, walk.first_key, walk.needed);
@@ -47,27 +54,27 @@ class TileSteps {
       if (tile_class.keys.empty()) continue;
       const Strip& strip = block.strips[index];
       StripState<Real>& state = strips[index];
-      const cpu::Tile<Real> tile = tile_class.tile(strip, scores_);
+      const cpu::ScoreTile<Real> tile = tile_class.tile(strip, scores_);
       const auto [values, not_finite] = values_.rows_for(tile_class);
       const auto [softmax, rescale] = begin_sums(block, walk, state);
-      cpu::FetchQueue& fetch = plan_fetches(block, next, index);
+      cpu::PrefetchQueue& prefetch = plan_prefetches(block, next, index);
 
-      scorer_.score(state.queries, tile, fetch);
+      scorer_.score(state.queries, tile, prefetch);
       scorer_.adjust(strip, tile_class, tile);
       if (not_finite) std::copy_n(scores_, tile_size(kernels_), saved_scores_);
       kernels_.absorb(tile, softmax);
       if (skips(state, softmax, rescale)) continue;
       scorer_.draw(strip, tile);
       scorer_.drop(tile);
-      kernels_.products.accumulate(tile, values, rescale, state.sums.weighted(), fetch);
+      kernels_.products.accumulate(tile, values, rescale, state.sums.weighted(), prefetch);
       if (not_finite)
         add_not_finite(values_.list(), tile.keys, strip.rows, saved_score(), state.sums);
     }
   }
 
-  void decode(const Block& block, const Block* next, const TileWalk& walk,
+  void decode(const QueryBlock& block, const QueryBlock* next, const TileWalk& walk,
               StripState<Real>* strips) {
-    const bool fetches = block.fetches;
+    const bool prefetches = block.prefetches;
     const KeyRows& source = block.sequence.v;
     for (int index = 0; index < block.count; ++index) {
       const TileClass& tile_class = walk.classes[index];
@@ -76,21 +83,21 @@ class TileSteps {
       const Strip& strip = block.strips[index];
       StripState<Real>& state = strips[index];
       const auto [softmax, rescale] = begin_sums(block, walk, state);
-      const cpu::RowGroups values = source.groups(strip.kv_head, walk.first_key, keys);
-      const cpu::RowGroups coming =
-          fetches ? lookahead_.next_keys(block, next, walk, index) : cpu::RowGroups{};
+      const cpu::RowSegments values = source.segments(strip.kv_head, walk.first_key, keys);
+      const cpu::RowSegments coming =
+          prefetches ? lookahead_.next_keys(block, next, walk, index) : cpu::RowSegments{};
       const bool wants_values =
-          fetches && (state.skipper == nullptr || !state.skipper->skipped_last());
+          prefetches && (state.skipper == nullptr || !state.skipper->skipped_last());
 
       scorer_.begin_tile(block, walk.first_key, keys);
-      const cpu::RowTile<Real> tile =
+      const cpu::DecodeTile<Real> tile =
           scorer_.score_rows(strip, state.queries, wants_values ? values : coming);
       adjust(strip, tile_class, tile);
       kernels_.decode.absorb(tile, softmax);
       if (skips(state, softmax, rescale)) continue;
       if (problem_.dropout) drop(strip, tile);
 
-      if (!tile_class.may_hide() && source.has_groups(kernels_.lanes)) {
+      if (!tile_class.may_hide() && source.has_segments(kernels_.lanes)) {
         kernels_.decode.accumulate(tile, values, rescale, state.sums.weighted(), coming);
       } else {
         const KeyRows::List rows = source.tile(strip.kv_head, walk.first_key, keys);
@@ -102,15 +109,15 @@ class TileSteps {
   }
 
   /// Takes a tile into `softmax`, and into no weighted sum.
-  void preview(const Block& block, const Strip& strip, const Real* queries, int64_t first_key,
+  void preview(const QueryBlock& block, const Strip& strip, const Real* queries, int64_t first_key,
                const TileClass& tile_class, const cpu::Softmax<Real>& softmax) {
     scorer_.begin_tile(block, first_key, tile_class.keys);
     if (block.decodes) {
-      const cpu::RowTile<Real> tile = scorer_.score_rows(strip, queries, {});
+      const cpu::DecodeTile<Real> tile = scorer_.score_rows(strip, queries, {});
       adjust(strip, tile_class, tile);
       return kernels_.decode.absorb(tile, softmax);
     }
-    const cpu::Tile<Real> tile = tile_class.tile(strip, scores_);
+    const cpu::ScoreTile<Real> tile = tile_class.tile(strip, scores_);
     scorer_.score(queries, tile, lookahead_.queue());
     scorer_.adjust(strip, tile_class, tile);
     kernels_.absorb(tile, softmax);
@@ -118,13 +125,13 @@ class TileSteps {
 
  private:
   /// Returns whether packing lost a NaN or Inf.
-  bool accumulate_packed(const cpu::RowTile<Real>& weights, const KeyRows::List& values,
+  bool accumulate_packed(const cpu::DecodeTile<Real>& weights, const KeyRows::List& values,
                          const TileClass& tile_class, const Real* rescale,
-                         const StripState<Real>& state, const cpu::RowGroups& coming) const {
+                         const StripState<Real>& state, const cpu::RowSegments& coming) const {
     const bool not_finite =
         kernels_.decode.pack_rows(values, weights.keys, tile_class.may_hide(), values_.buffer());
     kernels_.decode.accumulate(weights,
-                               packed_groups(kernels_, values_.buffer(), problem_.value_dim),
+                               packed_segments(kernels_, values_.buffer(), problem_.value_dim),
                                rescale, state.sums.weighted(), coming);
     return not_finite;
   }
@@ -132,7 +139,7 @@ class TileSteps {
   /// The weights do not tell which keys are hidden, so this scores them again.
   void restore_not_finite(const Strip& strip, const TileClass& tile_class,
                           const KeyRows::List& values, const StripState<Real>& state) const {
-    const cpu::RowTile<Real> scores = scorer_.score_rows(strip, state.queries, {});
+    const cpu::DecodeTile<Real> scores = scorer_.score_rows(strip, state.queries, {});
     adjust(strip, tile_class, scores);
     add_not_finite(
         values, scores.keys, strip.rows, [&](int row, int key) { return scores.row(row)[key]; },
@@ -144,7 +151,7 @@ class TileSteps {
   }
 
   /// The softmax that the tile joins, and what `RowSums::begin_tile` gives.
-  static std::pair<cpu::Softmax<Real>, const Real*> begin_sums(const Block& block,
+  static std::pair<cpu::Softmax<Real>, const Real*> begin_sums(const QueryBlock& block,
                                                                const TileWalk& walk,
                                                                StripState<Real>& state) {
     const Real* rescale = state.sums.begin_tile(block.chunks().index(walk.first_key));
@@ -162,12 +169,12 @@ class TileSteps {
 
   /// Options that change scores are written once, for strips, so the tile is transposed for them.
   void adjust(const Strip& strip, const TileClass& tile_class,
-              const cpu::RowTile<Real>& scores) const {
+              const cpu::DecodeTile<Real>& scores) const {
     if (!scorer_.changes_scores(tile_class)) {
       if (tile_class.masked) scorer_.hide(strip, scores);
       return;
     }
-    const cpu::Tile<Real> tile{
+    const cpu::ScoreTile<Real> tile{
         .data = saved_scores_, .keys = scores.keys, .vectors = strip.vectors};
     to_strip(kernels_, scores, saved_scores_);
     scorer_.cap(tile);
@@ -175,8 +182,9 @@ class TileSteps {
     to_rows(kernels_, saved_scores_, scores);
   }
 
-  void drop(const Strip& strip, const cpu::RowTile<Real>& weights) const {
-    const cpu::Tile<Real> tile{.data = scores_, .keys = weights.keys, .vectors = strip.vectors};
+  void drop(const Strip& strip, const cpu::DecodeTile<Real>& weights) const {
+    const cpu::ScoreTile<Real> tile{
+        .data = scores_, .keys = weights.keys, .vectors = strip.vectors};
     to_strip(kernels_, weights, scores_);
     scorer_.draw(strip, tile);
     scorer_.drop(tile);
@@ -184,7 +192,7 @@ class TileSteps {
   }
 
   /// At a strip's last tile, also its outputs and the queries that will take its place.
-  cpu::FetchQueue& plan_fetches(const Block& block, const Block* next, int index) {
+  cpu::PrefetchQueue& plan_prefetches(const QueryBlock& block, const QueryBlock* next, int index) {
     if (lookahead_.begin_strip(block, index)) {
       lookahead_.add(block.strips[index], block.sequence.out, problem_.value_dim);
       if (next != nullptr && index < next->count) {

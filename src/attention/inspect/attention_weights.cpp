@@ -46,7 +46,7 @@ class MapWorker {
     out_ = map_.out.slice(sequence, problem_.batch);
     head_ = head;
     clear_rows(out_.run(head, 0, static_cast<int>(map_.columns.count)), first_row, end_row);
-    Block block(problem_, 0, sequence);
+    QueryBlock block(problem_, 0, sequence);
     for (int64_t row = first_row; row < end_row; ++row) {
       const KeyRange queries = map_.queries(row);
       for (int64_t query = queries.begin; query < queries.end; ++query) {
@@ -71,7 +71,7 @@ class MapWorker {
   };
 
   /// A strip's queries are consecutive, and a block's rise.
-  Strip& strip_for(Block& block, int64_t query) {
+  Strip& strip_for(QueryBlock& block, int64_t query) {
     if (block.count > 0) {
       Strip& last = block.strips[block.count - 1];
       if (query == last.last_query + 1 && last.rows < kernels_.strip_rows) return last;
@@ -88,12 +88,12 @@ class MapWorker {
                                           .vectors = 0};
   }
 
-  void weigh(Block& block) {
+  void weigh(QueryBlock& block) {
     const bool exact = map_.columns.count == problem_.key_len &&
                        (map_.chosen || map_.rows.count == problem_.query_len);
     weigher_.walk(
         block,
-        [&](int index, int64_t first_key, const cpu::Tile<Real>& tile, const auto& /*sums*/) {
+        [&](int index, int64_t first_key, const cpu::ScoreTile<Real>& tile, const auto& /*sums*/) {
           const int rows = block.strips[index].rows;
           exact ? copy(pooled_[index], rows, first_key, tile)
                 : pool(pooled_[index], rows, first_key, tile);
@@ -105,7 +105,8 @@ class MapWorker {
     block.count = 0;
   }
 
-  void copy(const Pooled& pooled, int rows, int64_t first_key, const cpu::Tile<Real>& tile) const {
+  void copy(const Pooled& pooled, int rows, int64_t first_key,
+            const cpu::ScoreTile<Real>& tile) const {
     // `store_strip` reads whole blocks of columns, which fit the tile only from its first key.
     std::fill_n(tile.data, tile.keys.begin * kernels_.strip_rows, 0);
     cpu::RowList<std::byte> list{.rows = {}, .count = rows, .format = out_.format(tile.keys.end)};
@@ -115,7 +116,7 @@ class MapWorker {
     kernels_.store_strip(tile.data, list);
   }
 
-  void pool(Pooled& pooled, int rows, int64_t first_key, const cpu::Tile<Real>& tile) const {
+  void pool(Pooled& pooled, int rows, int64_t first_key, const cpu::ScoreTile<Real>& tile) const {
     for (int key = tile.keys.begin; key < tile.keys.end;) {
       const int64_t column = map_.columns.of(first_key + key);
       if (column != pooled.column) end_column(pooled, rows);

@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "attention/backward/broadcast_sum.h"
+#include "attention/inspect/weigher.h"
 #include "attention/plan/schedule.h"
 #include "attention/plan/turns.h"
-#include "attention/inspect/weigher.h"
 #include "base/threads/parallel.h"
 #include "regard/inspection.h"
 
@@ -41,7 +41,7 @@ class StatsWorker {
         target_ranges_(arena.take<KeyRange>(int64_t{strips} * results.target_count)),
         columns_(arena.take<Real>(cpu::tile_keys * kernels.lanes)) {}
 
-  void run(const Block& block) {
+  void run(const QueryBlock& block) {
     block_ = &block;
     oldest_ = std::max(oldest_, block.task - block.rank);
     targets_ = results_.targets.slice(block.sequence.index, problem_.batch);
@@ -101,7 +101,7 @@ class StatsWorker {
     }
   }
 
-  void visit(int index, int64_t first_key, const cpu::Tile<Real>& tile,
+  void visit(int index, int64_t first_key, const cpu::ScoreTile<Real>& tile,
              const cpu::Weighing<Real>& sums) {
     const Strip& strip = block_->strips[index];
     for (int lane = 0; lane < strip.rows; ++lane) {
@@ -128,7 +128,8 @@ class StatsWorker {
 
   /// `top` is a heap with the lightest key first. Downwards, since in most heads the nearer keys
   /// are the heavier.
-  void rank(std::span<Ranked> top, const cpu::Tile<Real>& tile, int lane, int64_t first_key) const {
+  void rank(std::span<Ranked> top, const cpu::ScoreTile<Real>& tile, int lane,
+            int64_t first_key) const {
     for (int key = tile.keys.end - 1; key >= tile.keys.begin; --key) {
       const Ranked next{tile.data[key * kernels_.strip_rows + lane],
                         static_cast<std::int32_t>(first_key + key)};
@@ -181,7 +182,7 @@ class StatsWorker {
   Ranked* top_;
   KeyRange* target_ranges_;
   Real* columns_;  // [key of the tile][lane]
-  const Block* block_ = nullptr;
+  const QueryBlock* block_ = nullptr;
   InputSlice targets_;
   OutputSlice target_weights_;
   int64_t oldest_ = 0;
@@ -205,8 +206,9 @@ void fill_stats(const Inspected& call, const StatsResults& results, Executor& ex
   run_workers(executor, workers, plan.tasks(), [&](TaskQueue& queue, int number) {
     StatsWorker<Real> worker = scratch.worker(number);
     Schedule::one_by_one(plan.tasks())
-        .for_each_block(plan, queue,
-                        [&](const Block& block, const Block* /*next*/) { worker.run(block); });
+        .for_each_block(plan, queue, [&](const QueryBlock& block, const QueryBlock* /*next*/) {
+          worker.run(block);
+        });
   });
 }
 

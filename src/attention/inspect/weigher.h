@@ -3,8 +3,8 @@
 #pragma once
 
 #include "attention/call.h"
-#include "attention/tile/scorer.h"
 #include "attention/softmax_state.h"
+#include "attention/tile/scorer.h"
 #include "attention/tile/tile_walk.h"
 
 namespace regard {
@@ -60,7 +60,7 @@ class Weigher {
   /// Calls `visit(index, first_key, weights, sums)` for each strip's tiles, in the order of the
   /// keys, and `end_tile(first_key, keys)` when all strips have had one.
   template <class Visit, class EndTile>
-  void walk(Block block, const Visit& visit, const EndTile& end_tile) {
+  void walk(QueryBlock block, const Visit& visit, const EndTile& end_tile) {
     block.sequence.k.keep_head(block.kv_head() / call_.group);
     find_softmax(block);
     Real positions[cpu::max_strip_rows];
@@ -69,7 +69,7 @@ class Weigher {
     Real top[cpu::max_strip_rows];
     each_tile(
         block,
-        [&](int index, int64_t first_key, const cpu::Tile<Real>& tile) {
+        [&](int index, int64_t first_key, const cpu::ScoreTile<Real>& tile) {
           const int64_t first =
               block.strips[index].first_query + block.sequence.query_offset - first_key;
           for (int lane = 0; lane < cpu::max_strip_rows; ++lane) {
@@ -85,15 +85,15 @@ class Weigher {
 
  private:
   template <class Visit, class EndTile>
-  void each_tile(const Block& block, const Visit& visit, const EndTile& end_tile) {
+  void each_tile(const QueryBlock& block, const Visit& visit, const EndTile& end_tile) {
     for (TileWalk walk(classifier_, block); walk.advance();) {
       scorer_.begin_tile(block, walk.first_key, walk.needed);
       for (int index = 0; index < block.count; ++index) {
         const TileClass& tile_class = walk.classes[index];
         if (tile_class.keys.empty()) continue;
         const Strip& strip = block.strips[index];
-        const cpu::Tile<Real> tile = tile_class.tile(strip, scores_);
-        scorer_.score(queries_[index], tile, nothing_to_fetch_);
+        const cpu::ScoreTile<Real> tile = tile_class.tile(strip, scores_);
+        scorer_.score(queries_[index], tile, nothing_to_prefetch_);
         scorer_.adjust(strip, tile_class, tile);
         visit(index, walk.first_key, tile);
       }
@@ -101,7 +101,7 @@ class Weigher {
     }
   }
 
-  void find_softmax(const Block& block) {
+  void find_softmax(const QueryBlock& block) {
     for (int index = 0; index < block.count; ++index) {
       scorer_.pack_queries(block, block.strips[index], queries_[index]);
       rows_[index] = {};
@@ -109,7 +109,7 @@ class Weigher {
     }
     each_tile(
         block,
-        [&](int index, int64_t /*first_key*/, const cpu::Tile<Real>& tile) {
+        [&](int index, int64_t /*first_key*/, const cpu::ScoreTile<Real>& tile) {
           Rows& rows = rows_[index];
           Real sum[cpu::max_strip_rows]{};
           Real rescale[cpu::max_strip_rows];
@@ -144,7 +144,7 @@ class Weigher {
   Real* scores_;
   Rows* rows_;
   Real* queries_[max_block_strips]{};
-  cpu::FetchQueue nothing_to_fetch_;
+  cpu::PrefetchQueue nothing_to_prefetch_;
 };
 
 }  // namespace regard

@@ -28,7 +28,7 @@ struct TileClass {
 
   bool may_hide() const { return masked || biased; }
   template <class Real>
-  cpu::Tile<Real> tile(const Strip& strip, Real* data) const {
+  cpu::ScoreTile<Real> tile(const Strip& strip, Real* data) const {
     return {.data = data,
             .keys = keys,
             .vectors = strip.vectors,
@@ -46,7 +46,7 @@ class Classifier {
 
   /// The keys that positions and lengths allow to any of these queries. It may be empty.
   KeyRange reach(const Sequence& sequence, int64_t first_query, int64_t last_query) const;
-  KeyRange reach(const Block& block) const {
+  KeyRange reach(const QueryBlock& block) const {
     const KeyRange all = reach(block.sequence, block.strips[0].first_query,
                                block.strips[block.count - 1].last_query);
     return {.begin = std::max(all.begin, block.keys.begin),

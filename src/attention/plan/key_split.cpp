@@ -11,7 +11,7 @@ double KeySplit::cost(const Sequence& sequence) const {
          static_cast<double>(std::max<int64_t>(reach.end - reach.begin, 0));
 }
 
-bool KeySplit::is_heavy(const Block& block) const {
+bool KeySplit::is_heavy(const QueryBlock& block) const {
   return block.count > 0 && may_split(problem_, block.sequence) &&
          cost(block.sequence) * plan_.block_heads() >
              largest_cost_ * static_cast<double>(block.siblings) &&
@@ -26,13 +26,14 @@ void KeySplit::for_each_heavy_block(const Visit& visit) const {
       continue;  // None of its blocks can be heavy.
     }
     for (int64_t task = plan_.first_task(index); task < plan_.first_task(index + 1); ++task) {
-      if (const Block block = plan_.block(task); is_heavy(block)) visit(block);
+      if (const QueryBlock block = plan_.block(task); is_heavy(block)) visit(block);
     }
   }
 }
 
 KeySplit::KeySplit(const Problem& problem, const Plan& plan, const Classifier& classifier,
-                   int workers, int64_t (*result_bytes)(const Problem&, const Block&), Arena& arena)
+                   int workers, int64_t (*result_bytes)(const Problem&, const QueryBlock&),
+                   Arena& arena)
     : problem_(problem), plan_(plan), classifier_(classifier) {
   if (workers == 1 || plan.is_fixed() || problem.key_len <= shortest_chunk) return;
   double total = 0;
@@ -41,12 +42,12 @@ KeySplit::KeySplit(const Problem& problem, const Plan& plan, const Classifier& c
                   static_cast<double>(workers * tasks_per_worker);
 
   int64_t count = 0;
-  for_each_heavy_block([&](const Block& /*block*/) { ++count; });
+  for_each_heavy_block([&](const QueryBlock& /*block*/) { ++count; });
   if (count == 0) return;
   Heavy* next = arena.take<Heavy>(count);
   if (next != nullptr) heavy_ = {next, next + count};
   int64_t bytes = 0;
-  for_each_heavy_block([&](const Block& block) {
+  for_each_heavy_block([&](const QueryBlock& block) {
     const int64_t parts = block.chunks().count(classifier.reach(block));
     const int64_t part_bytes = result_bytes(problem, block);
     if (next != nullptr) new (next++) Heavy{block.task, parts_, parts, bytes, part_bytes, parts};
@@ -62,9 +63,9 @@ KeySplit::Heavy* KeySplit::whole_of(int64_t task) const {
       heavy_, [&](const Heavy& whole) { return part_of(whole, task) >= whole.parts; });
 }
 
-Block KeySplit::block(int64_t task) const {
+QueryBlock KeySplit::block(int64_t task) const {
   const Heavy* whole = whole_of(task);
-  Block block = plan_.block(whole != nullptr ? whole->task : task);
+  QueryBlock block = plan_.block(whole != nullptr ? whole->task : task);
   if (whole != nullptr) {
     const Chunks chunks = block.chunks();
     const int64_t chunk = chunks.index(classifier_.reach(block).begin) + part_of(*whole, task);

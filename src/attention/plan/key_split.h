@@ -27,7 +27,7 @@ class KeySplit {
 
   /// A part's result takes `result_bytes(block)`. With an empty arena this only measures.
   KeySplit(const Problem& problem, const Plan& plan, const Classifier& classifier, int workers,
-           int64_t (*result_bytes)(const Problem&, const Block&), Arena& arena);
+           int64_t (*result_bytes)(const Problem&, const QueryBlock&), Arena& arena);
 
   /// With no more rows than this for each KV head, the parts' results take a small fraction of the
   /// memory that their keys do.
@@ -36,7 +36,7 @@ class KeySplit {
   }
 
   int64_t tasks() const { return plan_.tasks() + parts_; }
-  Block block(int64_t task) const;
+  QueryBlock block(int64_t task) const;
 
   /// The block that this task is a part of, or null.
   Heavy* whole_of(int64_t task) const;
@@ -51,7 +51,7 @@ class KeySplit {
   template <class Visit>
   void for_each_heavy_block(const Visit& visit) const;
   double cost(const Sequence& sequence) const;
-  bool is_heavy(const Block& block) const;
+  bool is_heavy(const QueryBlock& block) const;
 
   const Problem& problem_;
   const Plan& plan_;

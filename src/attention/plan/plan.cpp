@@ -90,7 +90,7 @@ int64_t Plan::blocks_before(int64_t sequence) const {
          sequence;
 }
 
-Block Plan::block(int64_t task) const {
+QueryBlock Plan::block(int64_t task) const {
   const int64_t index =
       problem_.packed() ? *std::ranges::partition_point(
                               std::views::iota(int64_t{0}, problem_.sequences()),
@@ -99,14 +99,14 @@ Block Plan::block(int64_t task) const {
   const int64_t blocks = blocks_before(index + 1) - blocks_before(index);
   const int64_t local = task - first_task(index);
 
-  Block block(problem_, task, index);
+  QueryBlock block(problem_, task, index);
   const int64_t group = problem_.group();
   const int64_t rows = block.sequence.query_len * group;
   const int64_t strips = ceil_div(rows, strip_rows_);
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
   block.decodes = decodes(rows, block.sequence.key_len);
-  block.fetches = !cached_;
+  block.prefetches = !cached_;
   if (block.rank >= block.siblings) return block;
 
   // A head's blocks are of even size, and depend on no other sequence.

@@ -37,8 +37,8 @@ struct Chunks {
 
 /// A task: consecutive strips of one KV head, which share each tile of keys that is packed. Or, for
 /// decoding, the only strips of consecutive KV heads.
-struct Block {
-  Block(const Problem& problem, int64_t task, int64_t sequence_index)
+struct QueryBlock {
+  QueryBlock(const Problem& problem, int64_t task, int64_t sequence_index)
       : sequence(problem, sequence_index), task(task) {}
 
   int64_t kv_head() const { return strips[0].kv_head; }
@@ -52,8 +52,8 @@ struct Block {
   // Whether a KV head has so few rows that the decode kernels take them. That decides the bits, so
   // it follows from the sequence's shape alone.
   bool decodes = false;
-  bool fetches = true;  // Whether those kernels fetch their rows ahead.
-  int count = 0;        // 0 for a task that has nothing to do.
+  bool prefetches = true;  // Whether those kernels prefetch their rows ahead.
+  int count = 0;           // 0 for a task that has nothing to do.
   Strip strips[max_block_strips];
 };
 
@@ -87,7 +87,7 @@ class Plan {
 
   /// Neighbouring tasks read the same keys. Later queries come first, since under a causal mask
   /// they are the heaviest and the last tasks should be light.
-  Block block(int64_t task) const;
+  QueryBlock block(int64_t task) const;
 
  private:
   bool decodes(int64_t rows, int64_t keys) const;

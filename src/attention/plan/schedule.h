@@ -9,7 +9,7 @@
 namespace regard {
 
 /// The first claims each get a run of tasks that waits for no other, and the rest get one task.
-/// Those runs are claimed a block early, so that their memory can be fetched meanwhile.
+/// Those runs are claimed a block early, so that their memory can be prefetched meanwhile.
 class Schedule {
  public:
   /// Enough single tasks are left for the end that no worker idles there.
@@ -35,8 +35,9 @@ class Schedule {
   void for_each_block(const AnyPlan& plan, TaskQueue& queue, const Visit& visit) const {
     int64_t task = 0;
     int64_t end = 0;
-    alignas(Block) std::byte slots[2][sizeof(Block)];  // A Block is too large to copy.
-    const auto take = [&](int slot) -> const Block* {
+    alignas(QueryBlock)
+        std::byte slots[2][sizeof(QueryBlock)];  // A QueryBlock is too large to copy.
+    const auto take = [&](int slot) -> const QueryBlock* {
       while (true) {
         if (task == end) {
           const std::optional<int64_t> claim = queue.claim();
@@ -44,21 +45,21 @@ class Schedule {
           task = first_task(*claim);
           end = first_task(*claim + 1);
         }
-        const Block* block = new (slots[slot]) Block(plan.block(task++));
+        const QueryBlock* block = new (slots[slot]) QueryBlock(plan.block(task++));
         if (block->count > 0) return block;
       }
     };
     int slot = 0;
-    for (const Block* block = take(slot); block != nullptr;) {
+    for (const QueryBlock* block = take(slot); block != nullptr;) {
       slot = 1 - slot;
-      const Block* next = task < end || queue.claimed() < runs_ ? take(slot) : nullptr;
+      const QueryBlock* next = task < end || queue.claimed() < runs_ ? take(slot) : nullptr;
       visit(*block, next);
       block = next != nullptr ? next : take(slot);
     }
   }
 
  private:
-  static_assert(std::is_trivially_destructible_v<Block>);
+  static_assert(std::is_trivially_destructible_v<QueryBlock>);
 
   int64_t tasks_;
   int64_t run_length_;

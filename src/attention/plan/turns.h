@@ -6,8 +6,8 @@
 #include <memory>
 #include <thread>
 
-#include "base/scratch.h"
 #include "base/os/system.h"
+#include "base/scratch.h"
 
 namespace regard {
 

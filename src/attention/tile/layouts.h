@@ -39,15 +39,15 @@ cpu::RowList<Byte> matrix_rows(Real* matrix, int pitch, cpu::KeySpan span, int w
 
 /// Packed rows, with the zeros that make them whole vectors.
 template <class Real>
-cpu::RowGroups packed_groups(const cpu::Kernels<Real>& kernels, const Real* packed, int width) {
+cpu::RowSegments packed_segments(const cpu::Kernels<Real>& kernels, const Real* packed, int width) {
   const int64_t stride = cpu::packed_pitch(width) * int64_t{sizeof(Real)};
-  cpu::RowGroups rows{.groups = {},
-                      .row_stride = stride,
-                      .format = {detail::dtype_of(packed),
-                                 static_cast<int>(round_up(width, kernels.lanes)), sizeof(Real)}};
-  for (int group = 0; group < std::ssize(rows.groups); ++group) {
-    rows.groups[group] =
-        reinterpret_cast<const std::byte*>(packed) + group * cpu::group_keys * stride;
+  cpu::RowSegments rows{.segments = {},
+                        .row_stride = stride,
+                        .format = {detail::dtype_of(packed),
+                                   static_cast<int>(round_up(width, kernels.lanes)), sizeof(Real)}};
+  for (int segment = 0; segment < std::ssize(rows.segments); ++segment) {
+    rows.segments[segment] =
+        reinterpret_cast<const std::byte*>(packed) + segment * cpu::segment_keys * stride;
   }
   return rows;
 }
@@ -61,14 +61,15 @@ cpu::KeyPanel<Real> key_panel(const cpu::Kernels<Real>& kernels, const KeyRows& 
 }
 
 template <class Real>
-void to_strip(const cpu::Kernels<Real>& kernels, const cpu::RowTile<Real>& tile, Real* strip) {
+void to_strip(const cpu::Kernels<Real>& kernels, const cpu::DecodeTile<Real>& tile, Real* strip) {
   kernels.load_strip(
       matrix_rows<const std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys), 1,
       strip);
 }
 
 template <class Real>
-void to_rows(const cpu::Kernels<Real>& kernels, const Real* strip, const cpu::RowTile<Real>& tile) {
+void to_rows(const cpu::Kernels<Real>& kernels, const Real* strip,
+             const cpu::DecodeTile<Real>& tile) {
   kernels.store_strip(
       strip, matrix_rows<std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys));
 }

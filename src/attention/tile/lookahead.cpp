@@ -4,9 +4,9 @@
 
 namespace regard {
 
-Lookahead::NextTile Lookahead::tile_from(const Block& block, const Block* next,
+Lookahead::NextTile Lookahead::tile_from(const QueryBlock& block, const QueryBlock* next,
                                          KeyRange keys) const {
-  const Block* owner = &block;
+  const QueryBlock* owner = &block;
   KeyRange coming = keys;
   if (coming.begin >= coming.end && next != nullptr) {
     owner = next;
@@ -18,16 +18,16 @@ Lookahead::NextTile Lookahead::tile_from(const Block& block, const Block* next,
   return {.block = owner, .first_key = first, .keys = {.begin = 0, .end = count}};
 }
 
-cpu::RowGroups Lookahead::next_keys(const Block& block, const Block* next, const TileWalk& walk,
-                                    int index) const {
+cpu::RowSegments Lookahead::next_keys(const QueryBlock& block, const QueryBlock* next,
+                                      const TileWalk& walk, int index) const {
   const bool last = index + 1 == block.count;
   const NextTile tile =
       tile_from(block, next, last ? walk.rest() : KeyRange{walk.first_key, walk.rest().end});
-  return tile.block->sequence.k.groups(tile.block->strips[last ? 0 : index + 1].kv_head,
-                                       tile.first_key, tile.keys);
+  return tile.block->sequence.k.segments(tile.block->strips[last ? 0 : index + 1].kv_head,
+                                         tile.first_key, tile.keys);
 }
 
-void Lookahead::begin_tile(const Block& block, const Block* next, const TileWalk& walk) {
+void Lookahead::begin_tile(const QueryBlock& block, const QueryBlock* next, const TileWalk& walk) {
   following_ = walk.rest().begin;
   strips_ = walk.active;
   strips_done_ = 0;
@@ -42,7 +42,7 @@ void Lookahead::add(const cpu::RowRun& run, cpu::KeySpan span) {
                          .count = span.size()};
 }
 
-bool Lookahead::begin_strip(const Block& block, int index) {
+bool Lookahead::begin_strip(const QueryBlock& block, int index) {
   queue_.count = 0;
   const auto share = [&](int rows) {
     return cpu::KeySpan{rows * strips_done_ / strips_, rows * (strips_done_ + 1) / strips_};
@@ -60,7 +60,7 @@ bool Lookahead::begin_strip(const Block& block, int index) {
     queue_.add(run.rows, rows.begin, rows.end);
   }
   ++strips_done_;
-  queue_.fetched = 0;
+  queue_.prefetched = 0;
   const Strip& strip = block.strips[index];
   return classifier_.reach(block.sequence, strip.first_query, strip.last_query).end <
          following_ + short_tile;

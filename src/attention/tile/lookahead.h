@@ -1,7 +1,7 @@
-// What to fetch into the cache while a tile is being computed.
+// What to prefetch into the cache while a tile is being computed.
 //
 // Packing a tile, or writing a strip, does nothing but wait for memory, and the products do nothing
-// but compute. Fetching the next rows from inside the products overlaps the two.
+// but compute. Prefetching the next rows from inside the products overlaps the two.
 #pragma once
 
 #include "attention/tile/tile_walk.h"
@@ -13,19 +13,19 @@ class Lookahead {
   explicit Lookahead(const Classifier& classifier) : classifier_(classifier) {}
 
   /// The keys that decoding reads after strip number `index` of this tile.
-  cpu::RowGroups next_keys(const Block& block, const Block* next, const TileWalk& walk,
-                           int index) const;
+  cpu::RowSegments next_keys(const QueryBlock& block, const QueryBlock* next, const TileWalk& walk,
+                             int index) const;
 
-  /// During this tile, the next one's keys and values are fetched. `next` is the block that this
+  /// During this tile, the next one's keys and values are prefetched. `next` is the block that this
   /// worker does afterwards, or null.
-  void begin_tile(const Block& block, const Block* next, const TileWalk& walk);
+  void begin_tile(const QueryBlock& block, const QueryBlock* next, const TileWalk& walk);
 
-  /// These rows are fetched too.
+  /// These rows are prefetched too.
   void add(const cpu::RowRun& run, cpu::KeySpan span);
 
   /// Fills the queue with this strip's share of the tile's rows. Returns whether the tile is the
   /// strip's last.
-  bool begin_strip(const Block& block, int index);
+  bool begin_strip(const QueryBlock& block, int index);
   /// Queues a strip's rows as well.
   template <class Byte>
   void add(const Strip& strip, const Slice<Byte> slice, int width) {
@@ -40,18 +40,18 @@ class Lookahead {
     }
   }
 
-  cpu::FetchQueue& queue() { return queue_; }
+  cpu::PrefetchQueue& queue() { return queue_; }
 
  private:
-  /// A last tile with fewer keys is too short to fetch in, so the one before does that.
+  /// A last tile with fewer keys is too short to prefetch in, so the one before does that.
   static constexpr int short_tile = cpu::tile_keys / 2;
 
   struct NextTile {
-    const Block* block;
+    const QueryBlock* block;
     int64_t first_key;
     cpu::KeySpan keys;  // Empty if none follows.
   };
-  NextTile tile_from(const Block& block, const Block* next, KeyRange keys) const;
+  NextTile tile_from(const QueryBlock& block, const QueryBlock* next, KeyRange keys) const;
 
   struct Run {
     cpu::RowRun rows;
@@ -64,9 +64,9 @@ class Lookahead {
   int strips_done_ = 0;
   NextTile coming_[2]{};
   Run runs_[2]{};
-  static_assert(cpu::FetchQueue::most_runs >= 2 * 2 + 2);
+  static_assert(cpu::PrefetchQueue::most_runs >= 2 * 2 + 2);
   int run_count_ = 0;
-  cpu::FetchQueue queue_;
+  cpu::PrefetchQueue queue_;
 };
 
 }  // namespace regard

@@ -10,7 +10,7 @@ namespace regard {
 template <class Real, class Score>
 void add_not_finite(const KeyRows::List& values, cpu::KeySpan keys, int rows, const Score& score,
                     const RowSums<Real>& sums) {
-  const cpu::RowFormat& format = values.format;
+  const cpu::RowLayout& format = values.format;
   for (int key = keys.begin; key < keys.end; ++key) {
     int seeing[cpu::max_strip_rows];
     int count = 0;

@@ -6,8 +6,8 @@
 #include <bit>
 
 #include "attention/mask/classifier.h"
-#include "attention/tile/layouts.h"
 #include "attention/problem.h"
+#include "attention/tile/layouts.h"
 #include "base/scratch.h"
 #include "cpu/target.h"
 
@@ -24,7 +24,7 @@ cpu::Kernels<Real> kernels_for(const Problem& problem) {
 template <class Real>
 class Scorer {
  public:
-  using Tile = cpu::Tile<Real>;
+  using ScoreTile = cpu::ScoreTile<Real>;
 
   Scorer(const Problem& problem, const cpu::Kernels<Real>& kernels, const Classifier& classifier,
          Arena& arena)
@@ -41,7 +41,7 @@ class Scorer {
   int64_t w_offset() const { return strip_size(problem_.head_dim, kernels_.strip_rows); }
   Real scale() const { return static_cast<Real>(problem_.scale); }
 
-  void pack_queries(const Block& block, const Strip& strip, Real* packed) const {
+  void pack_queries(const QueryBlock& block, const Strip& strip, Real* packed) const {
     const auto pack = block.decodes ? kernels_.decode.pack_queries : kernels_.products.pack_queries;
     pack(strip.rows_in(block.sequence.q, problem_.head_dim), scale(), packed);
     if (block.sequence.w) {
@@ -51,7 +51,7 @@ class Scorer {
   }
 
   /// Makes this the tile that the functions below work on.
-  void begin_tile(const Block& block, int64_t first_key, cpu::KeySpan needed) {
+  void begin_tile(const QueryBlock& block, int64_t first_key, cpu::KeySpan needed) {
     block_ = &block;
     first_key_ = first_key;
     needed_ = needed;
@@ -71,29 +71,29 @@ class Scorer {
   }
 
   /// The scores, up to and including the softcap.
-  void score(const Real* queries, const Tile& scores, cpu::FetchQueue& fetch) const {
+  void score(const Real* queries, const ScoreTile& scores, cpu::PrefetchQueue& prefetch) const {
     if (problem_.w) {
       kernels_.additive_score(additive_inputs(queries), scores);
     } else if (block_->decodes) {
       to_strip(kernels_, score_rows(block_->strips[0], queries, {}), scores.data);
     } else {
-      kernels_.products.score(queries, panel_, scale(), scores, fetch);
+      kernels_.products.score(queries, panel_, scale(), scores, prefetch);
     }
     cap(scores);
   }
 
   /// The scores of a block that decodes, before any option.
-  cpu::RowTile<Real> score_rows(const Strip& strip, const Real* queries,
-                                const cpu::RowGroups& coming) const {
-    const cpu::RowTile<Real> scores{.data = row_scores_, .keys = needed_, .rows = strip.rows};
+  cpu::DecodeTile<Real> score_rows(const Strip& strip, const Real* queries,
+                                   const cpu::RowSegments& coming) const {
+    const cpu::DecodeTile<Real> scores{.data = row_scores_, .keys = needed_, .rows = strip.rows};
     const KeyRows& keys = sequence().k;
     const int64_t head = strip.kv_head;
-    const bool in_place = keys.has_groups(kernels_.lanes);
+    const bool in_place = keys.has_segments(kernels_.lanes);
     if (!in_place)
       kernels_.decode.pack_rows(keys.tile(head, first_key_, needed_), needed_, false, keys_);
     kernels_.decode.score(queries,
-                          in_place ? keys.groups(head, first_key_, needed_)
-                                   : packed_groups(kernels_, keys_, problem_.head_dim),
+                          in_place ? keys.segments(head, first_key_, needed_)
+                                   : packed_segments(kernels_, keys_, problem_.head_dim),
                           scores, coming);
     return scores;
   }
@@ -103,7 +103,7 @@ class Scorer {
     return problem_.softcap || sequence().alibi_slopes || tile.biased;
   }
 
-  void hide(const Strip& strip, const cpu::RowTile<Real>& scores) const {
+  void hide(const Strip& strip, const cpu::DecodeTile<Real>& scores) const {
     KeyBits visible[cpu::max_strip_rows];
     classifier_.visible_keys(sequence(), strip, first_key_, visible);
     const KeyBits scored = key_bits(scores.keys.begin, scores.keys.end);
@@ -114,19 +114,19 @@ class Scorer {
     }
   }
 
-  void cap(const Tile& scores) const {
+  void cap(const ScoreTile& scores) const {
     if (problem_.softcap) kernels_.softcap(scores, static_cast<Real>(*problem_.softcap));
   }
 
   /// ALiBi, the bias and the masks. Hiding comes last, so that it also hides a NaN.
-  void adjust(const Strip& strip, const TileClass& tile, const Tile& scores) const {
+  void adjust(const Strip& strip, const TileClass& tile, const ScoreTile& scores) const {
     if (sequence().alibi_slopes) add_alibi(strip, scores);
     if (tile.biased) add_bias(strip, scores);
     if (tile.masked) hide(strip, scores);
   }
 
   /// Decides which of the tile's weights dropout clears.
-  void draw(const Strip& strip, const Tile& tile) const {
+  void draw(const Strip& strip, const ScoreTile& tile) const {
     if (!problem_.dropout) return;
     cpu::DropoutCounters counters{.seed = problem_.dropout->seed,
                                   .sequence = static_cast<std::uint32_t>(sequence().index),
@@ -141,7 +141,7 @@ class Scorer {
   }
 
   /// Applies the last draw to weights, or to their gradients.
-  void drop(const Tile& tile) const {
+  void drop(const ScoreTile& tile) const {
     if (!problem_.dropout) return;
     kernels_.drop(tile, draws_, problem_.dropout->threshold,
                   static_cast<Real>(problem_.dropout->factor));
@@ -150,7 +150,7 @@ class Scorer {
  private:
   const Sequence& sequence() const { return block_->sequence; }
 
-  void add_alibi(const Strip& strip, const Tile& scores) const {
+  void add_alibi(const Strip& strip, const ScoreTile& scores) const {
     Real slopes[cpu::max_strip_rows] = {};
     Real positions[cpu::max_strip_rows] = {};
     strip.for_each_row([&](int lane, int64_t head, int64_t query) {
@@ -160,13 +160,13 @@ class Scorer {
     kernels_.add_alibi(scores, slopes, positions);
   }
 
-  void add_bias(const Strip& strip, const Tile& scores) const {
+  void add_bias(const Strip& strip, const ScoreTile& scores) const {
     // `load_strip` writes whole blocks of columns, which fit the tile only from its first key.
     kernels_.load_strip(strip.rows_in(sequence().bias, scores.keys.end, first_key_), 1, bias_);
     kernels_.add_bias(scores, bias_);
   }
 
-  void hide(const Strip& strip, const Tile& scores) const {
+  void hide(const Strip& strip, const ScoreTile& scores) const {
     KeyBits visible[cpu::max_strip_rows];
     classifier_.visible_keys(sequence(), strip, first_key_, visible);
     std::fill(visible + strip.rows, visible + strip.vectors * kernels_.lanes, 0);
@@ -181,7 +181,7 @@ class Scorer {
   Real* draws_;
   Real* row_scores_;
   cpu::KeyPanel<Real> panel_{};
-  const Block* block_ = nullptr;
+  const QueryBlock* block_ = nullptr;
   cpu::KeySpan needed_;
   int64_t first_key_ = 0;
 };

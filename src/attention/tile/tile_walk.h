@@ -9,7 +9,7 @@ namespace regard {
 /// nothing, and others that are empty are passed over.
 class TileWalk {
  public:
-  TileWalk(const Classifier& classifier, const Block& block)
+  TileWalk(const Classifier& classifier, const QueryBlock& block)
       : classifier_(classifier), block_(block), reach_(classifier.reach(block)) {
     for (int index = 0; index < block.count; ++index) {
       next_[index] = classifier.next_tile(block.sequence, block.strips[index], reach_.first_tile());
@@ -52,7 +52,7 @@ class TileWalk {
   }
 
   const Classifier& classifier_;
-  const Block& block_;
+  const QueryBlock& block_;
   KeyRange reach_;
   int64_t next_[max_block_strips];
   int64_t following_ = max_length;

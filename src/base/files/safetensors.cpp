@@ -4,8 +4,8 @@
 #include <charconv>
 #include <tuple>
 
-#include "base/files/crc32.h"
 #include "base/elements.h"
+#include "base/files/crc32.h"
 #include "base/files/json.h"
 
 namespace regard {

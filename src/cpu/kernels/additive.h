@@ -6,7 +6,7 @@
 namespace regard::cpu {
 
 template <class Isa>
-void additive_score(const AdditiveInputs<Real<Isa>>& in, const Tile<Real<Isa>>& scores) {
+void additive_score(const AdditiveInputs<Real<Isa>>& in, const ScoreTile<Real<Isa>>& scores) {
   const std::ptrdiff_t pitch = packed_pitch(in.head_dim);
   with_constant<Isa::strip_vectors>(scores.vectors, [&]<int Vectors>() {
     for (int key = scores.keys.begin; key < scores.keys.end; ++key) {
@@ -34,7 +34,7 @@ void additive_score(const AdditiveInputs<Real<Isa>>& in, const Tile<Real<Isa>>& 
 }
 
 template <class Isa>
-void additive_gradients(const AdditiveInputs<Real<Isa>>& in, const Tile<Real<Isa>>& d_scores,
+void additive_gradients(const AdditiveInputs<Real<Isa>>& in, const ScoreTile<Real<Isa>>& d_scores,
                         const AdditiveInputs<Real<Isa>, Real<Isa>>& sums) {
   const std::ptrdiff_t pitch = packed_pitch(in.head_dim);
   const auto add = [](Vec<Isa> value, Real<Isa>* sum) { store<Isa>(load<Isa>(sum) + value, sum); };

@@ -27,7 +27,7 @@ struct PhiloxWords {
 
 /// draws[key / 2][lane] gets one 32-bit word: its low half is the even key's.
 template <class Isa>
-void draw(const DropoutCounters& counters, const Tile<Real<Isa>>& draws) {
+void draw(const DropoutCounters& counters, const ScoreTile<Real<Isa>>& draws) {
   using Wide = typename Isa::Wide;
   using Word = typename Isa::Word;
   constexpr int rounds = 10;
@@ -74,9 +74,10 @@ void draw(const DropoutCounters& counters, const Tile<Real<Isa>>& draws) {
 
 /// Works on whole pairs of keys, so it may touch one row of the tile on either side of its span.
 template <class Isa>
-void drop(const Tile<Real<Isa>>& weights, const Real<Isa>* draws, int threshold, Real<Isa> factor) {
+void drop(const ScoreTile<Real<Isa>>& weights, const Real<Isa>* draws, int threshold,
+          Real<Isa> factor) {
   using Signed = decltype(Bits<Isa>{} == Bits<Isa>{});
-  const Tile<Real<Isa>> tile = weights;
+  const ScoreTile<Real<Isa>> tile = weights;
   const auto apply = [=](Bits<Isa> number, Real<Isa>* address) {
     const auto dropped = reinterpret_cast<Bits<Isa>>(reinterpret_cast<Signed>(number) < threshold);
     store<Isa>(from_bits<Isa>(bits_of<Isa>(load<Isa>(address) * factor) & ~dropped), address);

@@ -28,21 +28,22 @@ void dot_strips(const Real<Isa>* first, const Real<Isa>* second, int width, int 
   });
 }
 
-/// dS = P ∘ (dP - mean), where the mean of dP under P is dO·O. For a row with few keys that is a
-/// difference of nearly equal numbers, whose rounding errors cancel only if the mean is taken from
-/// dP itself. So a second pass corrects each row that has all of its weight in this tile.
+/// dS = P ∘ (dP - delta), where delta = dO·O is the mean of dP under P. For a row with few keys
+/// that is a difference of nearly equal numbers, whose rounding errors cancel only if delta is
+/// taken from dP itself. So a second pass corrects each row that has all of its weight in this
+/// tile.
 template <class Isa>
-void differentiate(const Tile<Real<Isa>>& scores, Real<Isa>* d_weights,
+void differentiate(const ScoreTile<Real<Isa>>& scores, Real<Isa>* d_weights,
                    const RowTerms<Real<Isa>>& rows) {
-  const Tile<Real<Isa>> tile = scores;
+  const ScoreTile<Real<Isa>> tile = scores;
   for (int lane = 0; lane < tile.vectors * Isa::lanes; lane += Isa::lanes) {
     const std::ptrdiff_t begin = tile.keys.begin * strip_rows<Isa> + lane;
     const std::ptrdiff_t end = tile.keys.end * strip_rows<Isa> + lane;
     const Vec<Isa> max = load<Isa>(rows.max + lane);
     const Vec<Isa> sum = load<Isa>(rows.sum + lane);
-    const Vec<Isa> mean = load<Isa>(rows.mean + lane);
+    const Vec<Isa> delta = load<Isa>(rows.delta + lane);
     const Vec<Isa> d_lse = load<Isa>(rows.d_lse + lane);
-    const Vec<Isa> offset = mean - d_lse;
+    const Vec<Isa> offset = delta - d_lse;
     const Vec<Isa> normaliser = 1 / sum;
     const Vec<Isa> hidden =
         sum == 0 ? Isa::broadcast(infinity<Real<Isa>>) : Isa::broadcast(-infinity<Real<Isa>>);
@@ -64,7 +65,7 @@ void differentiate(const Tile<Real<Isa>>& scores, Real<Isa>* d_weights,
 
     // The forward pass summed the same numbers, though perhaps in another order.
     const Vec<Isa> sink = load<Isa>(rows.sink + lane);
-    const Vec<Isa> error = (excess * sum - d_lse * here - mean * sink) / (here + sink);
+    const Vec<Isa> error = (excess * sum - d_lse * here - delta * sink) / (here + sink);
     const Vec<Isa> correction =
         here + sink >= sum * (1 - 4 * std::numeric_limits<Real<Isa>>::epsilon()) &&
                 error * 0 == 0  // It is finite.
@@ -80,7 +81,8 @@ void differentiate(const Tile<Real<Isa>>& scores, Real<Isa>* d_weights,
 }
 
 template <class Isa>
-void softcap_gradient(const Tile<Real<Isa>>& d_scores, const Real<Isa>* capped, Real<Isa> cap) {
+void softcap_gradient(const ScoreTile<Real<Isa>>& d_scores, const Real<Isa>* capped,
+                      Real<Isa> cap) {
   transform<Isa>(d_scores, [=](Vec<Isa> d_score, int key, int lane) {
     // A division, so that a saturated score gives exactly 1. A hidden one may be NaN.
     const Vec<Isa> t = load<Isa>(capped + key * strip_rows<Isa> + lane) / cap;

@@ -6,8 +6,8 @@
 namespace regard::cpu {
 
 template <class Isa>
-void weigh(const Tile<Real<Isa>>& scores, const Weighing<Real<Isa>>& rows) {
-  const Tile<Real<Isa>> tile = scores;
+void weigh(const ScoreTile<Real<Isa>>& scores, const Weighing<Real<Isa>>& rows) {
+  const ScoreTile<Real<Isa>> tile = scores;
   for (int lane = 0; lane < tile.vectors * Isa::lanes; lane += Isa::lanes) {
     const Vec<Isa> max = load<Isa>(rows.max + lane);
     const Vec<Isa> normaliser = load<Isa>(rows.normaliser + lane);
@@ -33,8 +33,8 @@ void weigh(const Tile<Real<Isa>>& scores, const Weighing<Real<Isa>>& rows) {
 }
 
 template <class Isa>
-void add_columns(const Tile<Real<Isa>>& weights, Real<Isa>* sums) {
-  const Tile<Real<Isa>> tile = weights;
+void add_columns(const ScoreTile<Real<Isa>>& weights, Real<Isa>* sums) {
+  const ScoreTile<Real<Isa>> tile = weights;
   for (int key = tile.keys.begin; key < tile.keys.end; ++key) {
     Vec<Isa> sum = load<Isa>(sums + key * Isa::lanes);
     for (int lane = 0; lane < tile.vectors * Isa::lanes; lane += Isa::lanes) {

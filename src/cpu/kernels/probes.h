@@ -34,9 +34,9 @@ Real<Isa> read_through(const Real<Isa>* values, int64_t count) {
       REGARD_UNROLL
       for (int half = 0; half < 2; ++half) {
         const Real<Isa>* address = values + stream * length + index + half * Isa::lanes;
-        if constexpr (fetches_each_vector<Isa>) {
-          fetch_to_l2<Isa>(reinterpret_cast<std::uintptr_t>(address) +
-                           steps_ahead * sizeof(Vec<Isa>));
+        if constexpr (prefetches_each_vector<Isa>) {
+          prefetch_to_l2<Isa>(reinterpret_cast<std::uintptr_t>(address) +
+                              steps_ahead * sizeof(Vec<Isa>));
         }
         sums[stream][half] += load<Isa>(address);
       }

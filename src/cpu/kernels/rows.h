@@ -146,7 +146,7 @@ KeyPanel<Real<Isa>> pack_keys(const RowList<const std::byte>& keys, KeySpan span
 }
 
 template <class Isa>
-void load_row(const std::byte* row, const RowFormat& format, Real<Isa>* values) {
+void load_row(const std::byte* row, const RowLayout& format, Real<Isa>* values) {
   with_access<Isa>(format, [&](const auto access) {
     read_row<Isa>(access, row, format.width,
                   [&](Vec<Isa> vector, int column) { store<Isa>(vector, values + column); });
@@ -154,7 +154,7 @@ void load_row(const std::byte* row, const RowFormat& format, Real<Isa>* values) 
 }
 
 template <class Isa>
-void add_row(const std::byte* row, const RowFormat& format, Real<Isa> weight, Real<Isa>* sum) {
+void add_row(const std::byte* row, const RowLayout& format, Real<Isa> weight, Real<Isa>* sum) {
   with_access<Isa>(format, [&](const auto access) {
     read_row<Isa>(access, row, format.width, [&](Vec<Isa> vector, int column) {
       store<Isa>(Isa::fma(vector, Isa::broadcast(weight), load<Isa>(sum + column)), sum + column);

@@ -3,25 +3,25 @@
 
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/additive.h"
-#include "cpu/products/decode.h"
 #include "cpu/kernels/dropout.h"
 #include "cpu/kernels/gradients.h"
-#include "cpu/kernels/probes.h"
+#include "cpu/kernels/inspection.h"
 #include "cpu/kernels/norms.h"
-#include "cpu/products/panels.h"
+#include "cpu/kernels/probes.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
-#include "cpu/products/tile_products.h"
 #include "cpu/kernels/training.h"
-#include "cpu/kernels/inspection.h"
+#include "cpu/products/decode.h"
+#include "cpu/products/panels.h"
+#include "cpu/products/tile_products.h"
 
 namespace regard::cpu {
 
 /// The scale is in the packed queries already.
 template <class Isa>
 void score(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys, Real<Isa> /*scale*/,
-           const Tile<Real<Isa>>& scores, FetchQueue& fetch) {
-  multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, scores, fetch);
+           const ScoreTile<Real<Isa>>& scores, PrefetchQueue& prefetch) {
+  multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, scores, prefetch);
 }
 
 /// `Isa` is a struct from simd/ with three sizes added: `strip_vectors`, the vectors in a strip;
@@ -42,7 +42,7 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
                        .sum_over_queries = multiply_queries<Isa, FusedMultiplyAdd<Isa>>,
                        .exercise = exercise<Isa, FusedMultiplyAdd<Isa>>},
           .decode = {.most_rows = Isa::decode_rows,
-                     .pack_queries = pack_query_blocks<Isa>,
+                     .pack_queries = pack_query_rows<Isa>,
                      .pack_rows = pack_rows<Isa>,
                      .score = score_rows<Isa>,
                      .absorb = absorb_rows<Isa>,
@@ -72,7 +72,7 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
 
 template <class Isa>
 consteval LayerKernels make_layer_kernels() noexcept {
-  return {.block_rows = panel_block_rows<Isa>,
+  return {.register_rows = register_rows<Isa>,
           .multiply = multiply_panels<Isa>,
           .widen = widen_run<Isa>,
           .transpose = transpose_square<Isa>,

@@ -40,22 +40,22 @@ REGARD_INLINE void store(Vec<Isa> vector, void* address) {
 
 /// These take an integer, because the line may lie past the end of its array.
 template <class Isa>
-REGARD_INLINE void fetch_to_l1(std::uintptr_t address) {
+REGARD_INLINE void prefetch_to_l1(std::uintptr_t address) {
   __builtin_prefetch(std::bit_cast<const void*>(address));
 }
 
 /// More of these can be under way at once: Zen 4 reads memory half as fast again through them.
 template <class Isa>
-REGARD_INLINE void fetch_to_l2(std::uintptr_t address) {
+REGARD_INLINE void prefetch_to_l2(std::uintptr_t address) {
   __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
 }
 
-/// Whether a loop that streams vectors should fetch ahead for each. With AVX2, Zen 3 loses up to a
-/// third by that.
+/// Whether a loop that streams vectors should prefetch ahead for each. With AVX2, Zen 3 loses up to
+/// a third by that.
 template <class Isa>
-constexpr bool fetches_each_vector = sizeof(Vec<Isa>) == cache_line;
+constexpr bool prefetches_each_vector = sizeof(Vec<Isa>) == cache_line;
 
-/// How far ahead it fetches to L2, in its own steps.
+/// How far ahead it prefetches to L2, in its own steps.
 constexpr int steps_ahead = 32;
 
 /// Combines halves with halves, in a fixed order, until every lane holds the result over all.
@@ -85,7 +85,7 @@ class RowAccess {
   static constexpr std::ptrdiff_t size = sizeof(Element);
   static constexpr bool has_tails = sizeof(Element) <= sizeof(Real<Isa>);
 
-  explicit RowAccess(const RowFormat& format)
+  explicit RowAccess(const RowLayout& format)
       : stride_(format.column_stride),
         width_(format.width),
         whole_(stride_ == size ? width_ - width_ % Isa::lanes : 0) {}
@@ -176,7 +176,7 @@ class RowAccess {
 
 /// Calls `function` with the RowAccess for `format`.
 template <class Isa, class Function>
-REGARD_INLINE void with_access(const RowFormat& format, const Function& function) {
+REGARD_INLINE void with_access(const RowLayout& format, const Function& function) {
   switch (format.dtype) {
     case DType::bfloat16:
       return function(RowAccess<Isa, BFloat16>(format));
@@ -196,7 +196,7 @@ class QuantisedAccess {
   static constexpr std::ptrdiff_t size = 1;
   static constexpr bool has_tails = false;
 
-  explicit QuantisedAccess(const RowFormat& format)
+  explicit QuantisedAccess(const RowLayout& format)
       : width_(format.width), shift_(format.group_shift) {}
 
   int whole() const { return width_ - width_ % Isa::lanes; }
@@ -224,7 +224,7 @@ class QuantisedAccess {
 
 /// `with_access` for the types of keys and values.
 template <class Isa, class Function>
-REGARD_INLINE void with_key_access(const RowFormat& format, const Function& function) {
+REGARD_INLINE void with_key_access(const RowLayout& format, const Function& function) {
   if constexpr (std::is_same_v<Real<Isa>, float>) {
     if (format.dtype == DType::bfloat16) return function(RowAccess<Isa, BFloat16>(format));
     if (format.dtype == DType::float16) return function(RowAccess<Isa, Float16>(format));

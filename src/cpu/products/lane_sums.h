@@ -11,11 +11,11 @@ namespace regard::cpu {
 template <class Isa, int Keys>
 REGARD_INLINE Vec<Isa> join_sums(Vec<Isa> first, Vec<Isa> second) {
   constexpr int quad = std::min(4, Isa::lanes);
-  constexpr int unit = Keys < quad ? 1 : quad;            // Lanes that move together,
-  constexpr int group = Keys < quad ? quad : Isa::lanes;  // and how far.
+  constexpr int unit = Keys < quad ? 1 : quad;              // Lanes that move together,
+  constexpr int segment = Keys < quad ? quad : Isa::lanes;  // and how far.
   constexpr auto even = [](int lane) {
-    const int source = lane % group / unit * 2 * unit + lane % unit;
-    return source / group * Isa::lanes + lane / group * group + source % group;
+    const int source = lane % segment / unit * 2 * unit + lane % unit;
+    return source / segment * Isa::lanes + lane / segment * segment + source % segment;
   };
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
     return __builtin_shufflevector(first, second, even(Lane)...) +

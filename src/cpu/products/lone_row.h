@@ -1,6 +1,6 @@
 // The decode products for one row of Real. Each vector that is loaded gets a single multiply-add,
-// so every other instruction counts. The rows are read almost in the order of memory, and so fetch
-// ahead within themselves. The sums have the same order as in decode.h.
+// so every other instruction counts. The rows are read almost in the order of memory, and so
+// prefetch ahead within themselves. The sums have the same order as in decode.h.
 #pragma once
 
 #include "cpu/products/lane_sums.h"
@@ -11,35 +11,36 @@ namespace regard::cpu {
 constexpr int rows_at_once = 4;
 
 template <class Isa>
-bool is_lone_row(int rows, const RowGroups& read) {
+bool is_lone_row(int rows, const RowSegments& read) {
   return rows == 1 && size_of(read.format.dtype) == sizeof(Real<Isa>);
 }
 
-/// Calls `function.operator()<Far>()`. Rows are far, in memory, if there are any `coming` to fetch.
+/// Calls `function.operator()<Far>()`. Rows are far, in memory, if there are any `coming` to
+/// prefetch.
 template <class Isa, class Function>
-REGARD_INLINE auto with_distance(const RowGroups& coming, const Function& function) {
+REGARD_INLINE auto with_distance(const RowSegments& coming, const Function& function) {
   return coming.row_stride == 0 ? function.template operator()<false>()
-                                : function.template operator()<fetches_each_vector<Isa>>();
+                                : function.template operator()<prefetches_each_vector<Isa>>();
 }
 
 template <class Isa, bool Far, bool Tail>
 REGARD_INLINE Vec<Isa> load_streaming(const RowAccess<Isa, Real<Isa>>& access,
                                       const std::byte* address, int64_t stride) {
-  if constexpr (fetches_each_vector<Isa>) {
+  if constexpr (prefetches_each_vector<Isa>) {
     const auto here = reinterpret_cast<std::uintptr_t>(address);
-    fetch_to_l1<Isa>(here + 6 * stride);  // Ice Lake gains up to a tenth.
-    if (Far) fetch_to_l2<Isa>(here + steps_ahead * stride);
+    prefetch_to_l1<Isa>(here + 6 * stride);  // Ice Lake gains up to a tenth.
+    if (Far) prefetch_to_l2<Isa>(here + steps_ahead * stride);
   }
   return Tail ? access.load_tail(address) : load<Isa>(address);
 }
 
-/// A whole group.
+/// A whole segment.
 template <class Isa, bool Far, bool Tail>
-REGARD_INLINE void score_lone_group(const RowAccess<Isa, Real<Isa>> access, const std::byte* key,
-                                    int64_t stride, const Real<Isa>* query, Real<Isa>* scores) {
+REGARD_INLINE void score_lone_segment(const RowAccess<Isa, Real<Isa>> access, const std::byte* key,
+                                      int64_t stride, const Real<Isa>* query, Real<Isa>* scores) {
   constexpr int64_t size = sizeof(Real<Isa>);
   constexpr int at_once = std::min(4, Isa::lanes);  // Keys
-  Vec<Isa> joined[group_keys / at_once];
+  Vec<Isa> joined[segment_keys / at_once];
   REGARD_UNROLL
   for (Vec<Isa>& block : joined) {
     Vec<Isa> sums[at_once];
@@ -66,24 +67,24 @@ REGARD_INLINE void score_lone_group(const RowAccess<Isa, Real<Isa>> access, cons
     block = join_all<Isa, 1, at_once>(sums);
     key += at_once * stride;
   }
-  for (int first = 0; first < group_keys; first += Isa::lanes) {
+  for (int first = 0; first < segment_keys; first += Isa::lanes) {
     store<Isa>(join_all<Isa, at_once, Isa::lanes / at_once>(joined + first / at_once),
                scores + first);
   }
 }
 
-/// Scores the tile's whole groups, and returns the key after them.
+/// Scores the tile's whole segments, and returns the key after them.
 template <class Isa, bool Far>
-[[gnu::noinline]] int score_lone_row(const Real<Isa>* query, const RowGroups& keys,
-                                     const RowTile<Real<Isa>> scores) {
+[[gnu::noinline]] int score_lone_row(const Real<Isa>* query, const RowSegments& keys,
+                                     const DecodeTile<Real<Isa>> scores) {
   const RowAccess<Isa, Real<Isa>> access(keys.format);
   const int64_t stride = keys.row_stride;
-  int key = scores.keys.begin / group_keys * group_keys;
-  for (; key + group_keys <= scores.keys.end; key += group_keys) {
+  int key = scores.keys.begin / segment_keys * segment_keys;
+  for (; key + segment_keys <= scores.keys.end; key += segment_keys) {
     if (access.whole() == access.width()) {
-      score_lone_group<Isa, Far, false>(access, keys.row(key), stride, query, scores.data + key);
+      score_lone_segment<Isa, Far, false>(access, keys.row(key), stride, query, scores.data + key);
     } else {
-      score_lone_group<Isa, Far, true>(access, keys.row(key), stride, query, scores.data + key);
+      score_lone_segment<Isa, Far, true>(access, keys.row(key), stride, query, scores.data + key);
     }
   }
   return key;
@@ -91,8 +92,8 @@ template <class Isa, bool Far>
 
 /// `Vectors` vectors of each value from `column` on. With `Tail`, the last is the row's tail.
 template <class Isa, bool Far, int Vectors, bool Tail>
-[[gnu::noinline]] void accumulate_lone_panel(const RowTile<Real<Isa>> weights,
-                                             const RowGroups& values, int column,
+[[gnu::noinline]] void accumulate_lone_panel(const DecodeTile<Real<Isa>> weights,
+                                             const RowSegments& values, int column,
                                              const Real<Isa>* rescale, Real<Isa>* out) {
   const RowAccess<Isa, Real<Isa>> access(values.format);
   const int64_t stride = values.row_stride;
@@ -111,7 +112,7 @@ template <class Isa, bool Far, int Vectors, bool Tail>
        keep = Isa::broadcast(1)) {
     const std::byte* value = values.row(key) + column * sizeof(Real<Isa>);
     const Real<Isa>* weight = weights.data + key;
-    key = std::min((key / group_keys + 1) * group_keys, last);
+    key = std::min((key / segment_keys + 1) * segment_keys, last);
     Vec<Isa> sums[Vectors];
     REGARD_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[v] = Isa::broadcast(*weight) * part(value, v);
@@ -132,7 +133,7 @@ template <class Isa, bool Far, int Vectors, bool Tail>
 }
 
 template <class Isa, bool Far>
-void accumulate_lone_row(const RowTile<Real<Isa>>& weights, const RowGroups& values,
+void accumulate_lone_row(const DecodeTile<Real<Isa>>& weights, const RowSegments& values,
                          const Real<Isa>* rescale, Real<Isa>* out) {
   constexpr int most = 8;  // Enough sums to hide the latency of a multiply-add.
   const int width = values.format.width;

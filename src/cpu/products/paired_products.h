@@ -26,7 +26,7 @@ struct Paired {
 
   /// The vector of a row's pairs from number `pair` on, with zeros past the row's end.
   REGARD_INLINE static Vec<Isa> load_pairs(const std::byte* row, int pair,
-                                           const RowFormat& format) {
+                                           const RowLayout& format) {
     constexpr std::ptrdiff_t size = sizeof(BFloat16);
     const int first = 2 * pair;
     const int count = std::min(2 * Isa::lanes, format.width - first);
@@ -61,7 +61,7 @@ struct Paired {
 
   static KeyPanel<float> pack_keys(const RowList<const std::byte>& keys, KeySpan span,
                                    float* packed) {
-    const RowFormat format = keys.format;  // A copy that the stores cannot alias.
+    const RowLayout format = keys.format;  // A copy that the stores cannot alias.
     const int pairs = pair_count(format.width);
     const std::ptrdiff_t pitch = packed_pitch(pairs);
     for (int key = span.begin; key < span.end; ++key) {
@@ -77,7 +77,7 @@ struct Paired {
                         float* packed) {
     constexpr std::uint16_t exponent = 0x7f80;
     const std::uint16_t tested = finite_only ? exponent : 0;
-    const RowFormat format = rows.format;
+    const RowLayout format = rows.format;
     const std::ptrdiff_t pitch = packed_pitch(format.width);
     Halves lost{};
     for (int pair = span.begin / 2; pair < pair_count(span.end); ++pair) {
@@ -114,18 +114,18 @@ struct Paired {
   }
 
   static void score(const float* queries, const KeyPanel<float>& keys, float scale,
-                    const Tile<float>& scores, FetchQueue& fetch) {
-    multiply_keys<Isa, Step>(queries, keys, scores, fetch);
+                    const ScoreTile<float>& scores, PrefetchQueue& prefetch) {
+    multiply_keys<Isa, Step>(queries, keys, scores, prefetch);
     if (scales_queries(scale)) return;
     transform<Isa>(scores,
                    [=](Vec<Isa> product, int /*key*/, int /*lane*/) { return product * scale; });
   }
 
-  static void accumulate(const Tile<float>& weights, const KeyPanel<float>& values,
-                         const float* rescale, float* out, FetchQueue& fetch) {
+  static void accumulate(const ScoreTile<float>& weights, const KeyPanel<float>& values,
+                         const float* rescale, float* out, PrefetchQueue& prefetch) {
     const KeySpan keys = weights.keys;
     alignas(cache_line) float pairs[tile_keys / 2 * strip_rows<Isa>];
-    Tile<float> paired = weights;
+    ScoreTile<float> paired = weights;
     paired.data = pairs;
     paired.keys = {.begin = keys.begin / 2, .end = pair_count(keys.end)};
     with_constant<Isa::strip_vectors>(weights.vectors, [&, data = weights.data]<int Vectors>() {
@@ -140,12 +140,12 @@ struct Paired {
         }
       }
     });
-    multiply_values<Isa, Step>(paired, values, rescale, out, fetch);
+    multiply_values<Isa, Step>(paired, values, rescale, out, prefetch);
   }
 
   /// Each key's weights are first rounded, in place, into the first half of their row.
-  static void sum_over_queries(const QuerySum<float>& sum, FetchQueue& fetch) {
-    for (const Tile<float> tile : sum.tiles) {
+  static void sum_over_queries(const QuerySum<float>& sum, PrefetchQueue& prefetch) {
+    for (const ScoreTile<float> tile : sum.tiles) {
       for (int key = tile.keys.begin; key < tile.keys.end; ++key) {
         float* row = tile.data + key * strip_rows<Isa>;
         for (int lane = 0; lane < tile.rows; lane += 2 * Isa::lanes) {
@@ -154,7 +154,7 @@ struct Paired {
         }
       }
     }
-    multiply_queries<Isa, Step>(sum, fetch);
+    multiply_queries<Isa, Step>(sum, prefetch);
   }
 };
 

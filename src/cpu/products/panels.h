@@ -7,13 +7,13 @@ namespace regard::cpu {
 
 /// Six rows take the fewest loads for each product that 16 registers allow, and fill 32 too.
 template <class Isa>
-constexpr int panel_block_rows = Isa::accumulators >= 12 ? 6 : 4;
+constexpr int register_rows = Isa::accumulators >= 12 ? 6 : 4;
 
 template <class Isa, class Element, int Rows>
 struct PanelBlock {
   /// Fewer rows take more columns, so that there are always enough sums in flight.
-  static constexpr int vectors =
-      std::min<int>(group_columns / Isa::lanes, std::bit_floor(unsigned{Isa::accumulators / Rows}));
+  static constexpr int vectors = std::min<int>(widest_columns / Isa::lanes,
+                                               std::bit_floor(unsigned{Isa::accumulators / Rows}));
   static constexpr int width = vectors * Isa::lanes;
   using Sums = Vec<Isa>[Rows][vectors];
 
@@ -22,9 +22,9 @@ struct PanelBlock {
     const auto load_vector = [&](const Element* step, int v) __attribute__((always_inline)) {
       const Element* address = step + panels.at(0, v * Isa::lanes);
       // With few rows, the time goes on reading the weights.
-      if constexpr (fetches_each_vector<Isa> && Rows < panel_block_rows<Isa>) {
-        fetch_to_l2<Isa>(reinterpret_cast<std::uintptr_t>(address) +
-                         steps_ahead * sizeof(Vec<Isa>));
+      if constexpr (prefetches_each_vector<Isa> && Rows < register_rows<Isa>) {
+        prefetch_to_l2<Isa>(reinterpret_cast<std::uintptr_t>(address) +
+                            steps_ahead * sizeof(Vec<Isa>));
       }
       return RowAccess<Isa, Element>::load_whole(reinterpret_cast<const std::byte*>(address), 0);
     };
@@ -90,9 +90,9 @@ struct PanelBlock {
 template <class Isa>
 void multiply_panels(const PanelProduct& product) {
   const auto run = [&]<class Element>(Element /*type*/) {
-    for (int row = 0; row < product.rows; row += panel_block_rows<Isa>) {
-      const int rows = std::min(panel_block_rows<Isa>, product.rows - row);
-      with_constant<panel_block_rows<Isa>>(rows, [&]<int Rows>() {
+    for (int row = 0; row < product.rows; row += register_rows<Isa>) {
+      const int rows = std::min(register_rows<Isa>, product.rows - row);
+      with_constant<register_rows<Isa>>(rows, [&]<int Rows>() {
         using Block = PanelBlock<Isa, Element, Rows>;
         for (int column = 0; column < product.columns; column += Block::width) {
           Block::run(product, row, column);

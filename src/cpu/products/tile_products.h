@@ -10,37 +10,39 @@ namespace regard::cpu {
 /// of the queries in use within L1.
 constexpr int longest_sum = 128;
 
-/// Fetches a cache line at each step of a register block. A burst of as many would stall the block.
+/// Prefetches a cache line at each step of a register block. A burst of as many would stall the
+/// block.
 template <class Isa>
-struct LineFetcher {
+struct LinePrefetcher {
   std::uintptr_t address;
   std::uintptr_t stride;
 
   REGARD_INLINE void operator()() {
-    fetch_to_l2<Isa>(address);
+    prefetch_to_l2<Isa>(address);
     address += stride;
   }
 };
 
-/// Fetches up to `count` short rows now, and gives the next piece of a long one for `steps` steps.
+/// Prefetches up to `count` short rows now, and gives the next piece of a long one for `steps`
+/// steps.
 template <class Isa>
-REGARD_INLINE LineFetcher<Isa> fetch_rows(FetchQueue& queue, int count, int steps) {
-  for (; queue.fetched < queue.count; ++queue.fetched) {
-    FetchQueue::Row& row = queue.rows[queue.fetched];
-    if (row.bytes > FetchQueue::short_row) {
+REGARD_INLINE LinePrefetcher<Isa> prefetch_rows(PrefetchQueue& queue, int count, int steps) {
+  for (; queue.prefetched < queue.count; ++queue.prefetched) {
+    PrefetchQueue::Row& row = queue.rows[queue.prefetched];
+    if (row.bytes > PrefetchQueue::short_row) {
       const int64_t bytes = std::min<int64_t>(row.bytes, steps * cache_line);
-      const LineFetcher<Isa> piece{reinterpret_cast<std::uintptr_t>(row.data),
-                                   static_cast<unsigned>(bytes) / static_cast<unsigned>(steps)};
+      const LinePrefetcher<Isa> piece{reinterpret_cast<std::uintptr_t>(row.data),
+                                      static_cast<unsigned>(bytes) / static_cast<unsigned>(steps)};
       row = {row.data + bytes, row.bytes - bytes};
-      queue.fetched += row.bytes == 0 ? 1 : 0;
+      queue.prefetched += row.bytes == 0 ? 1 : 0;
       return piece;
     }
     if (count-- == 0) break;
     const auto first = reinterpret_cast<std::uintptr_t>(row.data);
     for (int64_t offset = 0; offset < row.bytes; offset += cache_line) {
-      fetch_to_l2<Isa>(first + offset);
+      prefetch_to_l2<Isa>(first + offset);
     }
-    fetch_to_l2<Isa>(first + row.bytes - 1);
+    prefetch_to_l2<Isa>(first + row.bytes - 1);
   }
   return {reinterpret_cast<std::uintptr_t>(&queue), 0};
 }
@@ -102,15 +104,16 @@ REGARD_INLINE void store_block(Vec<Isa> (&sums)[Rows][Vectors], const SumTarget<
   store_block<Isa>(sums, nullptr, c, target.pitch);
 }
 
-/// Calls `block<Rows, Vectors>(first row, rows to fetch)` to cover `rows` rows of C.
+/// Calls `block<Rows, Vectors>(first row, rows to prefetch)` to cover `rows` rows of C.
 template <class Isa, int MostRows = 12, class Block>
-REGARD_INLINE void for_each_register_block(int rows, int vectors, int rows_to_fetch,
+REGARD_INLINE void for_each_register_block(int rows, int vectors, int rows_to_prefetch,
                                            const Block& outer) {
   with_constant<Isa::strip_vectors>(vectors, [&]<int Vectors>() __attribute__((noinline)) {
     constexpr int block_rows = std::min(Isa::accumulators / Vectors, MostRows);
     const Block block = outer;  // A copy that the stores to C cannot alias.
     const int count = rows;
-    const auto share = static_cast<int>(ceil_div(rows_to_fetch, std::max(count / block_rows, 1)));
+    const auto share =
+        static_cast<int>(ceil_div(rows_to_prefetch, std::max(count / block_rows, 1)));
     int row = 0;
     for (; row + block_rows <= count; row += block_rows) {
       block.template operator()<block_rows, Vectors>(row, share);
@@ -121,17 +124,17 @@ REGARD_INLINE void for_each_register_block(int rows, int vectors, int rows_to_fe
   });
 }
 
-/// Calls `panel(first column, vectors, rows to fetch)` to cover rows of `width` channels. The
+/// Calls `panel(first column, vectors, rows to prefetch)` to cover rows of `width` channels. The
 /// panels are of even width: a last one of a single vector would be slow.
 template <class Isa, class Panel>
-REGARD_INLINE void for_each_panel(int width, const FetchQueue& fetch, const Panel& panel) {
+REGARD_INLINE void for_each_panel(int width, const PrefetchQueue& prefetch, const Panel& panel) {
   auto left = static_cast<unsigned>(ceil_div(width, Isa::lanes));
   int column = 0;
   for (auto panels = static_cast<unsigned>(ceil_div(left, Isa::strip_vectors)); panels > 0;
        --panels) {
     const unsigned vectors = left / panels;
     panel(column, static_cast<int>(vectors),
-          (fetch.count - fetch.fetched) / static_cast<int>(panels));
+          (prefetch.count - prefetch.prefetched) / static_cast<int>(panels));
     column += static_cast<int>(vectors) * Isa::lanes;
     left -= vectors;
   }
@@ -141,8 +144,8 @@ REGARD_INLINE void for_each_panel(int width, const FetchQueue& fetch, const Pane
 template <class Isa, class Step>
 REGARD_INLINE void multiply_keys_from(int lane, const Real<Isa>* queries,
                                       const KeyPanel<Real<Isa>>& keys,
-                                      const Tile<Real<Isa>>& scores, KeySpan span,
-                                      FetchQueue& fetch) {
+                                      const ScoreTile<Real<Isa>>& scores, KeySpan span,
+                                      PrefetchQueue& prefetch) {
   constexpr int most_rows = 8;  // Each takes a register for its offset.
   for (int first = 0; first < keys.width; first += longest_sum) {
     const Real<Isa>* a = keys.data + span.begin * keys.pitch + first;
@@ -151,85 +154,88 @@ REGARD_INLINE void multiply_keys_from(int lane, const Real<Isa>* queries,
     const std::ptrdiff_t pitch = keys.pitch;
     const int steps = std::min(longest_sum, keys.width - first);
     for_each_register_block<Isa, most_rows>(
-        span.size(), scores.vectors - lane / Isa::lanes, (fetch.count - fetch.fetched) / 2,
-        [=, &fetch]<int Rows, int Vectors>(int key, int to_fetch) __attribute__((always_inline)) {
-          Vec<Isa> sums[Rows][Vectors];
-          sum_in_registers<Isa, Step>({a + key * pitch, pitch, 1}, b, strip_rows<Isa>, steps,
-                                      LoadVector<Isa>(), sums,
-                                      fetch_rows<Isa>(fetch, to_fetch, steps));
-          store_block<Isa>(sums, first == 0 ? nullptr : ones<Real<Isa>>.data(),
-                           c + key * strip_rows<Isa>, strip_rows<Isa>);
-        });
+        span.size(), scores.vectors - lane / Isa::lanes, (prefetch.count - prefetch.prefetched) / 2,
+        [=, &prefetch]<int Rows, int Vectors>(int key, int to_prefetch)
+            __attribute__((always_inline)) {
+              Vec<Isa> sums[Rows][Vectors];
+              sum_in_registers<Isa, Step>({a + key * pitch, pitch, 1}, b, strip_rows<Isa>, steps,
+                                          LoadVector<Isa>(), sums,
+                                          prefetch_rows<Isa>(prefetch, to_prefetch, steps));
+              store_block<Isa>(sums, first == 0 ? nullptr : ones<Real<Isa>>.data(),
+                               c + key * strip_rows<Isa>, strip_rows<Isa>);
+            });
   }
 }
 
 /// scores = keys·queries. On a diagonal, later keys are scored with fewer vectors.
 template <class Isa, class Step>
 void multiply_keys(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys,
-                   const Tile<Real<Isa>>& scores, FetchQueue& fetch) {
+                   const ScoreTile<Real<Isa>>& scores, PrefetchQueue& prefetch) {
   for (int key = scores.keys.begin, lane = 0; key < scores.keys.end; lane += Isa::lanes) {
     const int end = std::min(scores.keys.end, scores.diagonal + lane + Isa::lanes - 1);
     if (end <= key) continue;
-    multiply_keys_from<Isa, Step>(lane, queries, keys, scores, {key, end}, fetch);
+    multiply_keys_from<Isa, Step>(lane, queries, keys, scores, {key, end}, prefetch);
     key = end;
   }
 }
 
 /// out = out · rescale + weights·values. With pairs, `weights.keys` counts those.
 template <class Isa, class Step>
-void multiply_values(const Tile<Real<Isa>>& weights, const KeyPanel<Real<Isa>>& values,
-                     const Real<Isa>* rescale, Real<Isa>* out, FetchQueue& fetch) {
+void multiply_values(const ScoreTile<Real<Isa>>& weights, const KeyPanel<Real<Isa>>& values,
+                     const Real<Isa>* rescale, Real<Isa>* out, PrefetchQueue& prefetch) {
   const KeySpan keys = weights.keys;
   const int diagonal = weights.diagonal;
   const Real<Isa>* a = weights.data + keys.begin * strip_rows<Isa>;
   const std::ptrdiff_t pitch = values.pitch;
   const std::ptrdiff_t out_pitch = packed_pitch(values.width);
-  for_each_panel<Isa>(values.width, fetch, [&](int column, int vectors, int rows_to_fetch) {
+  for_each_panel<Isa>(values.width, prefetch, [&](int column, int vectors, int rows_to_prefetch) {
     const Real<Isa>* b = values.data + keys.begin * pitch + column;
     for_each_register_block<Isa>(
-        weights.rows, vectors, rows_to_fetch,
-        [=, &fetch]<int Rows, int Vectors>(int row, int to_fetch) __attribute__((always_inline)) {
-          const int seen = (diagonal + row + Rows - 2) / Step::products + 1;
-          const int steps = std::max(std::min(seen, keys.end) - keys.begin, 1);
-          Vec<Isa> sums[Rows][Vectors];
-          sum_in_registers<Isa, Step>({a + row, 1, strip_rows<Isa>}, b, pitch, steps,
-                                      LoadVector<Isa>(), sums,
-                                      fetch_rows<Isa>(fetch, to_fetch, steps));
-          store_block<Isa>(sums, rescale == nullptr ? nullptr : rescale + row,
-                           out + row * out_pitch + column, out_pitch);
-        });
+        weights.rows, vectors, rows_to_prefetch,
+        [=, &prefetch]<int Rows, int Vectors>(int row, int to_prefetch)
+            __attribute__((always_inline)) {
+              const int seen = (diagonal + row + Rows - 2) / Step::products + 1;
+              const int steps = std::max(std::min(seen, keys.end) - keys.begin, 1);
+              Vec<Isa> sums[Rows][Vectors];
+              sum_in_registers<Isa, Step>({a + row, 1, strip_rows<Isa>}, b, pitch, steps,
+                                          LoadVector<Isa>(), sums,
+                                          prefetch_rows<Isa>(prefetch, to_prefetch, steps));
+              store_block<Isa>(sums, rescale == nullptr ? nullptr : rescale + row,
+                               out + row * out_pitch + column, out_pitch);
+            });
   });
 }
 
 /// One register block sums over all the strips, and so is stored once.
 template <class Isa, class Step>
-void multiply_queries(const QuerySum<Real<Isa>>& sum, FetchQueue& fetch) {
+void multiply_queries(const QuerySum<Real<Isa>>& sum, PrefetchQueue& prefetch) {
   constexpr int strip_steps = strip_rows<Isa> / Step::products;
   const std::ptrdiff_t pitch = packed_pitch(sum.width);
-  for_each_panel<Isa>(sum.width, fetch, [&](int column, int vectors, int rows_to_fetch) {
+  for_each_panel<Isa>(sum.width, prefetch, [&](int column, int vectors, int rows_to_prefetch) {
     for_each_register_block<Isa>(
-        sum.keys.size(), vectors, rows_to_fetch,
-        [=, &fetch]<int Rows, int Vectors>(int row, int to_fetch) __attribute__((always_inline)) {
-          const int key = sum.keys.begin + row;
-          LineFetcher<Isa> fetcher =
-              fetch_rows<Isa>(fetch, to_fetch, static_cast<int>(sum.tiles.size()) * strip_steps);
-          Vec<Isa> sums[Rows][Vectors];
-          REGARD_UNROLL
-          for (int index = 0; index < Rows * Vectors; ++index)
-            sums[index / Vectors][index % Vectors] = Vec<Isa>{};
-          const Real<Isa>* b = sum.rows + column;
-          for (const Tile<Real<Isa>>& tile : sum.tiles) {
-            if (std::max(key, tile.keys.begin) < std::min(key + Rows, tile.keys.end)) {
-              const int first = std::max(key + 1 - tile.diagonal, 0) / Step::products;
-              sum_in_registers<Isa, Step, true>(
-                  {tile.data + key * strip_rows<Isa> + first, strip_rows<Isa>, 1},
-                  b + first * pitch, pitch, (tile.rows - 1) / Step::products + 1 - first,
-                  LoadVector<Isa>(), sums, fetcher);
-            }
-            b += strip_steps * pitch;
-          }
-          store_block<Isa>(sums, sum.out, key, column);
-        });
+        sum.keys.size(), vectors, rows_to_prefetch,
+        [=, &prefetch]<int Rows, int Vectors>(int row, int to_prefetch)
+            __attribute__((always_inline)) {
+              const int key = sum.keys.begin + row;
+              LinePrefetcher<Isa> prefetcher = prefetch_rows<Isa>(
+                  prefetch, to_prefetch, static_cast<int>(sum.tiles.size()) * strip_steps);
+              Vec<Isa> sums[Rows][Vectors];
+              REGARD_UNROLL
+              for (int index = 0; index < Rows * Vectors; ++index)
+                sums[index / Vectors][index % Vectors] = Vec<Isa>{};
+              const Real<Isa>* b = sum.rows + column;
+              for (const ScoreTile<Real<Isa>>& tile : sum.tiles) {
+                if (std::max(key, tile.keys.begin) < std::min(key + Rows, tile.keys.end)) {
+                  const int first = std::max(key + 1 - tile.diagonal, 0) / Step::products;
+                  sum_in_registers<Isa, Step, true>(
+                      {tile.data + key * strip_rows<Isa> + first, strip_rows<Isa>, 1},
+                      b + first * pitch, pitch, (tile.rows - 1) / Step::products + 1 - first,
+                      LoadVector<Isa>(), sums, prefetcher);
+                }
+                b += strip_steps * pitch;
+              }
+              store_block<Isa>(sums, sum.out, key, column);
+            });
   });
 }
 

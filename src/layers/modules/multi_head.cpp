@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "attention/problem.h"
+#include "base/limits.h"
 #include "base/rotary.h"
 #include "regard/backward.h"
 
@@ -49,10 +49,7 @@ MultiHeadAttentionOptions completed(MultiHeadAttentionOptions options) {
   options.head_dim = options.head_dim.value_or(options.width / options.heads);
   options.source_width = options.source_width.value_or(options.width);
   if (options.rotary && options.rotary->frequencies.empty()) {
-    for (int64_t pair = 0; pair < *options.head_dim / 2; ++pair) {
-      options.rotary->frequencies.push_back(
-          frequency(options.rotary->base, pair, *options.head_dim));
-    }
+    options.rotary->frequencies = rotary_frequencies(options.rotary->base, *options.head_dim);
   }
   return options;
 }
@@ -72,11 +69,7 @@ void MultiHeadAttention::prepare(Pass& pass, Batch& batch) const {
   const std::vector<double>& frequencies = options_.rotary->frequencies;
   const Matrix angles = pass.keep(batch.tokens(), *options_.head_dim);
   pass.each_row(angles, 64, [&](int64_t row) {
-    for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
-      const double angle = static_cast<double>(batch.positions[row]) * frequencies[pair];
-      angles.row(row)[pair] = static_cast<float>(std::cos(angle));
-      angles.row(row)[frequencies.size() + pair] = static_cast<float>(std::sin(angle));
-    }
+    fill_angles(static_cast<double>(batch.positions[row]), frequencies, angles.row(row));
   });
   batch.angles = angles;
 }
@@ -97,14 +90,14 @@ void MultiHeadAttention::check_cache(const Checker& check, const KVCache& cache)
   }
 }
 
-void MultiHeadAttention::turn(const Pass& pass, const ConstMatrix& angles, const Matrix& rows,
-                              bool back) const {
+void MultiHeadAttention::rotate(const Pass& pass, const ConstMatrix& angles, const Matrix& rows,
+                                bool back) const {
   if (!options_.rotary) return;
   const int pairs = angles.width() / 2;
   const ConstMatrix own = angles.last(rows.rows);
   pass.each_row(rows, 2, [&](int64_t row) {
     for (float* head = rows.row(row); head < rows.row(row) + rows.columns; head += 2 * pairs) {
-      turn_pairs(own.row(row), pairs, back ? head + pairs : head, back ? head : head + pairs, 1);
+      rotate_pairs(own.row(row), pairs, back ? head + pairs : head, back ? head : head + pairs, 1);
     }
   });
 }
@@ -166,8 +159,8 @@ MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& 
   const Product products[] = {query_.product(x, saved.q), key_.product(source, saved.k),
                               value_.product(source, saved.v)};
   multiply(pass, products);
-  turn(pass, saved.angles, saved.q, false);
-  turn(pass, saved.angles, saved.k, false);
+  rotate(pass, saved.angles, saved.q, false);
+  rotate(pass, saved.angles, saved.k, false);
   AttentionOptions options = options_for(pass, saved);
   options.tolerance = batch.tolerance;
   options.report = batch.report;
@@ -203,8 +196,8 @@ void MultiHeadAttention::backward(Pass& pass, const Saved& saved, const ConstMat
       view_of(saved.q_offsets), view_of(saved.k_offsets),
       {.out = saved.mixed.heads(heads), .state = *options.state, .d_out = d_mixed.heads(heads)},
       {.q = d_q.heads(heads), .k = d_k.heads(kv_heads), .v = d_v.heads(kv_heads)}, options);
-  turn(pass, saved.angles, d_q, true);
-  turn(pass, saved.angles, d_k, true);
+  rotate(pass, saved.angles, d_q, true);
+  rotate(pass, saved.angles, d_k, true);
 
   const Matrix x_transposed = transpose(pass, saved.x);
   const bool self = !saved.cross;

@@ -50,7 +50,7 @@ class MultiHeadAttention {
 
  private:
   AttentionOptions options_for(const Pass& pass, const Saved& saved) const;
-  void turn(const Pass& pass, const ConstMatrix& angles, const Matrix& rows, bool back) const;
+  void rotate(const Pass& pass, const ConstMatrix& angles, const Matrix& rows, bool back) const;
   void attend_through_cache(const Saved& saved, const Inputs& inputs,
                             const AttentionOptions& options) const;
   void let_watch(const Pass& pass, const Saved& saved, const Watch& watch, int64_t layer) const;

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "attention/problem.h"
+#include "base/limits.h"
 #include "layers/modules/residual_block.h"
 
 namespace regard::model {
@@ -141,8 +141,8 @@ void scale_as_llama3(const Settings& config, const std::string& group, Architect
   const auto trained = static_cast<double>(
       config.integer(group + "original_max_position_embeddings", 1, max_length, model.max_length));
   for (double& frequency : model.block.attention.rotary->frequencies) {
-    const double turns = trained * frequency / (2 * std::numbers::pi);
-    const double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
+    const double rotations = trained * frequency / (2 * std::numbers::pi);
+    const double kept = std::clamp((rotations - low) / (high - low), 0.0, 1.0);
     frequency *= kept + (1 - kept) / factor;
   }
 }

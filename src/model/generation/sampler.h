@@ -17,7 +17,7 @@ class Sampler {
   int64_t choose(std::span<const float> logits);
 
  private:
-  /// Leaves the tokens that top-k and top-p allow in `kept_`, and returns their weight.
+  /// Leaves the tokens that top-k and top-p allow in `kept_`, and returns their mass.
   double keep_likeliest(double total);
 
   Checker check_;
@@ -25,7 +25,7 @@ class Sampler {
   int64_t top_k_;
   double top_p_;
   std::mt19937_64 random_;
-  std::vector<float> weights_;
+  std::vector<float> masses_;  // Probabilities, but for a common factor.
   std::vector<int> kept_;
 };
 

@@ -2,8 +2,8 @@
 #include <charconv>
 
 #include "base/files/own_format.h"
-#include "model/training/trainer_state.h"
 #include "model/files/weight_files.h"
+#include "model/training/trainer_state.h"
 
 namespace regard {
 namespace model {

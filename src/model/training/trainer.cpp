@@ -2,8 +2,8 @@
 
 #include "layers/training/loss.h"
 #include "layers/view_rows.h"
-#include "model/training/trainer_state.h"
 #include "model/files/weight_files.h"
+#include "model/training/trainer_state.h"
 
 namespace regard {
 namespace model {
