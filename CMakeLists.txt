@@ -68,10 +68,9 @@ add_library(regard::model ALIAS regard_model)
 set_target_properties(regard_model PROPERTIES EXPORT_NAME model)
 target_link_libraries(regard_model INTERFACE regard)
 
+include(cmake/install.cmake)
 if(REGARD_BUILD_PYTHON)
   add_subdirectory(python/bindings)
-else()
-  include(cmake/install.cmake)
 endif()
 
 if(REGARD_BUILD_TESTS)

@@ -89,8 +89,6 @@ if(x86 AND REGARD_TEST_MODELS)
   target_compile_definitions(modelled_targets PRIVATE
     REGARD_SOFTWARE_ISA="support/avx512_model.h"
     avx512_target=modelled_avx512_target
-    avx512_kernels=modelled_avx512_kernels
-    avx512_layers=modelled_avx512_layers
     avx512_bf16_target=modelled_avx512_bf16_target)
   set_target_properties(modelled_targets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(regard_tests PRIVATE modelled_targets)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "attention/operand.h"
+#include "base/format.h"
 #include "base/quantised.h"
 
 namespace regard {
@@ -69,20 +70,19 @@ class KeyRows {
   /// The segments that hold the keys in `span`.
   cpu::RowSegments segments(int64_t head, int64_t first_key, cpu::KeySpan span) const;
 
-  /// The tile where it lies, if that is one contiguous matrix of Real.
-  template <class Real>
-  std::optional<cpu::KeyPanel<Real>> panel(int64_t head, int64_t first_key,
-                                           cpu::KeySpan span) const {
-    constexpr int64_t size = sizeof(Real);
-    if (size_of(format_.dtype) != size || format_.column_stride != size ||
+  /// The tile where it lies, if that is one contiguous matrix of this format.
+  std::optional<cpu::KeyPanel> panel(const Format& wanted, int64_t head, int64_t first_key,
+                                     cpu::KeySpan span) const {
+    const int64_t size = wanted.unit_bytes;
+    if (format_of(format_.dtype) != wanted || format_.column_stride != size ||
         slice_.row_stride != format_.width * size) {
       return std::nullopt;
     }
     const Run run = run_from(head, first_key);
-    if (run.rows < span.end || reinterpret_cast<std::uintptr_t>(run.data) % size != 0) {
+    if (run.rows < span.end || (reinterpret_cast<std::uintptr_t>(run.data) & (size - 1)) != 0) {
       return std::nullopt;
     }
-    return {{reinterpret_cast<const Real*>(run.data), format_.width, format_.width}};
+    return {{cpu::as_packed(run.data), format_.width, format_.width}};
   }
 
  private:

@@ -8,7 +8,7 @@
 #include "attention/softmax_state.h"
 #include "base/errors.h"
 #include "base/threads/parallel.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard {
 namespace {
@@ -68,7 +68,7 @@ class Parts {
   template <class Function>
   void for_each_row(Executor& executor, const Function& function) const {
     const auto run = [&]<class Real>(Real) {
-      const auto kernels = cpu::active_kernels<Real>();
+      const auto& kernels = cpu::active_kernels<Real>();
       const int64_t elements = element_count(outputs[0].shape()) * std::ssize(outputs);
       run_rows(executor, element_count(rows), elements, [&](int64_t row) {
         SoftmaxState<Real> total;

@@ -125,6 +125,10 @@ void write(std::byte* address, T value) {
   std::memcpy(address, &value, sizeof value);
 }
 
+/// For a type that reaches code with no case for it. Checks of arguments come first, so this is
+/// only what keeps a new type from being read as another.
+[[noreturn]] void refuse_elements(DType dtype);
+
 /// Calls `function` with a zero of the C++ type that the floating `dtype` names.
 template <class Function>
 auto with_floating_type(DType dtype, const Function& function) {
@@ -135,8 +139,10 @@ auto with_floating_type(DType dtype, const Function& function) {
       return function(Float16{});
     case DType::float64:
       return function(double{});
-    default:
+    case DType::float32:
       return function(float{});
+    default:
+      refuse_elements(dtype);
   }
 }
 

@@ -17,6 +17,10 @@ std::ostream& operator<<(std::ostream& stream, DType dtype) {
   return stream << name_of(dtype);
 }
 
+void refuse_elements(DType dtype) {
+  Checker("regard").refuse<WrongType>("a kernel has no case for elements of type ", dtype);
+}
+
 void Checker::well_formed(Name name, const ConstView& view) const {
   if (!is_known(view.dtype())) {
     refuse<WrongType>(name, " has type number ", static_cast<int>(view.dtype()),

@@ -46,7 +46,7 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
       options.rotary ? angles_back(check, options, cache.head_dim, gap) : std::vector<float>();
   if (gap == 0) return 0;
 
-  const auto kernels = cpu::active_kernels<float>();
+  const auto& kernels = cpu::active_kernels<float>();
   const auto pairs = static_cast<int>(angles.size() / 2);
   const auto move_head = [&](int64_t task, int /*worker*/) {
     float row[max_head_dim];

@@ -2,7 +2,7 @@
 
 #include "base/limits.h"
 #include "base/threads/parallel.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard {
 
@@ -34,7 +34,7 @@ namespace {
 template <class AnyView>
 void copy_tokens(const PageStore& store, const CachedSequence& sequence, int64_t layer,
                  int64_t first, const AnyView& k, const AnyView& v, Executor& executor) {
-  const auto kernels = cpu::active_kernels<float>();
+  const auto& kernels = cpu::active_kernels<float>();
   const int64_t heads = k.shape()[0];
   const int64_t tokens = k.shape()[1];
   const int64_t page_size = store.options().page_size;

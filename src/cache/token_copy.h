@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache/page_store.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 #include "regard/executor.h"
 
 namespace regard {

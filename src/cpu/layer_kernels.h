@@ -31,8 +31,7 @@ struct PanelLayout {
 struct PanelProduct {
   const float* a;  // [row][step]
   int64_t a_pitch;
-  const std::byte* b;
-  DType b_type;  // float32, or a 16-bit type if there are at most `register_rows` rows.
+  const std::byte* b;  // In the format of the product's row in the table.
   int64_t b_panel_stride;
   float* c;
   PanelLayout c_layout;
@@ -42,6 +41,16 @@ struct PanelProduct {
   int rows;
   int columns;
   int steps;
+};
+
+/// The linear layers' product, for one format of weights.
+struct PanelProducts {
+  /// The rows of a register block.
+  int register_rows;
+  void (*multiply)(const PanelProduct& product);
+  /// Copies `count` weights, whole vectors, as float32. With more rows than a register block has,
+  /// multiplying those is faster. It is null if the weights are best read as they lie.
+  void (*widen)(const std::byte* from, int64_t count, float* to);
 };
 
 /// One row of a LayerNorm or an RMSNorm.
@@ -87,11 +96,6 @@ struct SoftmaxSum {
 };
 
 struct LayerKernels {
-  /// The rows of a register block.
-  int register_rows;
-  void (*multiply)(const PanelProduct& product);
-  /// Copies `count` elements, whole vectors, as float32.
-  void (*widen)(const std::byte* from, DType dtype, int64_t count, float* to);
   /// to[column][row] = from[row][column], for 16 rows and 16 columns.
   void (*transpose)(const float* from, int64_t from_pitch, float* to, int64_t to_pitch);
 

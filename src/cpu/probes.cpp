@@ -3,16 +3,18 @@
 #include <atomic>
 
 #include "base/threads/parallel.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard::cpu {
 
 double exercise(DType dtype, int64_t rounds, Executor& executor) {
   // Many small tasks, so that a worker that wakes late does not lower the figure.
   constexpr int64_t task_rounds = 10000;
-  const auto loop = dtype == DType::float64
-                        ? active_kernels<double>().products.exercise
-                        : active_kernels<float>(dtype == DType::bfloat16).products.exercise;
+  const Format& format = format_of(dtype);
+  const auto loop =
+      dtype == DType::float64
+          ? active_path().find<TileProducts<double>>(format, format).target.probes.multiply_float64
+          : active_path().find<TileProducts<float>>(format, format).target.probes.multiply;
   const int workers = executor.worker_count();
   std::atomic<double> operations = 0;
   run_tasks(executor, workers, workers * ceil_div(rounds, task_rounds),
@@ -21,7 +23,7 @@ double exercise(DType dtype, int64_t rounds, Executor& executor) {
 }
 
 int64_t read_through(std::span<const float> values, Executor& executor) {
-  const auto loop = active_target().kernels->read_through;
+  const auto loop = active_path().base().probes.read_through;
   const int workers = executor.worker_count();
   const int64_t share = std::ssize(values) / workers / 256 * 256;
   run_tasks(executor, workers, workers,

@@ -1,131 +1,44 @@
 // The boundary between the algorithms, which are compiled once, and the vector kernels, which are
-// compiled for each instruction set. Every kernel handles a whole tile, so a call through this
-// table costs nothing that can be measured.
+// compiled for each instruction set.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <span>
 #include <string_view>
+#include <variant>
 
+#include "base/format.h"
+#include "base/os/system.h"
 #include "cpu/layer_kernels.h"
-#include "cpu/tiles.h"
+#include "cpu/tile_kernels.h"
 
 namespace regard::cpu {
 
-/// The matrix products, and the packing that each wants of its operands.
-template <class Real>
-struct Products {
-  /// How many terms of a sum one packed Real holds: 1, or 2 for pairs of bfloat16.
-  int steps_per_element;
+/// A row of the product table: queries and keys, or a linear layer's inputs and weights.
+struct ProductRow {
+  const Format* left;
+  const Format* right;
+  std::variant<const TileProducts<float>*, const TileProducts<double>*, const PanelProducts*>
+      product;
+};
 
-  /// This and `score` both get the scale, and exactly one of them applies it.
-  void (*pack_queries)(const RowList<const std::byte>& queries, Real scale, Real* packed);
-  /// Both have [tile_keys][packed_pitch(width)] to write to.
-  KeyPanel<Real> (*pack_keys)(const RowList<const std::byte>& keys, KeySpan span, Real* packed);
-  /// Values, or the `rows` of a QuerySum. `finite_only` packs NaN and Inf as 0, since a weight of 0
-  /// would not hide them, and then the result says if there were any.
-  bool (*pack_rows)(const RowList<const std::byte>& rows, KeySpan span, bool finite_only,
-                    Real* packed);
-
-  void (*score)(const Real* queries, const KeyPanel<Real>& keys, Real scale,
-                const ScoreTile<Real>& scores, PrefetchQueue& prefetch);
-  /// out[row] = out[row] · rescale[row] + Σ_key weights[key][row] · values[key], or just the sum if
-  /// `rescale` is null. `out` has packed rows, and `values` whole vectors.
-  void (*accumulate)(const ScoreTile<Real>& weights, const KeyPanel<Real>& values,
-                     const Real* rescale, Real* out, PrefetchQueue& prefetch);
-  /// May overwrite the tiles.
-  void (*sum_over_queries)(const QuerySum<Real>& sum, PrefetchQueue& prefetch);
-
+/// Loops that run at the hardware's limits, for the benchmark to compare the kernels with.
+struct Probes {
   /// Runs the products' instruction on registers alone, and returns the operations done.
-  double (*exercise)(int64_t rounds);
-};
-
-/// The kernels for a few rows. Their sums are [row][packed_pitch(width)], and their keys
-/// and values contiguous rows of a vector or more. The products prefetch the rows `coming`
-/// meanwhile.
-template <class Real>
-struct DecodeKernels {
-  using Rows = RowList<const std::byte>;
-
-  /// With more rows than this, a strip is faster. It is at most `strip_rows`.
-  int most_rows;
-
-  void (*pack_queries)(const Rows& queries, Real scale, Real* packed);
-  /// As in Products, but always to Real.
-  bool (*pack_rows)(const Rows& rows, KeySpan span, bool finite_only, Real* packed);
-  void (*score)(const Real* queries, const RowSegments& keys, const DecodeTile<Real>& scores,
-                const RowSegments& coming);
-  void (*absorb)(const DecodeTile<Real>& scores, const Softmax<Real>& softmax);
-  /// May overwrite `weights`.
-  void (*accumulate)(const DecodeTile<Real>& weights, const RowSegments& values,
-                     const Real* rescale, Real* out, const RowSegments& coming);
-};
-
-template <class Real>
-struct Kernels {
-  int lanes;
-  int strip_rows;
-  Products<Real> products;
-  DecodeKernels<Real> decode;
-
-  /// strip[column][lane] = rows[lane][column] · factor. Spare lanes repeat the last row.
-  void (*load_strip)(const RowList<const std::byte>& rows, Real factor, Real* strip);
-  /// rows[lane][column] = strip[column][lane]
-  void (*store_strip)(const Real* strip, const RowList<std::byte>& rows);
-  /// rows[row] = packed[row] · factors[row]
-  void (*store_scaled)(const Real* packed, const Real* factors, const RowList<std::byte>& rows);
-  /// values[column] = row[column], where `values` has room for whole vectors.
-  void (*load_row)(const std::byte* row, const RowLayout& format, Real* values);
-  /// sum[column] += row[column] · weight, likewise.
-  void (*add_row)(const std::byte* row, const RowLayout& format, Real weight, Real* sum);
-  /// Sets rows[key] to packed[key] · factor, or adds that to it.
-  void (*store_rows)(const Real* packed, KeySpan span, Real factor, bool add,
-                     const MutableRowRun& rows);
-
-  void (*softcap)(const ScoreTile<Real>& scores, Real cap);
-  /// `bias` is laid out as the tile is. Where it is -inf the score becomes -inf, even from NaN.
-  void (*add_bias)(const ScoreTile<Real>& scores, const Real* bias);
-  /// `positions` count from the tile's first key.
-  void (*add_alibi)(const ScoreTile<Real>& scores, const Real* slopes, const Real* positions);
-  /// Sets to -inf each score whose bit is clear in its lane's word.
-  void (*hide)(const ScoreTile<Real>& scores, const std::uint64_t* visible);
-  /// Turns scores into weights relative to the new maximum, and updates `softmax`.
-  void (*absorb)(const ScoreTile<Real>& scores, const Softmax<Real>& softmax);
-
-  /// Turns scores into final weights. A hidden key gets 0, even in a row that has NaN.
-  void (*weigh)(const ScoreTile<Real>& scores, const Weighing<Real>& rows);
-  /// Adds each key's vectors to its one vector in `sums`.
-  void (*add_columns)(const ScoreTile<Real>& weights, Real* sums);
-
-  /// Fills `draws` with a 16-bit random number for each of its keys and lanes.
-  void (*draw)(const DropoutCounters& counters, const ScoreTile<Real>& draws);
-  /// Clears the elements whose draw is below `threshold`, and multiplies the others by `factor`.
-  void (*drop)(const ScoreTile<Real>& tile, const Real* draws, int threshold, Real factor);
-
-  /// dots[lane] = Σ_column first[column][lane] · second[column][lane]
-  void (*dot_strips)(const Real* first, const Real* second, int width, int vectors, Real* dots);
-  /// Turns scores into weights, and the weights' gradients into the scores'. Both become 0 where
-  /// the score is -inf, whatever they held.
-  void (*differentiate)(const ScoreTile<Real>& scores, Real* d_weights, const RowTerms<Real>& rows);
-  /// From the gradients of capped scores to those of the scores before the cap.
-  void (*softcap_gradient)(const ScoreTile<Real>& d_scores, const Real* capped, Real cap);
-
-  void (*additive_score)(const AdditiveInputs<Real>& inputs, const ScoreTile<Real>& scores);
-  /// Adds to `sums`.
-  void (*additive_gradients)(const AdditiveInputs<Real>& inputs, const ScoreTile<Real>& d_scores,
-                             const AdditiveInputs<Real, Real>& sums);
-
+  double (*multiply)(int64_t rounds);
+  double (*multiply_float64)(int64_t rounds) = nullptr;
   /// Reads `count` values, a multiple of 256, as fast as memory gives them. Returns their sum.
-  Real (*read_through)(const Real* values, int64_t count);
+  float (*read_through)(const float* values, int64_t count) = nullptr;
 };
 
+/// What one file in targets/ compiles. One that only adds products has no kernels, and needs the
+/// features of the target whose strips it shares.
 struct Target {
   std::string_view name;
-  const Kernels<float>* kernels;
-  const LayerKernels* layers;
-  /// Products for when q, k and v are all bfloat16, or null if they are widened like the rest.
-  const Products<float>* bfloat16_products;
+  CpuFeatures needs;
+  const Kernels<float>* kernels = nullptr;
+  const LayerKernels* layers = nullptr;
+  std::span<const ProductRow> products;
+  Probes probes;
 };
 
 extern const Target scalar_target;
@@ -134,26 +47,7 @@ extern const Target avx512_target;
 extern const Target avx512_bf16_target;
 extern const Target neon_target;
 
-extern const Kernels<float> avx512_kernels;
-extern const LayerKernels avx512_layers;
 /// float64 has the portable path only.
 extern const Kernels<double> float64_kernels;
-
-/// The targets that this CPU runs, widest first.
-std::span<const Target* const> available_targets();
-
-/// The widest target, or the one that REGARD_ISA names. Throws if this CPU cannot run that one.
-const Target& active_target();
-
-/// Replaces the active target, so that one test program can cover them all.
-void use_target(const Target& target);
-
-/// The active kernels. `all_bfloat16` allows products that take nothing else.
-template <class Real>
-Kernels<Real> active_kernels(bool all_bfloat16 = false);
-template <>
-Kernels<float> active_kernels(bool all_bfloat16);
-template <>
-Kernels<double> active_kernels(bool all_bfloat16);
 
 }  // namespace regard::cpu

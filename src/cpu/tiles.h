@@ -117,10 +117,23 @@ struct DecodeTile {
   Real* row(int index) const { return data + index * tile_keys; }
 };
 
-/// A tile's keys or values as a product reads them: [key of the tile][pitch].
+/// A byte of an operand that a product has packed. Only that product can read it.
+enum class Packed : unsigned char {};
+
+/// Real numbers, as a product that packs to their own format takes them, and the other way round.
 template <class Real>
+auto* as_packed(Real* values) {
+  return reinterpret_cast<std::conditional_t<std::is_const_v<Real>, const Packed, Packed>*>(values);
+}
+template <class Unit, class Byte>
+auto* units_of(Byte* packed) {
+  return reinterpret_cast<std::conditional_t<std::is_const_v<Byte>, const Unit, Unit>*>(packed);
+}
+
+/// A tile's keys or values as a product reads them: [key of the tile][pitch], in its format's
+/// units.
 struct KeyPanel {
-  const Real* data;
+  const Packed* data;
   std::ptrdiff_t pitch;
   int width;
 };
@@ -198,7 +211,7 @@ struct SumTarget {
 template <class Real>
 struct QuerySum {
   std::span<const ScoreTile<Real>> tiles;  // Unless one is empty, it is 0 at the rest of `keys`.
-  const Real* rows;                        // [strip][strip_rows][packed_pitch(width)]
+  const Packed* rows;                      // [strip][strip_rows][packed_pitch(width)]
   SumTarget<Real> out;
   KeySpan keys;
   int width;

@@ -17,7 +17,7 @@ Stack& idle_stack() {
 
 Pass::Pass(Executor* executor, Stack* tape)
     : executor_(executor_or_default(executor)),
-      kernels_(*cpu::active_target().layers),
+      kernels_(*cpu::active_path().base().layers),
       temporaries_(std::exchange(idle_stack(), {})),
       tape_(tape) {}
 

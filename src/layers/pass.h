@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/threads/parallel.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 #include "layers/matrix.h"
 
 namespace regard::layers {

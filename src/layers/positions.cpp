@@ -11,7 +11,7 @@
 #include "base/rotary.h"
 #include "base/scratch.h"
 #include "base/threads/parallel.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard {
 namespace {

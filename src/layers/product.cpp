@@ -40,29 +40,41 @@ struct Cuts {
   }
 };
 
+const cpu::PanelProducts& panel_products(const Format& weights) {
+  return cpu::active_path().find<cpu::PanelProducts>(formats::float32, weights).product;
+}
+
+/// A product with its kernels, and its tasks.
+struct Planned {
+  const cpu::PanelProducts* stored;  // For B as it lies, if it is weights.
+  const cpu::PanelProducts* copied;  // For a copy of it in float32.
+  Cuts cuts;
+};
+
 class Task {
  public:
-  Task(const cpu::LayerKernels& kernels, const Product& product, const Cuts& cuts, int64_t number,
-       float* block)
+  Task(const cpu::LayerKernels& kernels, const Product& product, const Planned& plan,
+       int64_t number, float* block)
       : kernels_(kernels),
         product_(product),
-        row_(number / cuts.column_tasks * cuts.rows),
-        column_(number % cuts.column_tasks * cuts.columns),
+        plan_(plan),
+        row_(number / plan.cuts.column_tasks * plan.cuts.rows),
+        column_(number % plan.cuts.column_tasks * plan.cuts.columns),
         block_(block) {
     const float* addend = product.addend;
     call_ = {
         .a = nullptr,
         .a_pitch = product.a.pitch,
         .b = nullptr,
-        .b_type = DType::float32,
+
         .b_panel_stride = 0,
         .c = product.c + product.c_layout.at(row_, column_),
         .c_layout = product.c_layout,
         .bias = product.bias == nullptr ? nullptr : product.bias + column_,
         .addend = addend == nullptr ? nullptr : addend + product.addend_layout.at(row_, column_),
         .addend_layout = product.addend_layout,
-        .rows = static_cast<int>(std::min(cuts.rows, product.a.rows - row_)),
-        .columns = static_cast<int>(std::min(cuts.columns, product.columns - column_)),
+        .rows = static_cast<int>(std::min(plan.cuts.rows, product.a.rows - row_)),
+        .columns = static_cast<int>(std::min(plan.cuts.columns, product.columns - column_)),
         .steps = 0};
   }
 
@@ -72,8 +84,7 @@ class Task {
     for (int64_t step = 0; step < steps; step += each) {
       call_.a = product_.a.row(row_) + step;
       call_.steps = static_cast<int>(std::min(each, steps - step));
-      prepare_b(step);
-      kernels_.multiply(call_);
+      prepare_b(step).multiply(call_);
       call_.bias = nullptr;
       call_.addend = call_.c;
       call_.addend_layout = call_.c_layout;
@@ -81,14 +92,14 @@ class Task {
   }
 
  private:
-  void prepare_b(int64_t step) {
+  /// Returns the product that takes it.
+  const cpu::PanelProducts& prepare_b(int64_t step) {
     const Weights* weights = product_.weights;
     if (product_.side == Product::Side::transposed_weights &&
-        (call_.rows <= kernels_.register_rows || weights->dtype() == DType::float32)) {
-      call_.b = address(step, column_);
-      call_.b_type = weights->dtype();
+        (call_.rows <= plan_.stored->register_rows || plan_.stored->widen == nullptr)) {
+      call_.b = weights->address(step, column_);
       call_.b_panel_stride = weights->layout().panel_stride;
-      return;
+      return *plan_.stored;
     }
     call_.b = reinterpret_cast<const std::byte*>(block_);
     call_.b_panel_stride = round_up(call_.steps, panel_columns) * panel_columns;
@@ -99,17 +110,18 @@ class Task {
       if (count < panel_columns) std::fill_n(panel, call_.b_panel_stride, 0.0F);
       if (count > 0) fill_panel(step, column_ + column, count, panel);
     }
+    return *plan_.copied;
   }
 
   void fill_panel(int64_t first, int64_t column, int64_t count, float* panel) const {
     const int64_t steps = call_.steps;
     if (product_.side == Product::Side::transposed_weights) {
-      kernels_.widen(address(first, column), product_.weights->dtype(), steps * panel_columns,
-                     panel);
+      plan_.stored->widen(product_.weights->address(first, column), steps * panel_columns, panel);
     } else if (product_.side == Product::Side::weights) {  // Only float32 is trained.
       for (int64_t step = 0; step < steps; step += panel_columns) {
-        kernels_.transpose(reinterpret_cast<const float*>(address(column, first + step)),
-                           panel_columns, panel + step * panel_columns, panel_columns);
+        kernels_.transpose(
+            reinterpret_cast<const float*>(product_.weights->address(column, first + step)),
+            panel_columns, panel + step * panel_columns, panel_columns);
       }
     } else {
       for (int64_t step = 0; step < steps; ++step) {
@@ -122,13 +134,9 @@ class Task {
     }
   }
 
-  const std::byte* address(int64_t input, int64_t output) const {
-    const Weights& weights = *product_.weights;
-    return weights.data() + weights.layout().at(input, output) * size_of(weights.dtype());
-  }
-
   const cpu::LayerKernels& kernels_;
   const Product& product_;
+  const Planned& plan_;
   int64_t row_;
   int64_t column_;
   float* block_;  // B's columns and steps in use, if they are not read where they lie.
@@ -148,19 +156,24 @@ void multiply(Pass& pass, std::span<const Product> products) {
   for (const Product& product : products) work += work_of(product);
   const int workers = workers_for(pass.executor(), work);
 
-  Cuts* cuts = pass.temporaries().take<Cuts>(std::ssize(products));
+  Planned* plans = pass.temporaries().take<Planned>(std::ssize(products));
+  const cpu::PanelProducts& floats = panel_products(formats::float32);
   int64_t tasks = 0;
   for (std::size_t index = 0; index < products.size(); ++index) {
+    const Product& product = products[index];
     const auto wanted = static_cast<double>(workers > 1 ? workers * tasks_for_each_worker : 0);
-    cuts[index] = Cuts(products[index], pass.kernels().register_rows,
-                       std::lround(wanted * work_of(products[index]) / work));
-    tasks += cuts[index].tasks;
+    const cpu::PanelProducts& stored =
+        product.weights == nullptr ? floats : panel_products(product.weights->format());
+    plans[index] = {
+        &stored, &floats,
+        Cuts(product, stored.register_rows, std::lround(wanted * work_of(product) / work))};
+    tasks += plans[index].cuts.tasks;
   }
   const Matrix blocks = pass.temporary(workers, most_steps * most_columns);
   run_tasks(pass.executor(), workers, tasks, [&](int64_t task, int worker) {
     std::size_t index = 0;
-    while (task >= cuts[index].tasks) task -= cuts[index++].tasks;
-    Task(pass.kernels(), products[index], cuts[index], task, blocks.row(worker)).run();
+    while (task >= plans[index].cuts.tasks) task -= plans[index++].cuts.tasks;
+    Task(pass.kernels(), products[index], plans[index], task, blocks.row(worker)).run();
   });
 }
 

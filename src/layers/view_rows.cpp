@@ -42,7 +42,7 @@ void check_result(const Checker& check, Checker::Name name, const View& view, co
 Matrix copy_rows(Pass& pass, const ConstView& view) {
   const Dims axes = drop_last(view.shape(), 1);
   const Matrix copy = pass.keep(element_count(axes), view.shape()[-1]);
-  const auto load_row = cpu::active_target().kernels->load_row;
+  const auto load_row = cpu::active_path().base().kernels->load_row;
   const cpu::RowLayout format = row_format(view);
   pass.each_row(
       copy, 1, [&](int64_t row) { load_row(row_address(view, axes, row), format, copy.row(row)); });
@@ -71,7 +71,7 @@ ResultRows::ResultRows(Pass& pass, const View& view) : view_(view) {
 void ResultRows::finish(const Pass& pass) const {
   if (matrix_.data == view_.data()) return;
   const Dims axes = drop_last(view_.shape(), 1);
-  const auto store_rows = cpu::active_target().kernels->store_rows;
+  const auto store_rows = cpu::active_path().base().kernels->store_rows;
   const cpu::RowLayout format = row_format(view_);
   pass.each_row(matrix_, 1, [&](int64_t row) {
     store_rows(matrix_.row(row), {.begin = 0, .end = 1}, 1, false,

@@ -80,7 +80,7 @@ void Weights::unpack(const Array& from, const View& block, int64_t output) const
 void Weights::clear_padding() const {
   const bool whole_panels = inputs() * cpu::panel_columns == panel_stride_;
   const int64_t full = whole_panels ? outputs() / cpu::panel_columns * panel_stride_ : 0;
-  std::fill(data_ + full * size_of(dtype_), data_ + bytes(), std::byte{});
+  std::fill(data_ + format().bytes(full), data_ + bytes(), std::byte{});
 }
 
 void Weights::initialise(std::mt19937_64& random) const {
@@ -91,7 +91,7 @@ void Weights::initialise(std::mt19937_64& random) const {
       // The standard's distributions differ between libraries.
       const float value =
           is_matrix() ? (static_cast<float>(random() >> 40) * 0x1p-23F - 1) * bound : start_;
-      write_real(data_ + layout().at(input, output) * size_of(dtype_), dtype_, value);
+      write_real(data_ + format().bytes(layout().at(input, output)), dtype_, value);
     }
   }
 }

@@ -9,6 +9,7 @@
 
 #include "base/elements.h"
 #include "base/errors.h"
+#include "base/format.h"
 #include "base/memory.h"
 #include "cpu/layer_kernels.h"
 
@@ -23,6 +24,7 @@ class Weights {
   const std::string& name() const { return name_; }
   const Dims& shape() const { return shape_; }
   DType dtype() const { return dtype_; }
+  const Format& format() const { return format_of(dtype_); }
   bool is_matrix() const { return shape_.size() == 2; }
   int64_t outputs() const { return shape_[0]; }
   int64_t inputs() const { return is_matrix() ? shape_[1] : 1; }
@@ -31,7 +33,11 @@ class Weights {
   cpu::PanelLayout layout() const { return {cpu::panel_columns, panel_stride_}; }
   /// In elements, with the padding.
   int64_t size() const;
-  int64_t bytes() const { return size() * size_of(dtype_); }
+  int64_t bytes() const { return format().bytes(size()); }
+  /// Of a weight that begins one of the format's units.
+  const std::byte* address(int64_t input, int64_t output) const {
+    return data_ + format().bytes(layout().at(input, output));
+  }
 
   std::byte* data() const { return data_; }
   float* floats() const { return reinterpret_cast<float*>(data_); }

@@ -39,7 +39,7 @@ TEST_P(Accuracy, LengthsAroundEveryTileEdge) {
 
 TEST_P(Accuracy, LengthsAroundABlockEdge) {
   Random random(2);
-  const int64_t block = int64_t{16} * GetParam().target->kernels->strip_rows;
+  const int64_t block = int64_t{16} * kernels().strip_rows;
   for (const int64_t query_len : {block - 1, block, block + 1}) {
     const Case call = normal_inputs(random, {.query_len = query_len, .key_len = 5});
     EXPECT_TRUE(matches_reference(call, call.run(&serial_executor())));

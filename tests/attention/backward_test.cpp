@@ -44,7 +44,7 @@ TEST_P(Backward, RandomOptionsMatchTheReference) {
 TEST_P(Backward, SeveralBlocksAddToOneHead) {
   for (const DType dtype : floating_types) {
     Random random(1);
-    const int64_t length = 9 * GetParam().target->kernels->strip_rows + 1;
+    const int64_t length = 9 * kernels().strip_rows + 1;
     Case call = normal_inputs(random,
                               {.heads = 4,
                                .kv_heads = 2,

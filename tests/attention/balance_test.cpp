@@ -54,7 +54,7 @@ double busy_share(int64_t heads, int64_t kv_heads, int64_t queries, int64_t keys
   const ConstView k(&zero, {kv_heads, keys, 128}, {0, 0, 0});
   const Call call(Checker("test"), {.q = q, .k = k, .v = k}, {.causal = true});
   const Problem& problem = call.problem();
-  const auto kernels = cpu::active_kernels<float>();
+  const auto kernels = cpu::tile_kernels<float>(formats::float32, formats::float32);
   std::vector<std::byte> memory(1 << 20);
   Arena arena(memory.data());
   const Classifier classifier(problem, kernels.strip_rows, arena);
@@ -74,7 +74,7 @@ TEST_P(Balance, OneLongSequenceFills64Threads) {
       {"decode", busy_share(32, 8, 1, 32768, false)},
       {"decode, one KV head", busy_share(4, 1, 1, 32768, false)}};
   for (const auto& [name, share] : shares) {
-    if (GetParam().target == cpu::available_targets().front())
+    if (GetParam().name == cpu::available_targets().front()->name)
       std::cout << name << ": " << share << '\n';
     EXPECT_GT(share, 0.85) << name;
   }

@@ -16,19 +16,20 @@ class Work : public testing::Test {
   static inline std::atomic<int64_t> masked;
 
   void SetUp() override {
-    kernels_.absorb = [](const cpu::Tile<float>& tile, const cpu::Softmax<float>& softmax) {
+    kernels_.absorb = [](const cpu::ScoreTile<float>& tile, const cpu::Softmax<float>& softmax) {
       scored += pairs(tile);
       cpu::scalar_target.kernels->absorb(tile, softmax);
     };
-    kernels_.hide = [](const cpu::Tile<float>& tile, const std::uint64_t* visible) {
+    kernels_.hide = [](const cpu::ScoreTile<float>& tile, const std::uint64_t* visible) {
       masked += pairs(tile);
       cpu::scalar_target.kernels->hide(tile, visible);
     };
-    cpu::use_target(target_);
+    target_.kernels = &kernels_;
+    cpu::use_path(&path_.emplace(std::vector<const cpu::Target*>{&target_}));
   }
-  void TearDown() override { cpu::use_target(*cpu::available_targets().front()); }
+  void TearDown() override { cpu::use_path(nullptr); }
 
-  static int64_t pairs(const cpu::Tile<float>& tile) {
+  static int64_t pairs(const cpu::ScoreTile<float>& tile) {
     return int64_t{tile.keys.size()} * tile.vectors * cpu::scalar_target.kernels->lanes;
   }
 
@@ -53,8 +54,8 @@ class Work : public testing::Test {
 
  private:
   cpu::Kernels<float> kernels_ = *cpu::scalar_target.kernels;
-  cpu::Target target_{
-      .name = "counting", .kernels = &kernels_, .layers = nullptr, .bfloat16_products = nullptr};
+  cpu::Target target_ = cpu::scalar_target;
+  std::optional<cpu::Path> path_;
 };
 
 TEST_F(Work, FullTilesAreNeverMasked) {

@@ -34,7 +34,7 @@ TEST_P(Decode, RandomOptionsMatchTheReferenceOnAnyNumberOfThreads) {
 
 TEST_P(Decode, EveryNumberOfRowsUpToAStrip) {
   Random random(1);
-  for (int rows = 1; rows <= GetParam().target->kernels->decode.most_rows + 1; ++rows) {
+  for (int rows = 1; rows <= kernels().decode.most_rows + 1; ++rows) {
     Case call = normal_inputs(
         random,
         {.query_len = rows, .key_len = 70, .head_dim = 16, .value_dim = 16 * (1 + rows % 7)},

@@ -16,8 +16,6 @@ constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 
 class Kernel : public OnEveryTarget {
  protected:
-  static const cpu::Kernels<float>& kernels() { return *GetParam().target->kernels; }
-
   /// Puts `values` through a kernel that works on tiles, one key of the first lanes at a time.
   template <class Pass>
   static std::vector<float> through(std::vector<float> values, const Pass& pass) {
@@ -127,6 +125,27 @@ TEST_P(Kernel, TanhIsAccurateRelativeToItsResult) {
 TEST_P(Kernel, SixteenBitConversionsRoundToNearestEven) {
   check_conversions<Float16>(DType::float16, 10, 15, 0x7c00);
   check_conversions<BFloat16>(DType::bfloat16, 7, 127, 0x7f80);
+}
+
+TEST(Dispatch, APairOfFormatsWithoutAProductIsAnError) {
+  EXPECT_THROW(cpu::tile_kernels<float>(formats::float32, formats::float64), std::invalid_argument);
+  EXPECT_THROW(cpu::active_path().find<cpu::PanelProducts>(formats::float32, formats::int8),
+               std::invalid_argument);
+  EXPECT_THROW(format_of(DType::int32), std::invalid_argument);
+  const std::byte element[8]{};
+  EXPECT_THROW(read_real<float>(element, DType::int32), std::invalid_argument);
+}
+
+/// Otherwise a later target's product would get strips of another size.
+TEST(Dispatch, EveryTargetWithKernelsHasTheRowsOfTheLast) {
+  for (const cpu::Target* target : cpu::compiled_targets()) {
+    for (const cpu::ProductRow& row : cpu::scalar_target.products) {
+      if (target->kernels == nullptr ||
+          !std::holds_alternative<const cpu::TileProducts<float>*>(row.product))
+        continue;
+      EXPECT_NO_THROW(cpu::Path({target}).find<cpu::TileProducts<float>>(*row.left, *row.right));
+    }
+  }
 }
 
 TEST(Dispatch, TheWidestPathIsTheDefault) {

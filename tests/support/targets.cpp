@@ -13,21 +13,23 @@ extern const Target modelled_avx512_bf16_target;
 namespace regard::test {
 
 std::vector<TestedTarget> tested_targets() {
-  std::vector<TestedTarget> targets;
-  for (const cpu::Target* target : cpu::available_targets()) {
-    targets.push_back({.name = std::string(target->name), .target = target, .modelled = false});
+  std::vector<TestedTarget> tested;
+  const std::vector<const cpu::Target*> available = cpu::available_targets();
+  for (auto first = available.begin(); first != available.end(); ++first) {
+    tested.push_back({std::string((*first)->name), cpu::Path({first, available.end()}), false});
   }
 #ifdef REGARD_TEST_MODELS
-  if (!environment("REGARD_TEST_WIDEST").empty()) return targets;  // No models within an emulator.
-  for (const cpu::Target* model :
-       {&cpu::modelled_avx512_target, &cpu::modelled_avx512_bf16_target}) {
-    if (std::ranges::count(targets, model->name, &TestedTarget::name) == 0) {
-      targets.push_back(
-          {.name = std::string(model->name) + "_model", .target = model, .modelled = true});
+  if (!environment("REGARD_TEST_WIDEST").empty()) return tested;  // No models within an emulator.
+  const std::vector<const cpu::Target*> models{&cpu::modelled_avx512_bf16_target,
+                                               &cpu::modelled_avx512_target, &cpu::scalar_target};
+  for (auto first = models.begin(); first != models.end(); ++first) {
+    if (std::ranges::count(available, (*first)->name, &cpu::Target::name) == 0) {
+      tested.push_back(
+          {std::string((*first)->name) + "_model", cpu::Path({first, models.end()}), true});
     }
   }
 #endif
-  return targets;
+  return tested;
 }
 
 std::vector<TestedTarget> tested_kernels() {
@@ -41,11 +43,14 @@ std::vector<TestedTarget> tested_kernels() {
 }
 
 void OnEveryTarget::SetUp() {
-  target_ = *GetParam().target;
-  kernels_ = *target_.kernels;
+  const cpu::Path& given = GetParam().path;
+  base_ = given.base();
+  kernels_ = kernels();
   if (GetParam().strips_only) kernels_.decode.most_rows = 0;
-  target_.kernels = &kernels_;
-  cpu::use_target(target_);
+  base_.kernels = &kernels_;
+  std::vector<const cpu::Target*> targets = given.targets();
+  std::ranges::replace(targets, &given.base(), &base_);
+  cpu::use_path(&path_.emplace(targets));
 }
 
 bool light_effort() {

@@ -3,16 +3,17 @@
 
 #include <gtest/gtest.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard::test {
 
 struct TestedTarget {
   std::string name;
-  const cpu::Target* target;
+  cpu::Path path;
   bool modelled;
   bool strips_only = false;  // Without the decode kernels, which take all small inputs.
 };
@@ -33,15 +34,17 @@ bool light_effort();
 class OnEveryTarget : public testing::TestWithParam<TestedTarget> {
  protected:
   void SetUp() override;
-  void TearDown() override { cpu::use_target(*cpu::available_targets().front()); }
+  void TearDown() override { cpu::use_path(nullptr); }
 
+  static const cpu::Kernels<float>& kernels() { return *GetParam().path.base().kernels; }
   static bool light() { return light_effort() || GetParam().modelled; }
 
   /// How many of `full` random cases to run. REGARD_TEST_EFFORT=<n> multiplies it for a long run.
   static int cases(int full);
 
  private:
-  cpu::Target target_{};
+  std::optional<cpu::Path> path_;
+  cpu::Target base_{};
   cpu::Kernels<float> kernels_{};
 };
 

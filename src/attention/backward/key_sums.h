@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "attention/backward/sum_slots.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard {
 
@@ -14,8 +14,9 @@ namespace regard {
 template <class Real>
 class KeySums {
  public:
-  KeySums(const Problem& problem, const cpu::Kernels<Real>& kernels, const SumSlots<Real>& slots,
-          const QueryBlock& block, const SequenceDifferentials& differentials)
+  KeySums(const Problem& problem, const cpu::TileKernels<Real>& kernels,
+          const SumSlots<Real>& slots, const QueryBlock& block,
+          const SequenceDifferentials& differentials)
       : kernels_(kernels),
         slots_(slots),
         block_(block),
@@ -105,7 +106,7 @@ class KeySums {
     }
   }
 
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   const SumSlots<Real>& slots_;
   const QueryBlock& block_;
   bool borrows_;

@@ -6,7 +6,7 @@
 #include "attention/tile/layouts.h"
 #include "attention/tile/tile_walk.h"
 #include "base/scratch.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard {
 
@@ -14,15 +14,15 @@ namespace regard {
 template <class Real>
 class QueryProduct {
  public:
-  QueryProduct(const cpu::Kernels<Real>& kernels, int strips, int width, Arena& arena)
+  QueryProduct(const cpu::TileKernels<Real>& kernels, int strips, int width, Arena& arena)
       : kernels_(kernels),
         width_(width),
         tiles_(arena.take<Real>(strips * tile_size(kernels))),
-        rows_(arena.take<Real>(strips * strip_size())) {}
+        rows_(arena.take<cpu::Packed>(strips * strip_bytes())) {}
 
   void set_rows(int index, const cpu::RowList<const std::byte>& rows, bool finite_only) const {
     kernels_.products.pack_rows(rows, {.begin = 0, .end = rows.count}, finite_only,
-                                rows_ + index * strip_size());
+                                rows_ + index * strip_bytes());
   }
 
   Real* tile(int index) const { return tiles_ + index * tile_size(kernels_); }
@@ -52,15 +52,14 @@ class QueryProduct {
   }
 
  private:
-  int64_t strip_size() const {
-    return int64_t{kernels_.strip_rows} / kernels_.products.steps_per_element *
-           cpu::packed_pitch(width_);
+  int64_t strip_bytes() const {
+    return kernels_.products.packs_to->bytes(kernels_.strip_rows) * cpu::packed_pitch(width_);
   }
 
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   int width_;
   Real* tiles_;
-  Real* rows_;
+  cpu::Packed* rows_;
 };
 
 }  // namespace regard

@@ -16,8 +16,8 @@
 #include "attention/plan/turns.h"
 #include "attention/softmax_state.h"
 #include "attention/tile/lookahead.h"
+#include "attention/tile/operands.h"
 #include "attention/tile/scorer.h"
-#include "attention/tile/value_tile.h"
 
 namespace regard {
 
@@ -26,7 +26,7 @@ template <class Real>
 struct BackwardShared {
   const Problem& problem;
   const Differentials& differentials;
-  const cpu::Kernels<Real>& kernels;
+  const cpu::TileKernels<Real>& kernels;
   Classifier classifier;
   Turns turns;
   SumSlots<Real> slots;
@@ -46,7 +46,7 @@ class BackwardWorker {
         lookahead_(shared.classifier),
         d_keys_product_(kernels_, strips, problem_.head_dim, arena),
         d_values_product_(kernels_, strips, problem_.value_dim, arena),
-        values_(arena.take<Real>(packed_size(problem_.value_dim))),
+        values_(take_packed<Real>(arena, packed_size(problem_.value_dim))),
         keys_(kernels_, problem_.head_dim, arena),
         d_keys_(arena.take<Real>(packed_size(problem_.head_dim))),
         d_values_(arena.take<Real>(packed_size(problem_.value_dim))),
@@ -55,9 +55,9 @@ class BackwardWorker {
     const int lanes = kernels_.strip_rows;
     const auto per_lane = [&] { return arena.take<Real>(lanes); };
     for (StripMemory& strip : std::span(strips_, strips)) {
-      strip = {.queries = arena.take<Real>(scorer_.queries_size()),
+      strip = {.queries = scorer_.take_queries(arena),
                .d_queries = arena.take<Real>(scorer_.queries_size()),
-               .d_outs = arena.take<Real>(strip_size(problem_.value_dim, lanes)),
+               .d_outs = take_packed<Real>(arena, strip_size(problem_.value_dim, lanes)),
                .d_bias = arena.take<Real>(shared.d_bias ? tile_size(kernels_) : 0),
                .row_d_bias = arena.take<double>(lanes),
                .terms = {.max = per_lane(),
@@ -108,9 +108,9 @@ class BackwardWorker {
   };
 
   struct StripMemory {
-    Real* queries;
+    cpu::Packed* queries;
     Real* d_queries;  // Packed rows. For additive scores, a strip and then the gradient of w.
-    Real* d_outs;
+    cpu::Packed* d_outs;
     Real* d_bias;  // [lane][key of the tile]
     double* row_d_bias;
     cpu::RowTerms<Real> terms;
@@ -143,11 +143,11 @@ class BackwardWorker {
                                true);
     }
 
-    kernels_.load_strip(d_outs, 1, memory.d_outs);
+    Real* const d_out_strip = cpu::units_of<Real>(memory.d_outs);
+    kernels_.load_strip(d_outs, 1, d_out_strip);
     kernels_.load_strip(strip.rows_in(task.own.out, problem_.value_dim), 1, outs_);
-    kernels_.dot_strips(memory.d_outs, outs_, problem_.value_dim, strip.vectors,
-                        memory.terms.delta);
-    if (kernels_.products.steps_per_element > 1) {  // The product for dP takes pairs.
+    kernels_.dot_strips(d_out_strip, outs_, problem_.value_dim, strip.vectors, memory.terms.delta);
+    if (*kernels_.products.packs_to != real_format<Real>) {
       kernels_.products.pack_queries(d_outs, 1, memory.d_outs);
     }
     read_row_terms(task, strip, memory.terms);
@@ -234,7 +234,7 @@ class BackwardWorker {
     scorer_.begin_tile(block, first_key, needed);
     // The values take the keys' part in dP, and the keys the values' part in dQ.
     value_panel_ =
-        key_panel(kernels_, block.sequence.v, block.kv_head(), first_key, needed, values_);
+        key_panel(kernels_.products, block.sequence.v, block.kv_head(), first_key, needed, values_);
     if (additive()) {
       std::fill_n(d_keys_, packed_size(problem_.head_dim), 0);
     } else {
@@ -342,13 +342,13 @@ class BackwardWorker {
 
   const BackwardShared<Real>& shared_;
   const Problem& problem_;
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   Scorer<Real> scorer_;
   Lookahead lookahead_;
   QueryProduct<Real> d_keys_product_;
   QueryProduct<Real> d_values_product_;
-  Real* values_;
-  cpu::KeyPanel<Real> value_panel_{};
+  cpu::Packed* values_;
+  cpu::KeyPanel value_panel_{};
   ValueTile<Real> keys_;
   Real* d_keys_;  // Of the tile, packed.
   Real* d_values_;

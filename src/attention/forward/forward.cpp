@@ -43,7 +43,7 @@ struct Shared {
 template <class Real>
 class Worker {
  public:
-  Worker(const Problem& problem, const cpu::Kernels<Real>& kernels, const Shared& shared,
+  Worker(const Problem& problem, const cpu::TileKernels<Real>& kernels, const Shared& shared,
          int strips, Arena& arena)
       : problem_(problem),
         kernels_(kernels),
@@ -51,7 +51,7 @@ class Worker {
         steps_(problem, kernels, shared.classifier, arena) {
     for (StripState<Real>& strip : std::span(strips_, strips)) {
       strip = {
-          .queries = arena.take<Real>(steps_.scorer().queries_size()),
+          .queries = steps_.scorer().take_queries(arena),
           .sums = {kernels.strip_rows, problem.value_dim, problem.key_len > shortest_chunk, arena},
           .skipper = problem.tolerance > 0 ? arena.take<Skipper<Real>>(1) : nullptr};
     }
@@ -154,7 +154,7 @@ class Worker {
   }
 
   const Problem& problem_;
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   const Shared& shared_;
   TileSteps<Real> steps_;
   StripState<Real> strips_[max_block_strips];

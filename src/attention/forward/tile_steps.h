@@ -14,15 +14,15 @@
 #include "attention/forward/skipper.h"
 #include "attention/tile/lookahead.h"
 #include "attention/tile/not_finite.h"
+#include "attention/tile/operands.h"
 #include "attention/tile/scorer.h"
-#include "attention/tile/value_tile.h"
 
 namespace regard {
 
 /// What a worker keeps for each strip of its block.
 template <class Real>
 struct StripState {
-  Real* queries = nullptr;
+  cpu::Packed* queries = nullptr;
   RowSums<Real> sums;
   Skipper<Real>* skipper = nullptr;  // Under a tolerance.
 };
@@ -31,8 +31,8 @@ struct StripState {
 template <class Real>
 class TileSteps {
  public:
-  TileSteps(const Problem& problem, const cpu::Kernels<Real>& kernels, const Classifier& classifier,
-            Arena& arena)
+  TileSteps(const Problem& problem, const cpu::TileKernels<Real>& kernels,
+            const Classifier& classifier, Arena& arena)
       : problem_(problem),
         kernels_(kernels),
         scorer_(problem, kernels, classifier, arena),
@@ -109,8 +109,8 @@ class TileSteps {
   }
 
   /// Takes a tile into `softmax`, and into no weighted sum.
-  void preview(const QueryBlock& block, const Strip& strip, const Real* queries, int64_t first_key,
-               const TileClass& tile_class, const cpu::Softmax<Real>& softmax) {
+  void preview(const QueryBlock& block, const Strip& strip, const cpu::Packed* queries,
+               int64_t first_key, const TileClass& tile_class, const cpu::Softmax<Real>& softmax) {
     scorer_.begin_tile(block, first_key, tile_class.keys);
     if (block.decodes) {
       const cpu::DecodeTile<Real> tile = scorer_.score_rows(strip, queries, {});
@@ -203,7 +203,7 @@ class TileSteps {
   }
 
   const Problem& problem_;
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   Scorer<Real> scorer_;
   Lookahead lookahead_;
   ValueTile<Real> values_;

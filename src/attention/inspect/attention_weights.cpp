@@ -34,7 +34,7 @@ struct WeightMap {
 template <class Real>
 class MapWorker {
  public:
-  MapWorker(const Inspected& call, const WeightMap& map, const cpu::Kernels<Real>& kernels,
+  MapWorker(const Inspected& call, const WeightMap& map, const cpu::TileKernels<Real>& kernels,
             const Classifier& classifier, Arena& arena)
       : problem_(call.problem),
         map_(map),
@@ -145,7 +145,7 @@ class MapWorker {
 
   const Problem& problem_;
   const WeightMap& map_;
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   Weigher<Real> weigher_;
   Pooled* pooled_;
   OutputSlice out_;

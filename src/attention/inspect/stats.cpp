@@ -29,8 +29,9 @@ struct StatsShared {
 template <class Real>
 class StatsWorker {
  public:
-  StatsWorker(const Inspected& call, const StatsResults& results, const cpu::Kernels<Real>& kernels,
-              const StatsShared& shared, int strips, Arena& arena)
+  StatsWorker(const Inspected& call, const StatsResults& results,
+              const cpu::TileKernels<Real>& kernels, const StatsShared& shared, int strips,
+              Arena& arena)
       : problem_(call.problem),
         results_(results),
         kernels_(kernels),
@@ -175,7 +176,7 @@ class StatsWorker {
 
   const Problem& problem_;
   const StatsResults& results_;
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   const Turns& turns_;
   Weigher<Real> weigher_;
   RowTotals* sums_;

@@ -16,8 +16,8 @@ struct Inspected {
             const AttentionOptions& options);
 
   template <class Real>
-  cpu::Kernels<Real> kernels() const {
-    cpu::Kernels<Real> chosen = kernels_for<Real>(problem);
+  cpu::TileKernels<Real> kernels() const {
+    cpu::TileKernels<Real> chosen = kernels_for<Real>(problem);
     chosen.decode.most_rows = 0;
     return chosen;
   }
@@ -35,16 +35,16 @@ struct Inspected {
 template <class Real>
 class Weigher {
  public:
-  Weigher(const Inspected& call, const cpu::Kernels<Real>& kernels, const Classifier& classifier,
-          int strips, Arena& arena)
+  Weigher(const Inspected& call, const cpu::TileKernels<Real>& kernels,
+          const Classifier& classifier, int strips, Arena& arena)
       : call_(call),
         kernels_(kernels),
         classifier_(classifier),
         scorer_(call.problem, kernels, classifier, arena),
         scores_(arena.take<Real>(tile_size(kernels))),
         rows_(arena.take<Rows>(strips)) {
-    for (Real*& queries : std::span(queries_, strips)) {
-      queries = arena.take<Real>(scorer_.queries_size());
+    for (cpu::Packed*& queries : std::span(queries_, strips)) {
+      queries = scorer_.take_queries(arena);
     }
   }
 
@@ -138,12 +138,12 @@ class Weigher {
   }
 
   const Inspected& call_;
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   const Classifier& classifier_;
   Scorer<Real> scorer_;
   Real* scores_;
   Rows* rows_;
-  Real* queries_[max_block_strips]{};
+  cpu::Packed* queries_[max_block_strips]{};
   cpu::PrefetchQueue nothing_to_prefetch_;
 };
 

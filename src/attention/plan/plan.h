@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/problem.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard {
 
@@ -62,7 +62,8 @@ class Plan {
   /// Blocks are as large as the L2 cache holds, given `row_bytes` for each row, but smaller where
   /// that would leave any of `workers` short of tasks.
   template <class Real>
-  Plan(const Problem& problem, const cpu::Kernels<Real>& kernels, int64_t row_bytes, int workers)
+  Plan(const Problem& problem, const cpu::TileKernels<Real>& kernels, int64_t row_bytes,
+       int workers)
       : problem_(problem),
         lanes_(kernels.lanes),
         strip_rows_(kernels.strip_rows),
@@ -111,7 +112,7 @@ class Plan {
 };
 
 template <class Real>
-Plan forward_plan(const Problem& problem, const cpu::Kernels<Real>& kernels, int workers) {
+Plan forward_plan(const Problem& problem, const cpu::TileKernels<Real>& kernels, int workers) {
   Plan plan(problem, kernels, (problem.head_dim + problem.value_dim) * int64_t{sizeof(Real)},
             workers);
   plan.plan_decoding(workers);
@@ -120,7 +121,7 @@ Plan forward_plan(const Problem& problem, const cpu::Kernels<Real>& kernels, int
 
 /// The blocks fix the order of the sums over queries, so they must not depend on the workers.
 template <class Real>
-Plan backward_plan(const Problem& problem, const cpu::Kernels<Real>& kernels) {
+Plan backward_plan(const Problem& problem, const cpu::TileKernels<Real>& kernels) {
   const int64_t row = 2 * problem.head_dim + problem.value_dim + cpu::tile_keys;
   return {problem, kernels, row * int64_t{sizeof(Real)}, 1};
 }

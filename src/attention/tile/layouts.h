@@ -4,7 +4,8 @@
 #include <algorithm>
 
 #include "attention/key_rows.h"
-#include "cpu/target.h"
+#include "base/scratch.h"
+#include "cpu/path.h"
 
 namespace regard {
 
@@ -21,8 +22,14 @@ inline int64_t packed_size(int width) {
 
 /// The elements in a tile of scores.
 template <class Real>
-int64_t tile_size(const cpu::Kernels<Real>& kernels) {
+int64_t tile_size(const cpu::TileKernels<Real>& kernels) {
   return int64_t{cpu::tile_keys} * kernels.strip_rows;
+}
+
+/// Room for `count` elements in any format that a product packs to.
+template <class Real>
+cpu::Packed* take_packed(Arena& arena, int64_t count) {
+  return arena.take<cpu::Packed>(count * int64_t{sizeof(Real)});
 }
 
 /// Rows `span` of a matrix of our own.
@@ -39,7 +46,8 @@ cpu::RowList<Byte> matrix_rows(Real* matrix, int pitch, cpu::KeySpan span, int w
 
 /// Packed rows, with the zeros that make them whole vectors.
 template <class Real>
-cpu::RowSegments packed_segments(const cpu::Kernels<Real>& kernels, const Real* packed, int width) {
+cpu::RowSegments packed_segments(const cpu::TileKernels<Real>& kernels, const Real* packed,
+                                 int width) {
   const int64_t stride = cpu::packed_pitch(width) * int64_t{sizeof(Real)};
   cpu::RowSegments rows{.segments = {},
                         .row_stride = stride,
@@ -52,23 +60,16 @@ cpu::RowSegments packed_segments(const cpu::Kernels<Real>& kernels, const Real* 
   return rows;
 }
 
-/// The keys where they lie, if they are contiguous rows of Real, and otherwise packed.
 template <class Real>
-cpu::KeyPanel<Real> key_panel(const cpu::Kernels<Real>& kernels, const KeyRows& keys, int64_t head,
-                              int64_t first_key, cpu::KeySpan span, Real* packed) {
-  if (const auto panel = keys.panel<Real>(head, first_key, span)) return *panel;
-  return kernels.products.pack_keys(keys.tile(head, first_key, span), span, packed);
-}
-
-template <class Real>
-void to_strip(const cpu::Kernels<Real>& kernels, const cpu::DecodeTile<Real>& tile, Real* strip) {
+void to_strip(const cpu::TileKernels<Real>& kernels, const cpu::DecodeTile<Real>& tile,
+              Real* strip) {
   kernels.load_strip(
       matrix_rows<const std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys), 1,
       strip);
 }
 
 template <class Real>
-void to_rows(const cpu::Kernels<Real>& kernels, const Real* strip,
+void to_rows(const cpu::TileKernels<Real>& kernels, const Real* strip,
              const cpu::DecodeTile<Real>& tile) {
   kernels.store_strip(
       strip, matrix_rows<std::byte>(tile.data, cpu::tile_keys, {0, tile.rows}, cpu::tile_keys));

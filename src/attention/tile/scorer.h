@@ -7,16 +7,17 @@
 
 #include "attention/mask/classifier.h"
 #include "attention/problem.h"
-#include "attention/tile/layouts.h"
+#include "attention/tile/operands.h"
 #include "base/scratch.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard {
 
 template <class Real>
-cpu::Kernels<Real> kernels_for(const Problem& problem) {
-  const auto is_bfloat16 = [](const Input& x) { return x.first().dtype == DType::bfloat16; };
-  return cpu::active_kernels<Real>(is_bfloat16(problem.q) && is_bfloat16(problem.k) && !problem.w);
+cpu::TileKernels<Real> kernels_for(const Problem& problem) {
+  // Additive scores are computed on Real, and the backward pass's other products follow them.
+  const Format& queries = problem.w ? real_format<Real> : format_of(problem.q.first().dtype);
+  return cpu::tile_kernels<Real>(queries, format_of(problem.k.first().dtype));
 }
 
 /// One worker's. Each option is a pass over the tile, so a full tile without options costs nothing
@@ -26,8 +27,8 @@ class Scorer {
  public:
   using ScoreTile = cpu::ScoreTile<Real>;
 
-  Scorer(const Problem& problem, const cpu::Kernels<Real>& kernels, const Classifier& classifier,
-         Arena& arena)
+  Scorer(const Problem& problem, const cpu::TileKernels<Real>& kernels,
+         const Classifier& classifier, Arena& arena)
       : problem_(problem),
         kernels_(kernels),
         classifier_(classifier),
@@ -38,15 +39,16 @@ class Scorer {
 
   /// The elements that `pack_queries` writes. For additive scores, w follows the queries.
   int64_t queries_size() const { return (problem_.w ? 2 : 1) * w_offset(); }
+  cpu::Packed* take_queries(Arena& arena) const { return take_packed<Real>(arena, queries_size()); }
   int64_t w_offset() const { return strip_size(problem_.head_dim, kernels_.strip_rows); }
   Real scale() const { return static_cast<Real>(problem_.scale); }
 
-  void pack_queries(const QueryBlock& block, const Strip& strip, Real* packed) const {
+  void pack_queries(const QueryBlock& block, const Strip& strip, cpu::Packed* packed) const {
     const auto pack = block.decodes ? kernels_.decode.pack_queries : kernels_.products.pack_queries;
     pack(strip.rows_in(block.sequence.q, problem_.head_dim), scale(), packed);
     if (block.sequence.w) {
       kernels_.load_strip(strip.rows_in(block.sequence.w, problem_.head_dim), 1,
-                          packed + w_offset());
+                          cpu::units_of<Real>(packed) + w_offset());
     }
   }
 
@@ -57,13 +59,16 @@ class Scorer {
     needed_ = needed;
     const KeyRows& keys = sequence().k;
     if (problem_.w) {  // Additive scores always read packed keys.
-      kernels_.products.pack_keys(keys.tile(block.kv_head(), first_key, needed), needed, keys_);
+      kernels_.decode.pack_rows(keys.tile(block.kv_head(), first_key, needed), needed, false,
+                                keys_);
     } else if (!block.decodes) {
-      panel_ = key_panel(kernels_, keys, block.kv_head(), first_key, needed, keys_);
+      panel_ = key_panel(kernels_.products, keys, block.kv_head(), first_key, needed,
+                         cpu::as_packed(keys_));
     }
   }
 
-  cpu::AdditiveInputs<Real> additive_inputs(const Real* queries) const {
+  cpu::AdditiveInputs<Real> additive_inputs(const cpu::Packed* packed) const {
+    const Real* queries = cpu::units_of<Real>(packed);
     return {.queries = queries,
             .w = queries + w_offset(),
             .keys = keys_,
@@ -71,7 +76,8 @@ class Scorer {
   }
 
   /// The scores, up to and including the softcap.
-  void score(const Real* queries, const ScoreTile& scores, cpu::PrefetchQueue& prefetch) const {
+  void score(const cpu::Packed* queries, const ScoreTile& scores,
+             cpu::PrefetchQueue& prefetch) const {
     if (problem_.w) {
       kernels_.additive_score(additive_inputs(queries), scores);
     } else if (block_->decodes) {
@@ -83,7 +89,7 @@ class Scorer {
   }
 
   /// The scores of a block that decodes, before any option.
-  cpu::DecodeTile<Real> score_rows(const Strip& strip, const Real* queries,
+  cpu::DecodeTile<Real> score_rows(const Strip& strip, const cpu::Packed* queries,
                                    const cpu::RowSegments& coming) const {
     const cpu::DecodeTile<Real> scores{.data = row_scores_, .keys = needed_, .rows = strip.rows};
     const KeyRows& keys = sequence().k;
@@ -174,13 +180,13 @@ class Scorer {
   }
 
   const Problem& problem_;
-  const cpu::Kernels<Real>& kernels_;
+  const cpu::TileKernels<Real>& kernels_;
   const Classifier& classifier_;
   Real* keys_;
   Real* bias_;
   Real* draws_;
   Real* row_scores_;
-  cpu::KeyPanel<Real> panel_{};
+  cpu::KeyPanel panel_{};
   const QueryBlock* block_ = nullptr;
   cpu::KeySpan needed_;
   int64_t first_key_ = 0;

@@ -34,7 +34,7 @@ std::optional<int> folder_quota(const std::string& folder) {
 }  // namespace
 
 CpuFeatures cpu_features() {
-  CpuFeatures features;
+  CpuFeatures features = 0;
 #ifdef __x86_64__
   __builtin_cpu_init();
   unsigned eax = 0;
@@ -42,11 +42,13 @@ CpuFeatures cpu_features() {
   unsigned ecx = 0;
   unsigned edx = 0;
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  features.avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  features.avx512 = features.avx2 && __builtin_cpu_supports("avx512f") &&
-                    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                    __builtin_cpu_supports("avx512vl");
-  features.avx512_bf16 = features.avx512 && __builtin_cpu_supports("avx512bf16");
+  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    features |= feature::avx2;
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    features |= feature::avx512;
+  }
+  if (__builtin_cpu_supports("avx512bf16")) features |= feature::avx512_bf16;
 #endif
   return features;
 }

@@ -7,11 +7,13 @@
 
 namespace regard {
 
-struct CpuFeatures {
-  bool avx2 = false;    // with FMA and F16C
-  bool avx512 = false;  // F, BW, DQ and VL
-  bool avx512_bf16 = false;
-};
+/// A set of these bits. None implies another.
+using CpuFeatures = unsigned;
+namespace feature {
+constexpr CpuFeatures avx2 = 1 << 0;    // With FMA and F16C.
+constexpr CpuFeatures avx512 = 1 << 1;  // F, BW, DQ and VL.
+constexpr CpuFeatures avx512_bf16 = 1 << 2;
+}  // namespace feature
 
 /// Those that both the processor and the operating system support.
 CpuFeatures cpu_features();

@@ -8,7 +8,7 @@ namespace regard::cpu {
 /// strip[column][lane] = load(rows[lane], column), for columns [begin, end).
 template <class Isa, class Load>
 REGARD_INLINE void transpose_in(const RowList<const std::byte>& list, int begin, int end,
-                                const Load& load_vector, Real<Isa>* strip) {
+                                const Load& load_vector, auto* strip) {
   for (int first = 0; first < list.count; first += Isa::lanes) {
     const std::byte* rows[Isa::lanes];
     for (int i = 0; i < Isa::lanes; ++i) rows[i] = list.rows[std::min(first + i, list.count - 1)];
@@ -136,13 +136,6 @@ bool pack_rows(const RowList<const std::byte>& rows, KeySpan span, bool finite_o
     return filter.met_others();
   };
   return finite_only ? pack(FiniteFilter<Isa>()) : pack(NoFilter<Isa>());
-}
-
-template <class Isa>
-KeyPanel<Real<Isa>> pack_keys(const RowList<const std::byte>& keys, KeySpan span,
-                              Real<Isa>* packed) {
-  pack_rows<Isa>(keys, span, false, packed);
-  return {.data = packed, .pitch = packed_pitch(keys.format.width), .width = keys.format.width};
 }
 
 template <class Isa>

@@ -13,16 +13,9 @@
 #include "cpu/kernels/training.h"
 #include "cpu/products/decode.h"
 #include "cpu/products/panels.h"
-#include "cpu/products/tile_products.h"
+#include "cpu/products/widening_products.h"
 
 namespace regard::cpu {
-
-/// The scale is in the packed queries already.
-template <class Isa>
-void score(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys, Real<Isa> /*scale*/,
-           const ScoreTile<Real<Isa>>& scores, PrefetchQueue& prefetch) {
-  multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, scores, prefetch);
-}
 
 /// `Isa` is a struct from simd/ with three sizes added: `strip_vectors`, the vectors in a strip;
 /// `accumulators`, the registers that a product may fill with sums; and `decode_rows`, the most
@@ -33,14 +26,6 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
   static_assert(Isa::decode_rows <= strip_rows<Isa>);
   return {.lanes = Isa::lanes,
           .strip_rows = strip_rows<Isa>,
-          .products = {.steps_per_element = 1,
-                       .pack_queries = load_strip<Isa>,
-                       .pack_keys = pack_keys<Isa>,
-                       .pack_rows = pack_rows<Isa>,
-                       .score = score<Isa>,
-                       .accumulate = multiply_values<Isa, FusedMultiplyAdd<Isa>>,
-                       .sum_over_queries = multiply_queries<Isa, FusedMultiplyAdd<Isa>>,
-                       .exercise = exercise<Isa, FusedMultiplyAdd<Isa>>},
           .decode = {.most_rows = Isa::decode_rows,
                      .pack_queries = pack_query_rows<Isa>,
                      .pack_rows = pack_rows<Isa>,
@@ -66,16 +51,12 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
           .differentiate = differentiate<Isa>,
           .softcap_gradient = softcap_gradient<Isa>,
           .additive_score = additive_score<Isa>,
-          .additive_gradients = additive_gradients<Isa>,
-          .read_through = read_through<Isa>};
+          .additive_gradients = additive_gradients<Isa>};
 }
 
 template <class Isa>
 consteval LayerKernels make_layer_kernels() noexcept {
-  return {.register_rows = register_rows<Isa>,
-          .multiply = multiply_panels<Isa>,
-          .widen = widen_run<Isa>,
-          .transpose = transpose_square<Isa>,
+  return {.transpose = transpose_square<Isa>,
           .normalise = normalise<Isa>,
           .normalise_backward = normalise_backward<Isa>,
           .activate = activate<Isa>,
@@ -83,6 +64,48 @@ consteval LayerKernels make_layer_kernels() noexcept {
           .exponentiate = exponentiate<Isa>,
           .sum_squares = sum_squares<Isa>,
           .adam = adam<Isa>};
+}
+
+template <class Isa>
+constexpr Kernels<Real<Isa>> kernels_of = make_kernels<Isa>();
+template <class Isa>
+constexpr LayerKernels layer_kernels_of = make_layer_kernels<Isa>();
+
+/// The rows of the product table that need only fused multiply-adds, followed by `more`.
+template <class Isa>
+consteval auto make_float_rows(auto... more) noexcept {
+  using namespace formats;
+  constexpr const auto* tiles = &widening_products<Isa>;
+  return std::to_array<ProductRow>({{&float32, &float32, tiles},
+                                    {&float32, &bfloat16, tiles},
+                                    {&float32, &float16, tiles},
+                                    {&float32, &int8, tiles},
+                                    {&bfloat16, &float32, tiles},
+                                    {&bfloat16, &bfloat16, tiles},
+                                    {&bfloat16, &float16, tiles},
+                                    {&bfloat16, &int8, tiles},
+                                    {&float16, &float32, tiles},
+                                    {&float16, &bfloat16, tiles},
+                                    {&float16, &float16, tiles},
+                                    {&float16, &int8, tiles},
+                                    {&float32, &float32, &panel_products<Isa, float>},
+                                    {&float32, &bfloat16, &panel_products<Isa, BFloat16>},
+                                    {&float32, &float16, &panel_products<Isa, Float16>},
+                                    more...});
+}
+
+template <class Isa>
+consteval Target make_target(std::string_view name, CpuFeatures needs,
+                             std::span<const ProductRow> products,
+                             double (*multiply_float64)(int64_t) = nullptr) noexcept {
+  return {.name = name,
+          .needs = needs,
+          .kernels = &kernels_of<Isa>,
+          .layers = &layer_kernels_of<Isa>,
+          .products = products,
+          .probes = {.multiply = exercise<Isa, FusedMultiplyAdd<Isa>>,
+                     .multiply_float64 = multiply_float64,
+                     .read_through = read_through<Isa>}};
 }
 
 }  // namespace regard::cpu

@@ -184,8 +184,10 @@ REGARD_INLINE void with_access(const RowLayout& format, const Function& function
       return function(RowAccess<Isa, Float16>(format));
     case DType::float64:
       return function(RowAccess<Isa, double>(format));
-    default:
+    case DType::float32:
       return function(RowAccess<Isa, float>(format));
+    default:
+      refuse_elements(format.dtype);
   }
 }
 
@@ -230,6 +232,8 @@ REGARD_INLINE void with_key_access(const RowLayout& format, const Function& func
     if (format.dtype == DType::float16) return function(RowAccess<Isa, Float16>(format));
     if (format.dtype == DType::int8) return function(QuantisedAccess<Isa>(format));
   }
+  if (format.dtype != detail::dtype_of(static_cast<Real<Isa>*>(nullptr)))
+    refuse_elements(format.dtype);
   function(RowAccess<Isa, Real<Isa>>(format));
 }
 

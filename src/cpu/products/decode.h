@@ -24,11 +24,12 @@ constexpr int step_lines =
 
 /// packed[row / rows_at_once][vector of the row][row % rows_at_once][lane]
 template <class Isa>
-void pack_query_rows(const RowList<const std::byte>& queries, Real<Isa> scale, Real<Isa>* packed) {
+void pack_query_rows(const RowList<const std::byte>& queries, Real<Isa> scale, Packed* packed) {
   const int width = queries.format.width;
   with_access<Isa>(queries.format, [&](const auto access) {
     for (int row = 0; row < queries.count; ++row) {
-      Real<Isa>* first = packed + (row - row % rows_at_once) * round_up(width, Isa::lanes) +
+      Real<Isa>* first = units_of<Real<Isa>>(packed) +
+                         (row - row % rows_at_once) * round_up(width, Isa::lanes) +
                          row % rows_at_once * Isa::lanes;
       read_row<Isa>(access, queries.row(row), width, [=](Vec<Isa> vector, int column) {
         store<Isa>(vector * scale, first + column * rows_at_once);
@@ -142,8 +143,9 @@ REGARD_INLINE void score_segments(const Access access, const Real<Isa>* queries,
 }
 
 template <class Isa>
-void score_rows(const Real<Isa>* queries, const RowSegments& keys,
-                const DecodeTile<Real<Isa>>& scores, const RowSegments& coming) {
+void score_rows(const Packed* packed, const RowSegments& keys, const DecodeTile<Real<Isa>>& scores,
+                const RowSegments& coming) {
+  const Real<Isa>* queries = units_of<Real<Isa>>(packed);
   int first = scores.keys.begin / segment_keys * segment_keys;
   if (is_lone_row<Isa>(scores.rows, keys)) {
     first = with_distance<Isa>(

@@ -1,9 +1,7 @@
-// The products on a bfloat16 dot instruction. It sums over pairs, so two steps of a sum share each
-// 32-bit element: neighbouring channels, keys or queries. The product itself is the one in
-// product.h.
+// Attention's products on a bfloat16 dot instruction. It sums over pairs, so two steps of a sum
+// share each 32-bit lane: neighbouring channels, keys or queries.
 #pragma once
 
-#include "cpu/kernels/probes.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
 #include "cpu/products/tile_products.h"
@@ -14,7 +12,13 @@ template <class Isa>
 struct Paired {
   using Halves = typename Isa::Halves;
 
+  /// It may alias, since weights are rounded to pairs where they lie.
+  struct [[gnu::may_alias]] Pair {
+    std::uint32_t bits;
+  };
+
   struct Step {
+    using Unit = Pair;
     static constexpr int products = 2;
     REGARD_INLINE static Vec<Isa> start(Vec<Isa> a, Vec<Isa> b) { return apply(a, b, Vec<Isa>{}); }
     REGARD_INLINE static Vec<Isa> apply(Vec<Isa> a, Vec<Isa> b, Vec<Isa> c) {
@@ -47,7 +51,7 @@ struct Paired {
   /// Any scale but a power of two would round the queries to bfloat16 again, so `score` applies it.
   static bool scales_queries(float scale) { return std::bit_cast<std::uint32_t>(scale) << 9 == 0; }
 
-  static void pack_queries(const RowList<const std::byte>& queries, float scale, float* packed) {
+  static void pack_queries(const RowList<const std::byte>& queries, float scale, Packed* packed) {
     const float factor = scales_queries(scale) ? scale : 1;
     const auto pairs = [=, format = queries.format](const std::byte* row, int pair) {
       const Vec<Isa> both = load_pairs(row, pair, format);
@@ -56,17 +60,17 @@ struct Paired {
       const Vec<Isa> second = from_bits<Isa>(bits_of<Isa>(both) & 0xffff0000) * factor;
       return from_bits<Isa>(bits_of<Isa>(first) >> 16 | bits_of<Isa>(second));
     };
-    transpose_in<Isa>(queries, 0, pair_count(queries.format.width), pairs, packed);
+    transpose_in<Isa>(queries, 0, pair_count(queries.format.width), pairs, units_of<Pair>(packed));
   }
 
-  static KeyPanel<float> pack_keys(const RowList<const std::byte>& keys, KeySpan span,
-                                   float* packed) {
+  static KeyPanel pack_keys(const RowList<const std::byte>& keys, KeySpan span, Packed* packed) {
     const RowLayout format = keys.format;  // A copy that the stores cannot alias.
     const int pairs = pair_count(format.width);
     const std::ptrdiff_t pitch = packed_pitch(pairs);
     for (int key = span.begin; key < span.end; ++key) {
       for (int pair = 0; pair < pairs; pair += Isa::lanes) {
-        store<Isa>(load_pairs(keys.row(key), pair, format), packed + key * pitch + pair);
+        store<Isa>(load_pairs(keys.row(key), pair, format),
+                   units_of<Pair>(packed) + key * pitch + pair);
       }
     }
     return {.data = packed, .pitch = pitch, .width = pairs};
@@ -74,7 +78,7 @@ struct Paired {
 
   /// packed[pair][column] holds that column of two neighbouring rows.
   static bool pack_rows(const RowList<const std::byte>& rows, KeySpan span, bool finite_only,
-                        float* packed) {
+                        Packed* packed) {
     constexpr std::uint16_t exponent = 0x7f80;
     const std::uint16_t tested = finite_only ? exponent : 0;
     const RowLayout format = rows.format;
@@ -91,7 +95,7 @@ struct Paired {
         };
         const Halves first = filtered(2 * pair);
         const Halves second = filtered(2 * pair + 1);
-        float* out = packed + pair * pitch + column;
+        Pair* out = units_of<Pair>(packed) + pair * pitch + column;
         store<Isa>(interleave<0>(first, second), out);
         if (column + Isa::lanes < format.width) {
           store<Isa>(interleave<Isa::lanes>(first, second), out + Isa::lanes);
@@ -113,7 +117,7 @@ struct Paired {
     }(std::make_integer_sequence<int, 2 * Isa::lanes>());
   }
 
-  static void score(const float* queries, const KeyPanel<float>& keys, float scale,
+  static void score(const Packed* queries, const KeyPanel& keys, float scale,
                     const ScoreTile<float>& scores, PrefetchQueue& prefetch) {
     multiply_keys<Isa, Step>(queries, keys, scores, prefetch);
     if (scales_queries(scale)) return;
@@ -121,13 +125,15 @@ struct Paired {
                    [=](Vec<Isa> product, int /*key*/, int /*lane*/) { return product * scale; });
   }
 
-  static void accumulate(const ScoreTile<float>& weights, const KeyPanel<float>& values,
+  static void accumulate(const ScoreTile<float>& weights, const KeyPanel& values,
                          const float* rescale, float* out, PrefetchQueue& prefetch) {
     const KeySpan keys = weights.keys;
-    alignas(cache_line) float pairs[tile_keys / 2 * strip_rows<Isa>];
-    ScoreTile<float> paired = weights;
-    paired.data = pairs;
-    paired.keys = {.begin = keys.begin / 2, .end = pair_count(keys.end)};
+    alignas(cache_line) Pair pairs[tile_keys / 2 * strip_rows<Isa>];
+    const ScoreTile<Pair> paired{.data = pairs,
+                                 .keys = {.begin = keys.begin / 2, .end = pair_count(keys.end)},
+                                 .vectors = weights.vectors,
+                                 .rows = weights.rows,
+                                 .diagonal = weights.diagonal};
     with_constant<Isa::strip_vectors>(weights.vectors, [&, data = weights.data]<int Vectors>() {
       static constexpr float zeros[strip_rows<Isa>] = {};
       for (int key = keys.begin & ~1; key < keys.end; key += 2) {
@@ -159,15 +165,12 @@ struct Paired {
 };
 
 template <class Isa>
-consteval Products<float> make_paired_products() {
-  return {.steps_per_element = 2,
-          .pack_queries = Paired<Isa>::pack_queries,
-          .pack_keys = Paired<Isa>::pack_keys,
-          .pack_rows = Paired<Isa>::pack_rows,
-          .score = Paired<Isa>::score,
-          .accumulate = Paired<Isa>::accumulate,
-          .sum_over_queries = Paired<Isa>::sum_over_queries,
-          .exercise = exercise<Isa, typename Paired<Isa>::Step>};
-}
+constexpr TileProducts<float> paired_products{.packs_to = &formats::bfloat16_pairs,
+                                              .pack_queries = Paired<Isa>::pack_queries,
+                                              .pack_keys = Paired<Isa>::pack_keys,
+                                              .pack_rows = Paired<Isa>::pack_rows,
+                                              .score = Paired<Isa>::score,
+                                              .accumulate = Paired<Isa>::accumulate,
+                                              .sum_over_queries = Paired<Isa>::sum_over_queries};
 
 }  // namespace regard::cpu

@@ -1,4 +1,4 @@
-// The linear layers' product: product.h's register block, with weights in panels as its vectors.
+// The linear layers' product: the register block, with weights in panels as its vectors.
 #pragma once
 
 #include "cpu/products/register_block.h"
@@ -87,35 +87,31 @@ struct PanelBlock {
 
 /// A few rows of A stay in L1 while B streams past them. The order of each sum is the same
 /// whatever block its element falls in.
-template <class Isa>
+template <class Isa, class Element>
 void multiply_panels(const PanelProduct& product) {
-  const auto run = [&]<class Element>(Element /*type*/) {
-    for (int row = 0; row < product.rows; row += register_rows<Isa>) {
-      const int rows = std::min(register_rows<Isa>, product.rows - row);
-      with_constant<register_rows<Isa>>(rows, [&]<int Rows>() {
-        using Block = PanelBlock<Isa, Element, Rows>;
-        for (int column = 0; column < product.columns; column += Block::width) {
-          Block::run(product, row, column);
-        }
-      });
-    }
-  };
-  if (product.b_type == DType::bfloat16) return run(BFloat16{});
-  if (product.b_type == DType::float16) return run(Float16{});
-  run(float{});
+  for (int row = 0; row < product.rows; row += register_rows<Isa>) {
+    with_constant<register_rows<Isa>>(
+        std::min(register_rows<Isa>, product.rows - row), [&]<int Rows>() {
+          using Block = PanelBlock<Isa, Element, Rows>;
+          for (int column = 0; column < product.columns; column += Block::width) {
+            Block::run(product, row, column);
+          }
+        });
+  }
 }
 
-template <class Isa>
-void widen_run(const std::byte* from, DType dtype, int64_t count, float* to) {
-  const auto run = [=]<class Element>(Element /*type*/) {
-    for (int64_t index = 0; index < count; index += Isa::lanes) {
-      store<Isa>(RowAccess<Isa, Element>::load_whole(from, index), to + index);
-    }
-  };
-  if (dtype == DType::bfloat16) return run(BFloat16{});
-  if (dtype == DType::float16) return run(Float16{});
-  run(float{});
+template <class Isa, class Element>
+void widen_run(const std::byte* from, int64_t count, float* to) {
+  for (int64_t index = 0; index < count; index += Isa::lanes) {
+    store<Isa>(RowAccess<Isa, Element>::load_whole(from, index), to + index);
+  }
 }
+
+template <class Isa, class Element>
+constexpr PanelProducts panel_products{
+    .register_rows = register_rows<Isa>,
+    .multiply = multiply_panels<Isa, Element>,
+    .widen = std::is_same_v<Element, float> ? nullptr : widen_run<Isa, Element>};
 
 template <class Isa>
 void transpose_square(const float* from, int64_t from_pitch, float* to, int64_t to_pitch) {

@@ -1,5 +1,5 @@
-// Attention's three products on a tile. Each is the register block of product.h, and the order of
-// each sum is the same whatever block its element falls in.
+// Attention's three products on a tile. Each is the register block of register_block.h, and the
+// order of each sum is the same whatever block its element falls in.
 #pragma once
 
 #include "cpu/products/register_block.h"
@@ -49,7 +49,7 @@ REGARD_INLINE LinePrefetcher<Isa> prefetch_rows(PrefetchQueue& queue, int count,
 
 template <class Isa>
 struct LoadVector {
-  REGARD_INLINE Vec<Isa> operator()(const Real<Isa>* step, int v) const {
+  REGARD_INLINE Vec<Isa> operator()(const auto* step, int v) const {
     return load<Isa>(step + v * Isa::lanes);
   }
 };
@@ -142,14 +142,14 @@ REGARD_INLINE void for_each_panel(int width, const PrefetchQueue& prefetch, cons
 
 /// scores = keys·queries, for the lanes from `lane` on.
 template <class Isa, class Step>
-REGARD_INLINE void multiply_keys_from(int lane, const Real<Isa>* queries,
-                                      const KeyPanel<Real<Isa>>& keys,
+REGARD_INLINE void multiply_keys_from(int lane, const Packed* queries, const KeyPanel& keys,
                                       const ScoreTile<Real<Isa>>& scores, KeySpan span,
                                       PrefetchQueue& prefetch) {
+  using Unit = typename Step::Unit;
   constexpr int most_rows = 8;  // Each takes a register for its offset.
   for (int first = 0; first < keys.width; first += longest_sum) {
-    const Real<Isa>* a = keys.data + span.begin * keys.pitch + first;
-    const Real<Isa>* b = queries + first * strip_rows<Isa> + lane;
+    const Unit* a = units_of<Unit>(keys.data) + span.begin * keys.pitch + first;
+    const Unit* b = units_of<Unit>(queries) + first * strip_rows<Isa> + lane;
     Real<Isa>* c = scores.data + span.begin * strip_rows<Isa> + lane;
     const std::ptrdiff_t pitch = keys.pitch;
     const int steps = std::min(longest_sum, keys.width - first);
@@ -169,8 +169,8 @@ REGARD_INLINE void multiply_keys_from(int lane, const Real<Isa>* queries,
 
 /// scores = keys·queries. On a diagonal, later keys are scored with fewer vectors.
 template <class Isa, class Step>
-void multiply_keys(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys,
-                   const ScoreTile<Real<Isa>>& scores, PrefetchQueue& prefetch) {
+void multiply_keys(const Packed* queries, const KeyPanel& keys, const ScoreTile<Real<Isa>>& scores,
+                   PrefetchQueue& prefetch) {
   for (int key = scores.keys.begin, lane = 0; key < scores.keys.end; lane += Isa::lanes) {
     const int end = std::min(scores.keys.end, scores.diagonal + lane + Isa::lanes - 1);
     if (end <= key) continue;
@@ -179,17 +179,18 @@ void multiply_keys(const Real<Isa>* queries, const KeyPanel<Real<Isa>>& keys,
   }
 }
 
-/// out = out · rescale + weights·values. With pairs, `weights.keys` counts those.
+/// out = out · rescale + weights·values. `weights.keys` counts units.
 template <class Isa, class Step>
-void multiply_values(const ScoreTile<Real<Isa>>& weights, const KeyPanel<Real<Isa>>& values,
+void multiply_values(const ScoreTile<typename Step::Unit>& weights, const KeyPanel& values,
                      const Real<Isa>* rescale, Real<Isa>* out, PrefetchQueue& prefetch) {
   const KeySpan keys = weights.keys;
   const int diagonal = weights.diagonal;
-  const Real<Isa>* a = weights.data + keys.begin * strip_rows<Isa>;
+  using Unit = typename Step::Unit;
+  const Unit* a = weights.data + keys.begin * strip_rows<Isa>;
   const std::ptrdiff_t pitch = values.pitch;
   const std::ptrdiff_t out_pitch = packed_pitch(values.width);
   for_each_panel<Isa>(values.width, prefetch, [&](int column, int vectors, int rows_to_prefetch) {
-    const Real<Isa>* b = values.data + keys.begin * pitch + column;
+    const Unit* b = units_of<Unit>(values.data) + keys.begin * pitch + column;
     for_each_register_block<Isa>(
         weights.rows, vectors, rows_to_prefetch,
         [=, &prefetch]<int Rows, int Vectors>(int row, int to_prefetch)
@@ -206,36 +207,38 @@ void multiply_values(const ScoreTile<Real<Isa>>& weights, const KeyPanel<Real<Is
   });
 }
 
-/// One register block sums over all the strips, and so is stored once.
+/// One register block sums over all the strips, and so is stored once. Each row of a tile begins
+/// with its weights as units.
 template <class Isa, class Step>
 void multiply_queries(const QuerySum<Real<Isa>>& sum, PrefetchQueue& prefetch) {
+  using Unit = typename Step::Unit;
   constexpr int strip_steps = strip_rows<Isa> / Step::products;
   const std::ptrdiff_t pitch = packed_pitch(sum.width);
   for_each_panel<Isa>(sum.width, prefetch, [&](int column, int vectors, int rows_to_prefetch) {
     for_each_register_block<Isa>(
         sum.keys.size(), vectors, rows_to_prefetch,
-        [=, &prefetch]<int Rows, int Vectors>(int row, int to_prefetch)
-            __attribute__((always_inline)) {
-              const int key = sum.keys.begin + row;
-              LinePrefetcher<Isa> prefetcher = prefetch_rows<Isa>(
-                  prefetch, to_prefetch, static_cast<int>(sum.tiles.size()) * strip_steps);
-              Vec<Isa> sums[Rows][Vectors];
-              REGARD_UNROLL
-              for (int index = 0; index < Rows * Vectors; ++index)
-                sums[index / Vectors][index % Vectors] = Vec<Isa>{};
-              const Real<Isa>* b = sum.rows + column;
-              for (const ScoreTile<Real<Isa>>& tile : sum.tiles) {
-                if (std::max(key, tile.keys.begin) < std::min(key + Rows, tile.keys.end)) {
-                  const int first = std::max(key + 1 - tile.diagonal, 0) / Step::products;
-                  sum_in_registers<Isa, Step, true>(
-                      {tile.data + key * strip_rows<Isa> + first, strip_rows<Isa>, 1},
-                      b + first * pitch, pitch, (tile.rows - 1) / Step::products + 1 - first,
-                      LoadVector<Isa>(), sums, prefetcher);
-                }
-                b += strip_steps * pitch;
-              }
-              store_block<Isa>(sums, sum.out, key, column);
-            });
+        [=, &prefetch]<int Rows, int Vectors>(int row,
+                                              int to_prefetch) __attribute__((always_inline)) {
+          const int key = sum.keys.begin + row;
+          LinePrefetcher<Isa> prefetcher = prefetch_rows<Isa>(
+              prefetch, to_prefetch, static_cast<int>(sum.tiles.size()) * strip_steps);
+          Vec<Isa> sums[Rows][Vectors];
+          REGARD_UNROLL
+          for (int index = 0; index < Rows * Vectors; ++index)
+            sums[index / Vectors][index % Vectors] = Vec<Isa>{};
+          const Unit* b = units_of<Unit>(sum.rows) + column;
+          for (const ScoreTile<Real<Isa>>& tile : sum.tiles) {
+            if (std::max(key, tile.keys.begin) < std::min(key + Rows, tile.keys.end)) {
+              const int first = std::max(key + 1 - tile.diagonal, 0) / Step::products;
+              sum_in_registers<Isa, Step, true>(
+                  {units_of<Unit>(tile.data) + key * strip_rows<Isa> + first, strip_rows<Isa>, 1},
+                  b + first * pitch, pitch, (tile.rows - 1) / Step::products + 1 - first,
+                  LoadVector<Isa>(), sums, prefetcher);
+            }
+            b += strip_steps * pitch;
+          }
+          store_block<Isa>(sums, sum.out, key, column);
+        });
   });
 }
 

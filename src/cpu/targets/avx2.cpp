@@ -16,12 +16,10 @@ struct Tuned : simd::Avx2 {
   static constexpr int decode_rows = 12;
 };
 
-constexpr Kernels<float> kernels = make_kernels<Tuned>();
-constexpr LayerKernels layers = make_layer_kernels<Tuned>();
+constexpr auto rows = make_float_rows<Tuned>();
 
 }  // namespace
 
-constinit const Target avx2_target{
-    .name = "avx2", .kernels = &kernels, .layers = &layers, .bfloat16_products = nullptr};
+constinit const Target avx2_target = make_target<Tuned>("avx2", feature::avx2, rows);
 
 }  // namespace regard::cpu

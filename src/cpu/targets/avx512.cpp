@@ -15,13 +15,11 @@ struct Tuned : simd::Avx512<Tuned> {
   static constexpr int decode_rows = 28;
 };
 
+constexpr auto rows = make_float_rows<Tuned>();
+
 }  // namespace
 
-constinit const Kernels<float> avx512_kernels = make_kernels<Tuned>();
-constinit const LayerKernels avx512_layers = make_layer_kernels<Tuned>();
-constinit const Target avx512_target{.name = "avx512",
-                                     .kernels = &avx512_kernels,
-                                     .layers = &avx512_layers,
-                                     .bfloat16_products = nullptr};
+constinit const Target avx512_target =
+    make_target<Tuned>("avx512", feature::avx2 | feature::avx512, rows);
 
 }  // namespace regard::cpu

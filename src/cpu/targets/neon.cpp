@@ -13,12 +13,10 @@ struct Tuned : simd::Neon {
   static constexpr int decode_rows = 8;
 };
 
-constexpr Kernels<float> kernels = make_kernels<Tuned>();
-constexpr LayerKernels layers = make_layer_kernels<Tuned>();
+constexpr auto rows = make_float_rows<Tuned>();
 
 }  // namespace
 
-constinit const Target neon_target{
-    .name = "neon", .kernels = &kernels, .layers = &layers, .bfloat16_products = nullptr};
+constinit const Target neon_target = make_target<Tuned>("neon", 0, rows);
 
 }  // namespace regard::cpu

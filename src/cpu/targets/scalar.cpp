@@ -14,13 +14,13 @@ struct Tuned : simd::Portable<Real> {
   static constexpr int decode_rows = 4;
 };
 
-constexpr Kernels<float> kernels = make_kernels<Tuned<float>>();
-constexpr LayerKernels layers = make_layer_kernels<Tuned<float>>();
+constexpr auto rows = make_float_rows<Tuned<float>>(
+    ProductRow{&formats::float64, &formats::float64, &widening_products<Tuned<double>>});
 
 }  // namespace
 
-constinit const Target scalar_target{
-    .name = "scalar", .kernels = &kernels, .layers = &layers, .bfloat16_products = nullptr};
+constinit const Target scalar_target = make_target<Tuned<float>>(
+    "scalar", 0, rows, exercise<Tuned<double>, FusedMultiplyAdd<Tuned<double>>>);
 constinit const Kernels<double> float64_kernels = make_kernels<Tuned<double>>();
 
 }  // namespace regard::cpu

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/os/float_mode.h"
-#include "cpu/target.h"
+#include "cpu/path.h"
 
 namespace regard::model {
 
@@ -55,7 +55,7 @@ int64_t Sampler::choose(std::span<const float> logits) {
   masses_.resize(logits.size());
   const bool greedy = temperature_ == 0;
   const auto scale = static_cast<float>(greedy ? 1 : std::min(1 / temperature_, 1e30));
-  const auto [max, total] = cpu::active_target().layers->exponentiate(
+  const auto [max, total] = cpu::active_path().base().layers->exponentiate(
       logits.data(), static_cast<int>(logits.size()), scale, masses_.data());
   if (!std::isfinite(total)) {
     check_.refuse("the model gave logits that are NaN or infinite, expected numbers");
