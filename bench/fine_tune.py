@@ -14,7 +14,7 @@ def train(implementation: str, dropout: bool, steps: int, length: int) -> dict[s
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     import regard.transformers  # noqa: F401
-    from regard.cli._demo import demo_text
+    from regard._model.demo import demo_text
 
     tokens = AutoTokenizer.from_pretrained(MODEL)(demo_text(), return_tensors="pt").input_ids
     model = AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation=implementation)

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 import regard
 from regard._bench.timing import race
-from regard.cli._demo import demo_text
+from regard._model.demo import demo_text
 
 
 def peak_megabytes() -> float:

@@ -1,10 +1,9 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # By default nanobind optimises for size, which slows small calls.
-nanobind_add_module(_core NOMINSIZE NB_STATIC NB_SUPPRESS_WARNINGS
-  attention.cpp block_mask.cpp cpu.cpp direct.cpp exchange.cpp executor.cpp file.cpp inspection.cpp kv_cache.cpp
-  layers.cpp merge.cpp model.cpp module.cpp positions.cpp trainer.cpp view.cpp)
+nanobind_add_module(_core NOMINSIZE NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(_core PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 regard_configure(_core)
 target_compile_definitions(_core PRIVATE REGARD_VERSION="${PROJECT_VERSION}")

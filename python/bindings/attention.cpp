@@ -58,32 +58,11 @@ class BoundCall {
 
 }  // namespace
 
-AttentionOptions to_options(const Views& arrays, const nb::dict& scalars) {
-  AttentionOptions options{.key_lengths = arrays.find("key_lengths"),
-                           .mask = arrays.find("mask"),
-                           .bias = arrays.find("bias"),
-                           .alibi_slopes = arrays.find("alibi_slopes"),
-                           .sinks = arrays.find("sinks")};
-  if (const auto offsets = arrays.find("query_offset")) options.query_offset = ConstView(*offsets);
-  if (const auto words = arrays.find("blocks")) options.blocks = borrow_mask(*words);
-  for (const auto [key, value] : scalars) {
-    const auto name = nb::cast<std::string_view>(key);
-    if (name == "scale") options.scale = nb::cast<double>(value);
-    if (name == "causal") options.causal = nb::cast<bool>(value);
-    if (name == "left") options.window.left = nb::cast<int64_t>(value);
-    if (name == "right") options.window.right = nb::cast<int64_t>(value);
-    if (name == "query_offset") options.query_offset = nb::cast<int64_t>(value);
-    if (name == "softcap") options.softcap = nb::cast<double>(value);
-    if (name == "dropout") options.dropout = nb::cast<double>(value);
-    if (name == "tolerance") options.tolerance = nb::cast<double>(value);
-    if (name == "report") options.report = nb::cast<SkipReport*>(value);
-    if (name == "seed") options.seed = nb::cast<std::uint64_t>(value);
-  }
-  return options;
-}
-
 void bind_attention(nb::module_& module) {
   module.attr("max_head_dim") = max_head_dim;
+  nb::list names;
+  for_each_option([&](const auto& option) { names.append(nb::str(option.name.data())); });
+  module.attr("option_names") = nb::tuple(names);
   nb::class_<SkipReport>(module, "SkipReport")
       .def(nb::init<>())
       .def_ro("tiles", &SkipReport::tiles)

@@ -42,6 +42,17 @@ class Views {
 /// `scalars` holds, by name, the options that were given and are not arrays.
 AttentionOptions to_options(const Views& arrays, const nb::dict& scalars);
 
+/// The same for the direct way, from the options as the caller gave them. It is false if any is
+/// unusual, or is missing from `defaults` unless that is None.
+bool read_plain_options(const nb::dict& given, nb::handle defaults, bool records_gradients,
+                        AttentionOptions& options);
+
+/// A plain 4-D tensor's memory, unless autograd has to see it.
+std::optional<ConstView> plain_input(nb::handle array, bool records_gradients);
+
+/// The integer, if that is its very type and it fits.
+std::optional<std::int64_t> plain_integer(nb::handle value);
+
 /// Over words that stay the caller's.
 BlockMask borrow_mask(const ConstView& words);
 

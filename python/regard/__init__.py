@@ -16,7 +16,9 @@ from regard._inspection import AttentionStats, attention_stats, attention_weight
 from regard._merge import merge
 from regard._model.model import Model, ModelInfo
 from regard._positions import alibi_slopes, rope, sinusoidal
-from regard._report import HeadReport, HeadSummary, inspect
+from regard._report.heads import HeadSummary
+from regard._report.inspecting import inspect
+from regard._report.report import HeadReport
 from regard._skipping import SkipReport
 
 __all__ = [

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from regard._attention import additive_attention, attention, attention_varlen
-from regard._kinds import Array, ArrayLike, kind_of
-from regard._request import DIFFERENTIABLE, backward, make_request
+from regard._kinds import Array, ArrayLike
+from regard._library import backward
+from regard._options import (
+    DIFFERENTIABLE,
+    AdditiveOptions,
+    DenseOptions,
+    RaggedOptions,
+    refuse_unknown,
+)
+from regard._request import kind_of, make_request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,17 +31,18 @@ class Gradients:
 
 
 def _gradients(
-    forward: Callable[..., Any],
+    function: str,
+    forward_options: type,
     qkv: dict[str, Any],
     required: dict[str, Any],
     results: dict[str, Any],
     wrt: Collection[str] | None,
     options: dict[str, Any],
 ) -> Gradients:
-    function = f"{forward.__name__}_backward"
-    for name in options:
-        if name not in (forward.__kwdefaults__ or ()) or name.startswith(("return_", "report")):
-            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+    known = dict(forward_options.__annotations__)
+    for output in ("report", "return_lse", "return_state"):
+        known.pop(output, None)
+    refuse_unknown(function, options, known)
     if results["d_lse"] is None:
         del results["d_lse"]
     kind = kind_of(function, qkv | results)
@@ -72,7 +80,9 @@ def attention_backward(
         wrt: The names of the inputs to differentiate. The default is all that have a gradient.
     """
     results = {"out": out, "state": state, "d_out": d_out, "d_lse": d_lse}
-    return _gradients(attention, {"q": q, "k": k, "v": v}, {}, results, wrt, options)
+    return _gradients(
+        "attention_backward", DenseOptions, {"q": q, "k": k, "v": v}, {}, results, wrt, options
+    )
 
 
 def attention_varlen_backward(
@@ -92,7 +102,15 @@ def attention_varlen_backward(
     """The gradients of `attention_varlen`. See `attention_backward`."""
     offsets = {"q_offsets": q_offsets, "k_offsets": k_offsets}
     results = {"out": out, "state": state, "d_out": d_out, "d_lse": d_lse}
-    return _gradients(attention_varlen, {"q": q, "k": k, "v": v}, offsets, results, wrt, options)
+    return _gradients(
+        "attention_varlen_backward",
+        RaggedOptions,
+        {"q": q, "k": k, "v": v},
+        offsets,
+        results,
+        wrt,
+        options,
+    )
 
 
 def additive_attention_backward(
@@ -110,4 +128,12 @@ def additive_attention_backward(
 ) -> Gradients:
     """The gradients of `additive_attention`. See `attention_backward`."""
     results = {"out": out, "state": state, "d_out": d_out, "d_lse": d_lse}
-    return _gradients(additive_attention, {"q": q, "k": k, "v": v}, {"w": w}, results, wrt, options)
+    return _gradients(
+        "additive_attention_backward",
+        AdditiveOptions,
+        {"q": q, "k": k, "v": v},
+        {"w": w},
+        results,
+        wrt,
+        options,
+    )

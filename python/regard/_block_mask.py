@@ -73,7 +73,7 @@ class BlockMask:
         if not isinstance(listed, Iterable):
             listed = range(min(integer(function, "global_tokens", listed, 0), lengths[1]))
         tokens = [integer(function, "a global token", token) for token in listed]
-        return cls._of(_core.masks.window(*lengths, sides.get("left"), sides.get("right"), tokens))
+        return cls._of(_core.masks.window(*lengths, *sides, tokens))
 
     @classmethod
     def strided(cls, length: Length, stride: int, width: int = 1) -> Self:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from regard import _arrays, _core, _request
-from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of
-from regard._request import make_outputs, make_request, results_asked_for
+from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike
+from regard._library import make_outputs
+from regard._options import RaggedOptions, defaults_of, refuse_unknown, spelled_out
+from regard._request import kind_of, make_request, results_asked_for
 from regard._scalars import file_path, flag, integer, refuse_type, text
-from regard._skipping import SkipReport, reporting
+from regard._skipping import reporting
 
+_OPTIONS = defaults_of(RaggedOptions)
 _STORED_TYPES = ("float32", "bfloat16", "float16", "int8")
 
 
@@ -169,7 +172,7 @@ class KVCache:
         """Keeps only the first and the recent tokens, and returns how many it dropped.
 
         The recent ones move up, so the next token's position is `length(sequence)`. `rotary` is the
-        base that `rope` turned the keys with, or each pair's frequency, or None if they have no
+        base that `rope` rotated the keys with, or each pair's frequency, or None if they have no
         rotary positions. `dims` and `interleaved` are as in `rope`.
         """
         function = "KVCache.evict"
@@ -201,9 +204,9 @@ class KVCache:
         arrays: dict[str, Any] = {"k": k, "v": v}
         kind = kind_of(function, arrays)
         if kind is not _arrays:
-            import regard._ops
+            import regard._torch.calls
 
-            regard._ops.refuse_gradients(function, arrays)
+            regard._torch.calls.refuse_gradients(function, arrays)
         self._cache.append(
             integer(function, "sequence", sequence),
             integer(function, "layer", layer),
@@ -231,26 +234,14 @@ class KVCache:
             else:
                 return k, v
 
+    @spelled_out(RaggedOptions)
     def attend(
         self,
         sequences: Iterable[int],
         q: Array,
         layer: int = 0,
         q_offsets: ArrayLike | None = None,
-        *,
-        scale: float | None = None,
-        causal: bool = False,
-        window: tuple[int | None, int | None] | None = None,
-        query_offset: int | ArrayLike | None = None,
-        softcap: float | None = None,
-        alibi_slopes: ArrayLike | None = None,
-        sinks: ArrayLike | None = None,
-        dropout: float = 0.0,
-        seed: int | None = None,
-        tolerance: float = 0.0,
-        report: SkipReport | None = None,
-        return_lse: bool = False,
-        return_state: bool = False,
+        **options: Unpack[RaggedOptions],
     ) -> Array | Any:
         """Attention over what one layer holds of each sequence, with the options of `attention`.
 
@@ -258,59 +249,33 @@ class KVCache:
         in `attention_varlen`, so that sequences can have different numbers of queries. By default
         they stand at the sequence's end, so append their keys first.
         """
-        if (
-            window is query_offset is q_offsets is softcap is None
-            and alibi_slopes is sinks is seed is report is None
-            and return_lse is return_state is False
-            and type(dropout) is type(tolerance) is float
-            and not (dropout or tolerance)
-            and type(sequences) is list
-            and _request.direct is not None
-        ):
-            out = _request.direct.attend_cache(self._cache, sequences, q, layer, scale, causal)
+        if q_offsets is None and type(sequences) is list and _request.direct is not None:
+            out = _request.direct.attend_cache(self._cache, sequences, q, layer, options, _OPTIONS)
             if out is not None:
                 return out
         function = "KVCache.attend"
+        refuse_unknown(function, options, _OPTIONS)
         if not isinstance(sequences, Iterable):
             refuse_type(function, "sequences", sequences, "a list of ids")
         ids = [integer(function, "an entry of sequences", sequence) for sequence in sequences]
-        want_lse = flag(function, "return_lse", return_lse)
-        want_state = flag(function, "return_state", return_state)
-        request = make_request(
-            function,
-            {"q": q},
-            {},
-            q_offsets=q_offsets,
-            scale=scale,
-            causal=causal,
-            window=window,
-            query_offset=query_offset,
-            softcap=softcap,
-            alibi_slopes=alibi_slopes,
-            sinks=sinks,
-            dropout=dropout,
-            seed=seed,
-            tolerance=tolerance,
-            report=report,
-        )
+        offsets = {} if q_offsets is None else {"q_offsets": q_offsets}
+        request = make_request(function, {"q": q}, offsets, **options)
         kind = kind_of(function, {"q": q})
         if kind is not _arrays:
-            import regard._ops.attention
+            import regard._torch.attention
 
-            regard._ops.attention.prepare_constant_call(request)
+            regard._torch.attention.prepare_constant_call(request)
         inputs = _core.Views(kind.describe, function, request.arrays)
         shape = (*q.shape[:-1], self.value_dim)
-        outputs = make_outputs(kind, request, shape, inputs.dtype("q"), want_lse, want_state)
+        outputs = make_outputs(kind, request, shape, inputs.dtype("q"))
         arguments = ids, integer(function, "layer", layer), inputs
         views = _core.Views(kind.describe, function, outputs)
-        if report is None:
+        if request.report is None:
             self._cache.attend(*arguments, request.scalars, views, kind.executor())
         else:
-            with reporting(request.scalars, report) as scalars:
+            with reporting(request.scalars, request.report) as scalars:
                 self._cache.attend(*arguments, scalars, views, kind.executor())
-        return results_asked_for(
-            outputs["out"], outputs["lse"], outputs["state"], want_lse, want_state
-        )
+        return results_asked_for(request, outputs["out"], outputs["lse"], outputs["state"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file, which replaces an earlier one only once it is whole."""

@@ -9,6 +9,7 @@ version: str
 dtype_names: tuple[str, ...]
 max_rank: int
 max_head_dim: int
+option_names: tuple[str, ...]
 
 masks: Any
 
@@ -47,18 +48,17 @@ def attend_cache_directly(
     sequences: list[Any],
     q: object,
     layer: object,
-    scale: object,
-    causal: object,
+    options: dict[str, Any],
+    defaults: dict[str, Any],
     records_gradients: bool,
     executor: Executor,
 ) -> Any: ...
 def attend_directly(
-    arrays: tuple[Any, ...],
-    scale: object,
-    causal: object,
-    query_offset: int | None,
-    left: int | None,
-    right: int | None,
+    q: object,
+    k: object,
+    v: object,
+    options: dict[str, Any],
+    defaults: dict[str, Any] | None,
     tokens_first: bool,
     records_gradients: bool,
     executor: Executor,

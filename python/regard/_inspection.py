@@ -6,19 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from regard import _core
-from regard._attention import attention
-from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, kind_of, sum_dtype
-from regard._request import make_request
+from regard._kinds import DTYPE_NUMBERS, Array, ArrayLike, sum_dtype
+from regard._options import InspectionOptions, refuse_unknown
+from regard._request import kind_of, make_request
 from regard._scalars import integer
 
-_OPTIONS = set(attention.__kwdefaults__ or ()) - {
-    "dropout",
-    "seed",
-    "tolerance",
-    "report",
-    "return_lse",
-    "return_state",
-}
 _MOST_LISTED = 1024
 
 
@@ -43,11 +35,11 @@ class _Call:
     def __init__(
         self, function: str, q: Any, k: Any, options: dict[str, Any], **lists: Any
     ) -> None:
-        for name in options.keys() - _OPTIONS:
-            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+        refuse_unknown(function, options, InspectionOptions.__annotations__)
+        given = {name: each for name, each in lists.items() if each is not None}
         self._function = function
         self.kind = kind_of(function, {"q": q, "k": k})
-        self.request = make_request(function, {"q": q, "k": k}, {}, **options, **lists)
+        self.request = make_request(function, {"q": q, "k": k}, given, **options)
         self._inputs = _core.Views(self.kind.describe, function, self.request.arrays | {"v": k})
         *self.heads, self.queries, _ = _core.Call(
             function, self._inputs, self.request.scalars

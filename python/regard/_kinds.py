@@ -1,4 +1,4 @@
-"""What NumPy arrays and torch tensors have in common, and the choice between them."""
+"""What NumPy arrays and torch tensors have in common."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from regard import _core
-from regard._scalars import refuse_type
 
 if TYPE_CHECKING:
     import torch
@@ -24,7 +22,7 @@ DTYPE_NUMBERS = {name: number for number, name in enumerate(_core.dtype_names)}
 
 
 class Kind(Protocol):
-    """The modules `_arrays` and `_tensors`."""
+    """The modules `_arrays` and `_torch.tensors`."""
 
     def adopt(self, function: str, name: str, value: Any) -> Any:
         """An option's value as an array of this kind."""
@@ -43,27 +41,6 @@ class Kind(Protocol):
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
-
-
-def kind_of(function: str, arrays: dict[str, Any]) -> Kind:
-    """These must be all torch tensors or all NumPy arrays."""
-    first = next(iter(arrays))
-    tensors = is_tensor(arrays[first])
-    array_type = sys.modules["torch"].Tensor if tensors else np.ndarray
-    for name, array in arrays.items():
-        if not isinstance(array, array_type):
-            kind = "a torch tensor" if tensors else "a NumPy array"
-            expected = (
-                "a NumPy array or a torch tensor" if name == first else f"{kind} like {first}"
-            )
-            refuse_type(function, name, array, expected)
-    if tensors:
-        import regard._tensors  # `from` would cost 0.3 µs more.
-
-        return regard._tensors
-    import regard._arrays
-
-    return regard._arrays
 
 
 def sum_dtype(dtype: int) -> int:

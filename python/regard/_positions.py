@@ -8,28 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regard import _arrays, _core
-from regard._kinds import Array, ArrayLike, Kind, kind_of
+from regard._kinds import Array, ArrayLike
+from regard._library import rotate
+from regard._request import kind_of
 from regard._scalars import flag, integer, number, refuse_type
 
 _LARGEST = 2**31 - 1
-
-
-def rotate(
-    kind: Kind,
-    x: Any,
-    positions: Any,
-    cos: Any,
-    sin: Any,
-    base: float,
-    interleaved: bool,
-    dims: int | None,
-    inverse: bool,
-) -> Any:
-    out = kind.empty(x.shape, kind.describe("rope", "x", x)[1])
-    given = {"x": x, "positions": positions, "cos": cos, "sin": sin, "out": out}
-    arrays = _core.Views(kind.describe, "rope", given)
-    _core.rope(arrays, base, interleaved, dims, inverse, kind.executor())
-    return out
 
 
 def rope(
@@ -42,14 +26,14 @@ def rope(
     cos: ArrayLike | None = None,
     sin: ArrayLike | None = None,
 ) -> Array:
-    """Rotary positions: turns pair i of each row by position · base^(-2i / dims).
+    """Rotary positions: rotates pair i of each row by position · base^(-2i / dims).
 
     Args:
         x: (..., L, D), queries or keys.
         positions: (L,), or with an axis for each of x's but the last, such as (B, 1, L).
         base: Sets the frequencies.
         interleaved: Pair channels (2i, 2i + 1), and not (i, i + dims / 2).
-        dims: How many leading channels turn. The default is twice the tables' width, or else all.
+        dims: How many leading channels rotate. The default is twice the tables' width, or else all.
         cos: Your own table, (positions, dims / 2), in place of `base`. `positions` picks its rows.
         sin: The table that goes with `cos`.
     """
@@ -69,7 +53,7 @@ def rope(
     if isinstance(x, np.ndarray):
         out = rotate(kind, x, arrays[0], arrays[1], arrays[2], *scalars)
     else:
-        from regard._ops import rope as on_tensors
+        from regard._torch import rope as on_tensors
 
         out = on_tensors.run(x, *arrays, *scalars)
     return cast(Array, out)

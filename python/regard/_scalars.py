@@ -57,12 +57,11 @@ def file_path(function: str, path: object) -> bytes:
     return encoded
 
 
-def window_sides(function: str, window: object) -> dict[str, int]:
-    """Those of "left" and "right" that are not open."""
+def window_sides(function: str, window: object) -> tuple[int | None, int | None]:
     if not isinstance(window, (tuple, list)) or len(window) != 2:
         refuse_type(function, "window", window, "a pair (left, right), with None for an open side")
-    return {
-        side: integer(function, f"the {side} side of window", width)
-        for side, width in zip(("left", "right"), window, strict=True)
-        if width is not None
-    }
+    left, right = window
+    return (
+        None if left is None else integer(function, "the left side of window", left),
+        None if right is None else integer(function, "the right side of window", right),
+    )

@@ -17,10 +17,11 @@ import torch
 from torch import Tensor
 
 import regard
-from regard import _core, _tensors
-from regard._ops import refuse_gradient
+from regard import _core
 from regard._request import make_request
-from regard._ring import Relay, Ring
+from regard._torch import tensors as _tensors
+from regard._torch.calls import refuse_gradient
+from regard._torch.ring import Relay, Ring
 
 __all__ = ["gather", "ring_attention", "split"]
 

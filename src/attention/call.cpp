@@ -9,6 +9,26 @@
 namespace regard {
 namespace {
 
+template <class Value>
+bool is_given(const Value& value) {
+  if constexpr (std::is_same_v<Value, Window>) {
+    return value.left || value.right;
+  } else if constexpr (requires { value.index(); }) {
+    return value.index() != 0;
+  } else {
+    return static_cast<bool>(value);
+  }
+}
+
+/// The name of an option that is given and has this rule, or else an empty one.
+std::string_view given_with(bool OptionRules::* rule, const AttentionOptions& options) {
+  std::string_view name;
+  for_each_option([&](const auto& option) {
+    if (option.rules.*rule && is_given(options.*option.member)) name = option.name;
+  });
+  return name;
+}
+
 int64_t heads_of(const ConstView& view) {
   return view.rank() >= 3 ? view.shape()[-3] : 1;
 }
@@ -192,7 +212,8 @@ void Call::set_scoring(const AttentionOptions& options) {
     check_.refuse("softcap is ", *options.softcap,
                   ", expected a number from 1e-30 to 1e30; leave it out for no cap");
   }
-  problem_.alibi_slopes = per_head("alibi_slopes", options.alibi_slopes);
+  std::apply([&]<class... Term>(Term&... term) { ((term = Term(*this, options)), ...); },
+             problem_.terms);
   problem_.sinks = per_head("sinks", options.sinks);
   if (options.sinks) sinks_shape_ = options.sinks->shape();
 }
@@ -241,7 +262,7 @@ void Call::set_tolerance(const AttentionOptions& options) {
 
 void Call::set_blocks(const BlockMask& blocks) {
   const Problem& p = problem_;
-  if (p.ragged()) check_.refuse("blocks was given, expected none for a packed or paged batch");
+
   const Dims shape = blocks.shape();
   if ((shape[0] > 1 && p.batch != Dims{shape[0]}) || (shape[1] > 1 && shape[1] != p.heads) ||
       shape[2] != p.query_len || shape[3] != p.key_len) {
@@ -264,15 +285,13 @@ void Call::set_positions(const AttentionOptions& options) {
   problem_.right = side("right", options.window.right);
   if (options.causal) problem_.right = 0;
 
-  const bool uses_positions =
-      options.causal || options.window.left || options.window.right || options.alibi_slopes;
   if (const auto* offset = std::get_if<int64_t>(&options.query_offset)) {
     check_.in_range("query_offset", *offset, -max_length, max_length);
     problem_.query_offset = *offset;
   } else if (const auto* view = std::get_if<ConstView>(&options.query_offset)) {
     problem_.query_offsets = per_sequence("query_offset", *view, -max_length, max_length);
-  } else if (options.key_lengths && uses_positions && !problem_.ragged() &&
-             problem_.query_len != problem_.key_len) {
+  } else if (options.key_lengths && !given_with(&OptionRules::positional, options).empty() &&
+             !problem_.ragged() && problem_.query_len != problem_.key_len) {
     check_.refuse("query_offset is missing, expected one because key_lengths with ",
                   problem_.query_len, " queries and ", problem_.key_len,
                   " keys leaves the queries' positions ambiguous: give "
@@ -283,12 +302,8 @@ void Call::set_positions(const AttentionOptions& options) {
 }
 
 void Call::set_masks(const AttentionOptions& options) {
-  if (problem_.ragged() && (options.mask || options.bias || options.key_lengths)) {
-    const Name name = options.mask ? "mask" : "bias";
-    check_.refuse(
-        options.key_lengths ? "key_lengths" : name,
-        " was given, expected none: packed and paged batches take no mask, bias or key_lengths");
-  }
+  const Name dense = problem_.ragged() ? given_with(&OptionRules::dense_only, options) : "";
+  if (!dense.empty()) check_.refuse(dense, " was given, expected none for a packed or paged batch");
   if (options.key_lengths) {
     problem_.key_lengths = per_sequence("key_lengths", *options.key_lengths, 0, problem_.key_len);
   }

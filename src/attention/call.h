@@ -36,9 +36,15 @@ class Call {
 
   const Problem& problem() const { return problem_; }
 
- private:
   using Name = Checker::Name;
+  /// Checks of an option that is an array: integers for each sequence, numbers that broadcast to
+  /// (..., H), and anything that broadcasts to (..., H, Lq, Lk).
+  Input per_sequence(Name name, const ConstView& view, int64_t low, int64_t high) const;
+  Input per_head(Name name, const std::optional<ConstView>& view) const;
+  Input per_score(Name name, const ConstView& view) const;
+  const Checker& check() const { return check_; }
 
+ private:
   void check_types(const ConstView& q, const ConstView& k, const ConstView& v) const;
   void set_sizes(const ConstView& q, const ConstView& k, const ConstView& v);
   void set_dense(const ConstView& q, const ConstView& k, const ConstView& v);
@@ -54,9 +60,6 @@ class Call {
   void set_blocks(const BlockMask& blocks);
   void set_positions(const AttentionOptions& options);
   void set_masks(const AttentionOptions& options);
-  Input per_sequence(Name name, const ConstView& view, int64_t low, int64_t high) const;
-  Input per_head(Name name, const std::optional<ConstView>& view) const;
-  Input per_score(Name name, const ConstView& view) const;
   Output output(Name name, const View& view, DType dtype, const Dims& shape, Axes axes) const;
   Dims gradient_shape(int64_t heads, int64_t length, int64_t width) const;
 

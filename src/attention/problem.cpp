@@ -44,7 +44,6 @@ Sequence::Sequence(const Problem& problem, int64_t index)
   w = problem.w.slice(index, batch);
   mask = problem.mask.slice(index, batch);
   bias = problem.bias.slice(index, batch);
-  alibi_slopes = problem.alibi_slopes.slice(index, batch);
   sinks = problem.sinks.slice(index, batch);
   out = problem.out.slice(index, batch, first_query);
   lse = problem.lse.slice(index, batch, first_query);

@@ -5,6 +5,7 @@
 
 #include "attention/key_rows.h"
 #include "attention/operand.h"
+#include "attention/options.h"
 #include "base/limits.h"
 #include "regard/attention.h"
 
@@ -40,7 +41,8 @@ struct Problem {
   int64_t right = open_side;
   std::optional<int64_t> query_offset;
   Input query_offsets, key_lengths;
-  Input mask, bias, alibi_slopes, sinks;
+  Input mask, bias, sinks;
+  ScoreTerms terms;
   std::optional<BlockMask> blocks;
   std::optional<Dropout> dropout;
   double tolerance = 0;
@@ -80,7 +82,7 @@ struct Sequence {
   int64_t query_offset;
 
   KeyRows k, v;
-  InputSlice q, w, mask, bias, alibi_slopes, sinks;
+  InputSlice q, w, mask, bias, sinks;
   OutputSlice out, lse, state;
 };
 

@@ -34,6 +34,18 @@ struct TileProducts {
   void (*sum_over_queries)(const QuerySum<Real>& sum, PrefetchQueue& prefetch);
 };
 
+/// The options that change scores, each a pass over a tile.
+template <class Real>
+struct ScorePasses {
+  void (*softcap)(const ScoreTile<Real>& scores, Real cap);
+  /// `bias` is laid out as the tile is. Where it is -inf the score becomes -inf, even from NaN.
+  void (*add_bias)(const ScoreTile<Real>& scores, const Real* bias);
+  /// `positions` count from the tile's first key.
+  void (*add_alibi)(const ScoreTile<Real>& scores, const Real* slopes, const Real* positions);
+  /// Sets to -inf each score whose bit is clear in its lane's word.
+  void (*hide)(const ScoreTile<Real>& scores, const std::uint64_t* visible);
+};
+
 /// The kernels for a few rows. Their sums are [row][packed_pitch(width)], and their keys
 /// and values contiguous rows of a vector or more. The products prefetch the rows `coming`
 /// meanwhile.
@@ -60,6 +72,7 @@ struct Kernels {
   int lanes;
   int strip_rows;
   DecodeKernels<Real> decode;
+  ScorePasses<Real> passes;
 
   /// strip[column][lane] = rows[lane][column] · factor. Spare lanes repeat the last row.
   void (*load_strip)(const RowList<const std::byte>& rows, Real factor, Real* strip);
@@ -75,13 +88,6 @@ struct Kernels {
   void (*store_rows)(const Real* packed, KeySpan span, Real factor, bool add,
                      const MutableRowRun& rows);
 
-  void (*softcap)(const ScoreTile<Real>& scores, Real cap);
-  /// `bias` is laid out as the tile is. Where it is -inf the score becomes -inf, even from NaN.
-  void (*add_bias)(const ScoreTile<Real>& scores, const Real* bias);
-  /// `positions` count from the tile's first key.
-  void (*add_alibi)(const ScoreTile<Real>& scores, const Real* slopes, const Real* positions);
-  /// Sets to -inf each score whose bit is clear in its lane's word.
-  void (*hide)(const ScoreTile<Real>& scores, const std::uint64_t* visible);
   /// Turns scores into weights relative to the new maximum, and updates `softmax`.
   void (*absorb)(const ScoreTile<Real>& scores, const Softmax<Real>& softmax);
 

@@ -20,9 +20,9 @@ class Work : public testing::Test {
       scored += pairs(tile);
       cpu::scalar_target.kernels->absorb(tile, softmax);
     };
-    kernels_.hide = [](const cpu::ScoreTile<float>& tile, const std::uint64_t* visible) {
+    kernels_.passes.hide = [](const cpu::ScoreTile<float>& tile, const std::uint64_t* visible) {
       masked += pairs(tile);
-      cpu::scalar_target.kernels->hide(tile, visible);
+      cpu::scalar_target.kernels->passes.hide(tile, visible);
     };
     target_.kernels = &kernels_;
     cpu::use_path(&path_.emplace(std::vector<const cpu::Target*>{&target_}));

@@ -152,8 +152,7 @@ TEST_F(Refusal, OfOffsets) {
             "number of tokens)");
   EXPECT_EQ(packed({0, 8}), "attention_varlen: k_offsets has shape (2,), expected (3,)");
   EXPECT_EQ(packed({0, 2, 8}, {.bias = floats({1})}),
-            "attention_varlen: bias was given, expected none: packed and paged batches take no "
-            "mask, bias or "
+            "attention_varlen: bias was given, expected none for a packed or paged batch");
             "key_lengths");
 }
 

@@ -38,7 +38,8 @@ class Kernel : public OnEveryTarget {
   }
 
   static std::vector<float> tanh(const std::vector<float>& values) {
-    return through(values, [](const cpu::ScoreTile<float>& tile) { kernels().softcap(tile, 1); });
+    return through(values,
+                   [](const cpu::ScoreTile<float>& tile) { kernels().passes.softcap(tile, 1); });
   }
 
   template <class Element>

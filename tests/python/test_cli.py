@@ -6,7 +6,7 @@ import torch
 
 import regard
 from helpers import command, python
-from regard._bench import peers
+from regard._torch.peers import attention as peers
 from regard._bench.measure import measure
 from regard._bench.tasks import Task
 from regard._bench.workloads import WORKLOADS, Workload

@@ -7,7 +7,7 @@ import regard
 import regard.torch
 from helpers import normal
 from regard import _request
-from regard._ops import direct
+from regard._torch import direct
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -36,8 +36,8 @@ def test_unusual_tensors_go_the_general_way():
         x.int(),
         x.clone().requires_grad_(),
     ):
-        assert direct.attend((x, x, unusual, None, None), None, False) is None
-        assert direct.attend((x, x, x, None, unusual), None, False) is None
+        assert direct.attend(x, x, unusual, {}) is None
+        assert direct.attend(x, x, x, {"bias": unusual}) is None
     assert torch.equal(regard.attention(x, x, negated), regard.attention(x, x, -x))
 
 

@@ -11,9 +11,9 @@ from transformers import AutoModel, AutoTokenizer
 import regard
 import regard.transformers
 from helpers import TINY, command, normal, refusal
+from regard._model.demo import demo_text
 from regard._report.heads import is_causal, text_scores
 from regard._report.subjects import NativeSubject
-from regard.cli._demo import demo_text
 from tiny_models import save_tiny
 
 GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-uncased"

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 import regard
-from regard.cli._demo import demo_text
+from regard._model.demo import demo_text
 from tiny_models import FAMILIES, save_tiny
 
 DATA = Path(__file__).parents[1] / "data"

@@ -15,7 +15,7 @@ import torch
 
 import regard
 from helpers import TINY, command, python, refusal, script
-from regard.cli._demo import demo_text
+from regard._model.demo import demo_text
 
 LINES = ["The tide came in.", "Прилив\u2028潮 🌊", '"quoted" \x1b[31m', "long " * 20]
 SMALL = ["--layers", "1", "--width", "32", "--heads", "2", "--length", "32", "--vocabulary", "300"]

@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import regard.transformers
 from helpers import normal
-from regard.cli._demo import demo_text
+from regard._model.demo import demo_text
 
 TEXTS = ["The tide came in.", demo_text()[:700], "A float, a wire, a wheel and a needle on a dial."]
 

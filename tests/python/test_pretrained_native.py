@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import regard
-from regard.cli._demo import demo_text
+from regard._model.demo import demo_text
 
 TEXTS = ["The tide came in.", "Прилив 潮 🌊 café", " ", demo_text()[:300], demo_text()]
 

@@ -3,8 +3,8 @@
 import torch
 import transformers
 
+from regard._model.demo import demo_text
 from regard._model.training import _learn_tokenizer
-from regard.cli._demo import demo_text
 
 _SIZES = {
     "vocab_size": 400,

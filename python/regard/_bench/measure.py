@@ -100,13 +100,9 @@ def _step(
 ) -> Callable[[], Sequence[Any]]:
     if not work.backward:
         return lambda: [forward()]
-    import torch
+    from regard._torch.peers import with_gradients
 
-    def with_autograd() -> Sequence[Any]:
-        out = forward()
-        return out.detach(), *torch.autograd.grad(out, inputs[:3], inputs[3])
-
-    return with_autograd
+    return functools.partial(with_gradients, forward, inputs)
 
 
 def _agreeing(
@@ -133,7 +129,7 @@ def _agreeing(
 
 
 def _peer(name: str, work: Workload, inputs: list[Any]) -> tuple[Call, Sequence[Any]]:
-    from regard._bench.peers import PEERS
+    from regard._torch.peers.attention import PEERS
 
     def step(work: Workload) -> Callable[[], Sequence[Any]]:
         return _step(work, PEERS[name](work, *inputs[:3]), inputs)
@@ -198,7 +194,7 @@ def _measure_task(task: Task, dtype: str, peers: Sequence[str], seconds: float) 
         own = prepare(task, dtype, stack)
 
         def peer() -> tuple[Call, Sequence[Any]]:
-            from regard._bench.task_peers import prepare_peer
+            from regard._torch.peers.models import prepare_peer
 
             call = prepare_peer(task, dtype, own.inputs)
             return call, [call()]
@@ -221,7 +217,7 @@ def measure(work: Workload | Task, dtype: str, peers: Sequence[str], seconds: fl
         return _measure_task(work, dtype, peers, seconds)
     kind: Kind = _arrays
     if peers:
-        from regard import _tensors
+        from regard._torch import tensors as _tensors
 
         kind = _tensors
     inputs = []

@@ -17,6 +17,7 @@ import numpy as np
 import regard
 from regard import _arrays, _core
 from regard._kinds import DTYPE_NUMBERS
+from regard._model.demo import demo_text
 
 SAVED_CONTEXT = "saved context"
 _GPT2 = "openai-community/gpt2"
@@ -65,12 +66,6 @@ class Prepared:
     variants: dict[str, Call] = field(default_factory=dict)
 
 
-def _story() -> str:
-    from regard.cli._demo import demo_text
-
-    return demo_text()
-
-
 def _flop(config: dict[str, Any], lengths: list[int]) -> float:
     """Of the blocks' linear layers and attention."""
     width = config.get("hidden_size") or config["n_embd"]
@@ -106,7 +101,7 @@ def _linear(task: Task, dtype: str, _folder: Path) -> Prepared:
 def _embed(task: Task, dtype: str, _folder: Path) -> Prepared:
     """Runs of one to eight sentences, the short ones more often."""
     model = regard.Model.load(str(task.model), dtype=dtype)
-    sentences = re.split(r"(?<=\.)\s+", _story().strip())
+    sentences = re.split(r"(?<=\.)\s+", demo_text().strip())
     counts = np.random.default_rng(0).geometric(0.4, task.sizes[0]).clip(max=8)
     endless = itertools.cycle(sentences)
     texts = [" ".join(itertools.islice(endless, count)) for count in counts]
@@ -116,7 +111,7 @@ def _embed(task: Task, dtype: str, _folder: Path) -> Prepared:
 
 def _prompt(task: Task, dtype: str, folder: Path) -> Prepared:
     model = regard.Model.load(str(task.model), dtype=dtype)
-    text = model.decode(model.encode(_story())[: task.sizes[0]])
+    text = model.decode(model.encode(demo_text())[: task.sizes[0]])
     model.generate(text, 0, chat=False, save_context=folder / "context")
     return Prepared(
         lambda: model.generate(text, 1, chat=False),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import regard
+from regard._inspection import AttentionStats, attention_stats
 
 _NEAR = 4
 _PATTERNS = ("induction", "duplicate_token", "previous_token", "next_token")
@@ -92,22 +92,20 @@ def is_causal(options: dict[str, Any]) -> bool:
 
 def text_scores(
     q: Any, k: Any, options: dict[str, Any], separators: list[int], top_k: int
-) -> tuple[dict[str, NDArray[Any]], regard.AttentionStats]:
+) -> tuple[dict[str, NDArray[Any]], AttentionStats]:
     """For q (H, L, D), each score has a value for each head."""
     length = q.shape[1]
     positions = np.arange(length)[:, None]
     ends = [0, length - 1] if length - 1 in separators else [0]
     near = positions + np.arange(-_NEAR, _NEAR + 1)
     targets = np.concatenate([near, np.broadcast_to(ends, (length, len(ends)))], 1)
-    stats = regard.attention_stats(q, k, top_k=top_k, targets=targets, **options)
+    stats = attention_stats(q, k, top_k=top_k, targets=targets, **options)
     masks = {
         name: options[name] for name in ("causal", "window", "query_offset") if name in options
     }
     visible = visible_keys(options)
     own = slice(1 if visible is None else None)
-    even = regard.attention_stats(
-        q[own, :, :1], k[own, :, :1], top_k=0, scale=0.0, mask=visible, **masks
-    )
+    even = attention_stats(q[own, :, :1], k[own, :, :1], top_k=0, scale=0.0, mask=visible, **masks)
 
     on_near, on_ends = np.split(np.asarray(stats.target_weights), [near.shape[1]], 2)
     inner = [at for at in separators if at not in ends]
@@ -131,5 +129,5 @@ def repeat_scores(q: Any, k: Any, options: dict[str, Any], second: range) -> NDA
     """(H, 2): the weight from the `second` copy of some tokens on each one's first copy, and on the
     token after that."""
     targets = np.arange(q.shape[1])[:, None] - len(second) + np.arange(2)
-    weights = regard.attention_stats(q, k, top_k=0, targets=targets, **options).target_weights
+    weights = attention_stats(q, k, top_k=0, targets=targets, **options).target_weights
     return _mean(np.asarray(weights)[:, second.start : second.stop])

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import regard
+from regard._inspection import attention_weights
+from regard._model.model import Model
 from regard._report.heads import HeadSummary, is_causal, repeat_scores, role_of, text_scores
 from regard._report.page import Pictures
 from regard._report.passage import Passage
@@ -29,7 +30,7 @@ progress: ContextVar[Callable[[str, int, int], None]] = ContextVar(
 
 
 def _subject(model: Any, tokenizer: Any, needs_tokenizer: bool) -> Subject:
-    if isinstance(model, regard.Model):
+    if isinstance(model, Model):
         if tokenizer is not None or not needs_tokenizer:
             raise TypeError("inspect: a regard.Model takes a string, and has its own tokenizer")
         return NativeSubject(model)
@@ -111,7 +112,7 @@ class _Reading:
                 self._pair, is_causal(options)
             )
             rows, keys = self.pair_tokens
-            weights = np.asarray(regard.attention_weights(q, k, rows=rows, **options))
+            weights = np.asarray(attention_weights(q, k, rows=rows, **options))
             scores["pair"] = weights[..., keys].sum(2).mean(1)
         for head in range(len(q)):
             own = {name: float(values[head]) for name, values in scores.items()}

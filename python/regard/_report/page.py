@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import regard
+from regard._inspection import AttentionStats, attention_weights
 from regard._report.heads import ROLES, HeadSummary
 
 _RESOLUTION = 128
@@ -55,9 +55,9 @@ class Pictures:
     def top_count(length: int) -> int:
         return min(length, 24 if length <= 256 else 8)
 
-    def add(self, q: Any, k: Any, options: dict[str, Any], stats: regard.AttentionStats) -> None:
+    def add(self, q: Any, k: Any, options: dict[str, Any], stats: AttentionStats) -> None:
         self.length = q.shape[1]
-        pooled = regard.attention_weights(q, k, resolution=_RESOLUTION, **options)
+        pooled = attention_weights(q, k, resolution=_RESOLUTION, **options)
         self._maps += list(_as_bytes(pooled))
         keys = np.asarray(stats.top_keys).clip(0).astype("<u2" if self.length <= 2**16 else "<u4")
         self._details += zip(keys, _as_bytes(stats.top_weights), strict=True)

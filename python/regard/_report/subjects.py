@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from regard import _arrays, _core
 
 if TYPE_CHECKING:
-    import regard
+    from regard._model.model import Model
 
 Observer = Callable[[Any, Any, dict[str, Any]], None]
 """Gets each layer's q (H, L, D) and k in turn, and the options of its attention."""
@@ -33,7 +33,7 @@ class Subject(Protocol):
 
 
 class NativeSubject:
-    def __init__(self, model: regard.Model) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
         self.name = model._name
         self.window = model.info.max_length

@@ -209,10 +209,9 @@ def bench(
         "dtype": dtype.value,
     }
     if chosen:
-        import torch
+        from regard._torch.peers import start_torch
 
-        torch.set_num_threads(cpu.threads)
-        header["torch"] = torch.__version__
+        header["torch"] = start_torch(cpu.threads)
 
     # Redrawn only between workloads: a drawing thread would disturb the timing.
     results = []

@@ -1,12 +1,12 @@
 """`regard demo`: a pretrained model that runs wholly in Regard."""
 
-import importlib.resources
 import tempfile
 import textwrap
 import time
 from pathlib import Path
 
 import regard
+from regard._model.demo import demo_text
 from regard._model.folder import UnavailableError
 from regard._report.heads import ROLES
 from regard._text_files import write_file
@@ -17,10 +17,6 @@ from regard.cli._train import run_to_end
 _MODEL = "openai-community/gpt2"
 _REPORT = Path("regard-report.html")
 _QUESTION = " The keeper of the tide station"
-
-
-def demo_text() -> str:
-    return importlib.resources.files("regard.cli").joinpath("demo.txt").read_text("utf-8")
 
 
 def _show(title: str, text: str) -> None:

@@ -6,28 +6,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from regard import _core, _tensors
-from regard._ops import call_counts
-from regard._ops.attention import prepare_constant_call
+from regard import _core
+from regard._library import make_outputs
 from regard._positions import rope
-from regard._request import make_outputs, make_request
+from regard._request import make_request
+from regard._torch import tensors as _tensors
+from regard._torch.attention import prepare_constant_call
+from regard._torch.calls import call_counts
 from regard.flash_attn._translate import attend, flash_lse, require_ranks, to_options
 
 _FUNCTION = "flash_attn_with_kvcache"
 
 
 def attend_paged(
-    function: str, q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, **options: Any
+    function: str,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    table: Tensor,
+    lengths: Tensor,
+    q_offsets: Tensor | None = None,
+    **options: Any,
 ) -> tuple[Tensor, Tensor]:
     """q is (B, H, L, D), or packed with `q_offsets`. k and v are (pages, page size, Hkv, D)."""
     inputs = {"q": q, "k": k.transpose(1, 2), "v": v.transpose(1, 2)}
-    request = make_request(function, inputs, {"table": table, "lengths": lengths}, **options)
+    pages = {"table": table, "lengths": lengths}
+    if q_offsets is not None:
+        pages["q_offsets"] = q_offsets
+    request = make_request(function, inputs, pages, return_lse=True, **options)
     request.heads_inner = q.dim() == 4
     prepare_constant_call(request)
     arrays = _core.Views(_tensors.describe, function, request.arrays)
-    outputs = make_outputs(
-        _tensors, request, (*q.shape[:-1], v.shape[-1]), arrays.dtype("q"), True, False
-    )
+    outputs = make_outputs(_tensors, request, (*q.shape[:-1], v.shape[-1]), arrays.dtype("q"))
     _core.attend_paged(
         arrays,
         request.scalars,

@@ -52,7 +52,7 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """(B, L, H, D) in and out, with a log-sum-exp of (B, H, L)."""
     inputs = {"q": q.transpose(1, 2), "k": k.transpose(1, 2), "v": v.transpose(1, 2)}
-    request = make_request(function, inputs, {}, **options)
+    request = make_request(function, inputs, {}, return_lse=want_lse, **options)
     request.heads_inner = True
-    out, lse = run(request, True) if want_lse else (run(request), None)
+    out, lse = run(request) if want_lse else (run(request), None)
     return out.transpose(1, 2), lse

@@ -74,13 +74,15 @@ def flash_attn_varlen_func(
     options["dropout"] = dropout_p
     if block_table is None:
         offsets = {"q_offsets": cu_seqlens_q, "k_offsets": cu_seqlens_k}
-        request = make_request(function, {"q": q, "k": k, "v": v}, offsets, **options)
-        out, lse = run(request, True)
+        request = make_request(
+            function, {"q": q, "k": k, "v": v}, offsets, return_lse=True, **options
+        )
+        out, lse = run(request)
     else:
         require_ranks(function, ("tokens", "heads", "head size"), q=q)
         require_ranks(function, ("pages", "page size", "heads", "head size"), k=k, v=v)
         out, lse = attend_paged(
-            function, q, k, v, block_table, cu_seqlens_k.diff(), q_offsets=cu_seqlens_q, **options
+            function, q, k, v, block_table, cu_seqlens_k.diff(), cu_seqlens_q, **options
         )
     return _results(out, lse.T if return_attn_probs else None)
 

@@ -1,6 +1,6 @@
 """Drop-in replacements for PyTorch's attention."""
 
-from regard import _ops
+from regard._torch import calls
 from regard.torch._multihead import MultiheadAttention
 from regard.torch._patch import patch
 from regard.torch._sdpa import scaled_dot_product_attention
@@ -14,4 +14,4 @@ def call_counts() -> dict[str, int]:
     The key "regard" counts those that ran on Regard's kernel, and is always there. Every other key
     starts with "pytorch: " and says why the calls were handed on.
     """
-    return {"regard": 0, **_ops.call_counts}
+    return {"regard": 0, **calls.call_counts}

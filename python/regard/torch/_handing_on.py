@@ -8,7 +8,7 @@ from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
-from regard._ops import call_counts
+from regard._torch.calls import call_counts
 
 
 def _has_own_kernels(tensor: Tensor) -> bool:

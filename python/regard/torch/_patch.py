@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from regard.torch import _multihead
+from regard.torch._multihead import forward as multihead_forward
 from regard.torch._sdpa import scaled_dot_product_attention
 
 _pytorch_layer_forward = nn.TransformerEncoderLayer.forward
@@ -50,7 +50,7 @@ def _replacements() -> list[tuple[Any, str, Any]]:
     return [
         (torch.nn.functional, "scaled_dot_product_attention", scaled_dot_product_attention),
         (CausalBias, "__torch_function__", classmethod(dispatch_either)),
-        (nn.MultiheadAttention, "forward", _multihead.forward),
+        (nn.MultiheadAttention, "forward", multihead_forward),
         (nn.TransformerEncoderLayer, "forward", _layer_forward),
     ]
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from regard import _core
-from regard._ops import direct
 from regard._request import make_request, run
 from regard._scalars import flag, number
-from regard._tensors import autocast
+from regard._torch import direct
+from regard._torch.tensors import autocast
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 
 _FUNCTION = "scaled_dot_product_attention"
@@ -105,20 +105,24 @@ def _directly(
         or type(k) is not Tensor
         or q.is_nested
         or k.is_nested
+        or causal is None
     ):
         return None
     if q.layout is not torch.strided or not (
         grouped is True or (grouped is False and q.shape[:2] == k.shape[:2])
     ):
         return None
-    if mask is None:
-        arrays: tuple[Any, Any, Any, Any, Any] = q, k, v, None, None
-    elif type(mask) is not Tensor or causal is not False or mask.dtype not in (torch.bool, q.dtype):
-        return None
-    else:
-        arrays = (q, k, v, mask, None) if mask.dtype is torch.bool else (q, k, v, None, mask)
+    options = {"scale": scale, "causal": causal, "query_offset": 0}
+    if mask is not None:
+        if (
+            type(mask) is not Tensor
+            or causal is not False
+            or mask.dtype not in (torch.bool, q.dtype)
+        ):
+            return None
+        options["mask" if mask.dtype is torch.bool else "bias"] = mask
     swapped = _heads_inner(q)
-    out = direct.attend(arrays, scale, causal, 0, None, None, swapped)
+    out = direct.attend(q, k, v, options, None, swapped)
     return out.transpose(1, 2) if swapped and out is not None else out
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from regard._ops import direct
 from regard._request import make_request, run
 from regard._skipping import SkipReport
+from regard._torch import direct
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 from regard.transformers._masks import CompactMask, Pattern
 
@@ -144,8 +144,10 @@ def attend(
     watch, skipping = (
         (None, None) if torch.compiler.is_compiling() else (watcher.get(), _skipping.get())
     )
-    if offsets is softcap is sinks is None and not (dropout or watch or skipping):
-        out = direct.attend(arrays, scaling, False, offset, left, right, True)
+    options = {"scale": scaling, "window": (left, right), "softcap": softcap, "sinks": sinks}
+    dense = {**options, "query_offset": offset, "mask": mask, "bias": bias}
+    if offsets is None and not (dropout or watch or skipping):
+        out = direct.attend(query, key, value, dense, None, True)
         if out is not None:
             return out, None
     reason = reason_to_hand_on((*arrays, sinks))
@@ -156,17 +158,15 @@ def attend(
             reason, module, query, key, value, attention_mask, dropout, scaling, **kwargs
         ), None
 
-    options = {"scale": scaling, "window": (left, right), "softcap": softcap, "sinks": sinks}
     others = {"dropout": dropout, **(skipping or {})}
     inputs = {"q": query, "k": key, "v": value}
     if offsets is not None:
         tokens = {name: x.transpose(1, 2).flatten(0, 1) for name, x in inputs.items()}
         packed = run(make_request("attention_varlen", tokens, offsets, **others, **options))
         return packed.unflatten(0, (query.shape[0], -1)), None
-    options |= {"query_offset": offset, "mask": mask, "bias": bias}
-    request = make_request("attention", inputs, {}, **others, **options)
+    request = make_request("attention", inputs, {}, **others, **dense)
     request.heads_inner = True
     result = run(request).transpose(1, 2)
     if watch is not None:
-        watch(query, key, options, result)
+        watch(query, key, dense, result)
     return result, None

@@ -20,6 +20,24 @@ cpu::TileKernels<Real> kernels_for(const Problem& problem) {
   return cpu::tile_kernels<Real>(queries, format_of(problem.k.first().dtype));
 }
 
+/// Where a tile of scores lies, as a score term needs to know it.
+struct TilePlace {
+  const Problem& problem;
+  const Sequence& sequence;
+  const Strip& strip;
+  int64_t first_key;
+
+  InputSlice slice(const Input& input) const { return input.slice(sequence.index, problem.batch); }
+
+  /// Calls `visit(lane, head, position)` for each row. Positions count from the tile's first key.
+  template <class Visit>
+  void for_each_row(const Visit& visit) const {
+    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
+      visit(lane, head, query + sequence.query_offset - first_key);
+    });
+  }
+};
+
 /// One worker's. Each option is a pass over the tile, so a full tile without options costs nothing
 /// beyond its product.
 template <class Real>
@@ -106,7 +124,8 @@ class Scorer {
 
   /// Whether `cap` or `adjust` would do more than hide.
   bool changes_scores(const TileClass& tile) const {
-    return problem_.softcap || sequence().alibi_slopes || tile.biased;
+    const auto any = [](const auto&... term) { return (bool{term} || ...); };
+    return problem_.softcap || tile.biased || std::apply(any, problem_.terms);
   }
 
   void hide(const Strip& strip, const cpu::DecodeTile<Real>& scores) const {
@@ -121,12 +140,15 @@ class Scorer {
   }
 
   void cap(const ScoreTile& scores) const {
-    if (problem_.softcap) kernels_.softcap(scores, static_cast<Real>(*problem_.softcap));
+    if (problem_.softcap) kernels_.passes.softcap(scores, static_cast<Real>(*problem_.softcap));
   }
 
-  /// ALiBi, the bias and the masks. Hiding comes last, so that it also hides a NaN.
+  /// The score terms, the bias and the masks. Hiding comes last, so that it also hides a NaN.
   void adjust(const Strip& strip, const TileClass& tile, const ScoreTile& scores) const {
-    if (sequence().alibi_slopes) add_alibi(strip, scores);
+    const TilePlace place{problem_, sequence(), strip, first_key_};
+    std::apply(
+        [&](const auto&... term) { ((term ? term.add(kernels_, place, scores) : void()), ...); },
+        problem_.terms);
     if (tile.biased) add_bias(strip, scores);
     if (tile.masked) hide(strip, scores);
   }
@@ -156,27 +178,17 @@ class Scorer {
  private:
   const Sequence& sequence() const { return block_->sequence; }
 
-  void add_alibi(const Strip& strip, const ScoreTile& scores) const {
-    Real slopes[cpu::max_strip_rows] = {};
-    Real positions[cpu::max_strip_rows] = {};
-    strip.for_each_row([&](int lane, int64_t head, int64_t query) {
-      slopes[lane] = sequence().alibi_slopes.template real<Real>(head);
-      positions[lane] = static_cast<Real>(query + sequence().query_offset - first_key_);
-    });
-    kernels_.add_alibi(scores, slopes, positions);
-  }
-
   void add_bias(const Strip& strip, const ScoreTile& scores) const {
     // `load_strip` writes whole blocks of columns, which fit the tile only from its first key.
     kernels_.load_strip(strip.rows_in(sequence().bias, scores.keys.end, first_key_), 1, bias_);
-    kernels_.add_bias(scores, bias_);
+    kernels_.passes.add_bias(scores, bias_);
   }
 
   void hide(const Strip& strip, const ScoreTile& scores) const {
     KeyBits visible[cpu::max_strip_rows];
     classifier_.visible_keys(sequence(), strip, first_key_, visible);
     std::fill(visible + strip.rows, visible + strip.vectors * kernels_.lanes, 0);
-    kernels_.hide(scores, visible);
+    kernels_.passes.hide(scores, visible);
   }
 
   const Problem& problem_;

@@ -10,6 +10,7 @@
 #include "cpu/kernels/probes.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
+#include "cpu/kernels/softmax.h"
 #include "cpu/kernels/training.h"
 #include "cpu/products/decode.h"
 #include "cpu/products/panels.h"
@@ -32,16 +33,13 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
                      .score = score_rows<Isa>,
                      .absorb = absorb_rows<Isa>,
                      .accumulate = accumulate_rows<Isa>},
+          .passes = score_passes<Isa>,
           .load_strip = load_strip<Isa>,
           .store_strip = store_strip<Isa>,
           .store_scaled = store_scaled<Isa>,
           .load_row = load_row<Isa>,
           .add_row = add_row<Isa>,
           .store_rows = store_rows<Isa>,
-          .softcap = softcap<Isa>,
-          .add_bias = add_bias<Isa>,
-          .add_alibi = add_alibi<Isa>,
-          .hide = hide<Isa>,
           .absorb = absorb<Isa>,
           .weigh = weigh<Isa>,
           .add_columns = add_columns<Isa>,

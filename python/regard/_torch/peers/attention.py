@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-from regard._bench.runtime_peers import onnxruntime, openvino
 from regard._bench.workloads import Workload
+from regard._torch.peers.runtimes import onnxruntime, openvino
 
 Peer = Callable[[Workload, Tensor, Tensor, Tensor], Callable[[], Any]]
 

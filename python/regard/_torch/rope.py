@@ -1,4 +1,4 @@
-"""`regard::rope`. It is linear in x, and its backward is itself turning the other way."""
+"""`regard::rope`. It is linear in x, and its backward is itself rotating the other way."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from regard import _tensors
-from regard._ops import needs_operator, refuse_gradient
-from regard._positions import rotate
+from regard._library import rotate
+from regard._torch import tensors as _tensors
+from regard._torch.calls import needs_operator, refuse_gradient
 
 
 @torch.library.custom_op("regard::rope", mutates_args=())

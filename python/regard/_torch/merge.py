@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from regard import _core, _tensors
-from regard._merge import describe_parts, merge_into_new
-from regard._ops import needs_operator, refuse_second_derivative
+from regard import _core
+from regard._library import describe_parts, merge_into_new
+from regard._torch import tensors as _tensors
+from regard._torch.calls import needs_operator, refuse_second_derivative
 
 
 @torch.library.custom_op("regard::merge", mutates_args=())

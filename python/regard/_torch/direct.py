@@ -11,8 +11,8 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from regard import _core
-from regard._ops import call_counts, is_transformed
-from regard._tensors import executor_of
+from regard._torch.calls import call_counts, is_transformed
+from regard._torch.tensors import executor_of
 
 
 def _is_plain() -> bool:
@@ -25,27 +25,19 @@ def _is_plain() -> bool:
 
 
 def attend(
-    arrays: tuple[Any, Any, Any, Any, Any],
-    scale: object,
-    causal: object,
-    query_offset: int | None = None,
-    left: int | None = None,
-    right: int | None = None,
+    q: object,
+    k: object,
+    v: object,
+    options: dict[str, Any],
+    defaults: dict[str, Any] | None = None,
     tokens_first: bool = False,
 ) -> Tensor | None:
-    """`arrays` are q, k, v, mask and bias."""
+    """`defaults` has the options that a public function takes. With `tokens_first` the output is
+    (B, L, H, Dv)."""
     if not _is_plain():
         return None
     out: Tensor | None = _core.attend_directly(
-        arrays,
-        scale,
-        causal,
-        query_offset,
-        left,
-        right,
-        tokens_first,
-        is_grad_enabled(),
-        executor_of(get_num_threads()),
+        q, k, v, options, defaults, tokens_first, is_grad_enabled(), executor_of(get_num_threads())
     )
     if out is not None:
         call_counts["regard"] += 1
@@ -57,12 +49,19 @@ def attend_cache(
     sequences: list[Any],
     q: object,
     layer: object,
-    scale: object,
-    causal: object,
+    options: dict[str, Any],
+    defaults: dict[str, Any],
 ) -> Tensor | None:
     if not _is_plain():
         return None
     out: Tensor | None = _core.attend_cache_directly(
-        cache, sequences, q, layer, scale, causal, is_grad_enabled(), executor_of(get_num_threads())
+        cache,
+        sequences,
+        q,
+        layer,
+        options,
+        defaults,
+        is_grad_enabled(),
+        executor_of(get_num_threads()),
     )
     return out
