@@ -146,7 +146,9 @@ MultiHeadAttention::MultiHeadAttention(const MultiHeadAttentionOptions& options,
 ResidualBlock::ResidualBlock(const ResidualBlockOptions& options, std::mt19937_64& random,
                              DType dtype)
     : Layer(make_core<layers::ResidualBlock>(
-          {"ResidualBlock", options.attention.width, options.attention.width}, options, random,
-          dtype)) {}
+          {"ResidualBlock", options.attention.width, options.attention.width},
+          layers::BlockSpec{options.attention, options.feed_forward, options.norm,
+                            options.pre_norm},
+          random, dtype)) {}
 
 }  // namespace regard

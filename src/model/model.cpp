@@ -1,9 +1,9 @@
 #include "regard/model.h"
 
 #include "attention/call.h"
-#include "base/files/crc32.h"
 #include "layers/view_rows.h"
 #include "model/files/weight_files.h"
+#include "model/fingerprint.h"
 #include "model/model_state.h"
 
 namespace regard {
@@ -30,22 +30,6 @@ std::vector<int64_t> read_stop_tokens(const Checker& check, const std::filesyste
   return tokens_in(generation.has("eos_token_id") ? generation : config);
 }
 
-/// From the checksum of the files' tensors, and the settings that their shapes do not show.
-/// Saved contexts hold it, so neither it nor the numbers of `Activation` and `DType` may change.
-std::string fingerprint_of(const Architecture& model, std::uint32_t tensors, DType rounded_to) {
-  const MultiHeadAttentionOptions& attention = model.block.attention;
-  std::vector<double> settings{static_cast<double>(attention.heads), attention.scale.value_or(0),
-                               static_cast<double>(model.block.feed_forward.activation),
-                               model.block.norm.epsilon, static_cast<double>(rounded_to)};
-  if (attention.rotary) {
-    const std::vector<double>& frequencies = attention.rotary->frequencies;
-    settings.insert(settings.end(), frequencies.begin(), frequencies.end());
-  }
-  // As float32, since the last bit of a power differs between libraries.
-  const std::vector<float> rounded(settings.begin(), settings.end());
-  return model.family + "-" + std::to_string(crc32(std::as_bytes(std::span(rounded)), tensors));
-}
-
 }  // namespace
 }  // namespace model
 
@@ -69,12 +53,12 @@ Model::State::State(const Checker& check, const std::filesystem::path& folder,
     return kept;
   });
   network.emplace(architecture, *weights);
-  const MultiHeadAttentionOptions& attention = architecture.block.attention;
+  const MultiHeadAttentionOptions& attention = architecture.first().attention;
   info = {.family = architecture.family,
           .generates = generates,
           .vocabulary = architecture.embedding.vocabulary,
           .width = attention.width,
-          .layers = architecture.layers,
+          .layers = architecture.layers(),
           .heads = attention.heads,
           .kv_heads = *attention.kv_heads,
           .head_dim = *attention.head_dim,

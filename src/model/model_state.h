@@ -17,8 +17,6 @@ struct Model::State {
   std::optional<model::Network> network;
   model::Pooling pooling{};
   ModelInfo info;
-  /// Stands for all that a cache's contents depend on. Saved caches hold it, so for a given model
-  /// it must never change.
   std::string fingerprint;
 };
 

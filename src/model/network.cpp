@@ -1,23 +1,31 @@
 #include "model/network.h"
 
+#include <map>
+
 namespace regard::model {
 
 Network::Network(Architecture architecture, layers::WeightSet& set)
     : architecture_(std::move(architecture)),
       embedding_(set, "embedding.", architecture_.embedding),
-      norm_(set, "norm.", architecture_.block.norm) {
+      norm_(set, "norm.", architecture_.first().norm) {
   const Architecture& model = architecture_;
   const int64_t width = model.embedding.width;
   const int64_t vocabulary = model.embedding.vocabulary;
   if (model.token_types > 0) token_types_ = set.add("token_types", {model.token_types, width});
-  for (int64_t layer = 0; layer < model.layers; ++layer) {
-    blocks_.emplace_back(set, "blocks." + std::to_string(layer) + ".", model.block);
+  for (int64_t layer = 0; layer < model.layers(); ++layer) {
+    blocks_.emplace_back(set, "blocks." + std::to_string(layer) + ".", model.blocks[layer]);
+  }
+  std::map<std::vector<double>, int64_t> tables;
+  for (const BlockSpec& block : model.blocks) {
+    const Rotary rotary = block.attention.rotary.value_or(Rotary{});
+    rotary_tables_.push_back(
+        tables.try_emplace(rotary.frequencies, std::ssize(tables)).first->second);
   }
   if (model.head == Head::none) return;
   layers::Weights* bias = nullptr;
   if (model.head == Head::masked) {
     head_dense_.emplace(set, "head.dense.", LinearOptions{width, width});
-    head_norm_.emplace(set, "head.norm.", model.block.norm);
+    head_norm_.emplace(set, "head.norm.", model.first().norm);
     bias = set.add("head.output.bias", {vocabulary});
   }
   output_.emplace(
@@ -31,15 +39,15 @@ void Network::check(const Checker& check, Integers ids, Integers offsets,
   embedding_.check_ids(check, ids);
   const KVCache* cache = continued.cache;
   if (cache != nullptr) {
-    if (cache->options().layers != architecture_.layers) {
+    if (cache->options().layers != architecture_.layers()) {
       check.refuse("the cache has ", cache->options().layers, " layers, expected ",
-                   architecture_.layers);
+                   architecture_.layers());
     }
-    blocks_.front().attention().check_cache(check, *cache);
+    for (const layers::ResidualBlock& block : blocks_) block.attention().check_cache(check, *cache);
   }
   for (std::size_t index = 0; index + 1 < offsets.size(); ++index) {
     const int64_t before = cache == nullptr ? 0 : cache->length(continued.sequences[index]);
-    for (int64_t layer = 1; cache != nullptr && layer < architecture_.layers; ++layer) {
+    for (int64_t layer = 1; cache != nullptr && layer < architecture_.layers(); ++layer) {
       if (cache->length(continued.sequences[index], layer) != before) {
         check.refuse("the cache's sequence is mid-step, expected one length in all its layers");
       }
@@ -65,23 +73,29 @@ void Network::embed(Pass& pass, Integers ids, Batch& batch, const Matrix& x) con
     pass.each_row(x, 4,
                   [&](int64_t row) { layers::add_table_row(*token_types_, 0, 1, x.row(row)); });
   }
-  if (!architecture_.block.pre_norm) norm_.forward(pass, x, x);
+  if (!architecture_.first().pre_norm) norm_.forward(pass, x, x);
 }
 
 Matrix Network::states(Pass& pass, Integers ids, Batch& batch, int64_t rows, Saved* saved) const {
   Matrix x = pass.keep(batch.tokens(), architecture_.embedding.width);
   const auto next = [&] { return pass.trains() ? pass.keep(x.rows, x.columns) : x; };
   embed(pass, ids, batch, x);
-  blocks_.front().attention().prepare(pass, batch);
-  for (int64_t layer = 0; layer < architecture_.layers; ++layer) {
+  std::vector<ConstMatrix> tables;  // Of rotary angles, which layers with like frequencies share.
+  for (int64_t layer = 0; layer < architecture_.layers(); ++layer) {
+    if (rotary_tables_[layer] == std::ssize(tables)) {
+      batch.angles = {};
+      blocks_[layer].attention().prepare(pass, batch);
+      tables.push_back(batch.angles);
+    }
+    batch.angles = tables[rotary_tables_[layer]];
     // In the last block, the other rows give only their keys and values.
-    const Matrix y = next().last(layer + 1 == architecture_.layers ? rows : x.rows);
+    const Matrix y = next().last(layer + 1 == architecture_.layers() ? rows : x.rows);
     const layers::ResidualBlock::Saved block = blocks_[layer].forward(pass, batch, layer, x, y);
     if (saved != nullptr) saved->blocks.push_back(block);
     x = y;
   }
   if (saved != nullptr) saved->last = x;
-  if (!architecture_.block.pre_norm) return x;
+  if (!architecture_.first().pre_norm) return x;
   const Matrix normed = next();
   norm_.forward(pass, x, normed);
   return normed;
@@ -103,7 +117,7 @@ void Network::backward(Pass& pass, Integers ids, const Batch& batch, const Saved
   const Matrix d = pass.temporary(states.rows, states.columns);
   output_->backward(pass, layers::transpose(pass, states), d_logits, d);
   norm_.backward(pass, saved.last, d, d);
-  for (int64_t layer = architecture_.layers - 1; layer >= 0; --layer) {
+  for (int64_t layer = architecture_.layers() - 1; layer >= 0; --layer) {
     blocks_[layer].backward(pass, saved.blocks[layer], d, d);
   }
   embedding_.backward(pass, ids, batch.positions, d);

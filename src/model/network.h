@@ -1,6 +1,8 @@
 // An embedding, a stack of blocks and a head: every family, for inference and for training.
 #pragma once
 
+#include <algorithm>
+
 #include "layers/modules/embedding.h"
 #include "layers/modules/residual_block.h"
 #include "model/families/architecture.h"
@@ -26,6 +28,9 @@ class Network {
 
   const Architecture& architecture() const { return architecture_; }
 
+  /// Whether all layers have the same rotary positions, or none.
+  bool rotates_alike() const { return std::ranges::max(rotary_tables_) == 0; }
+
   /// Refuses unknown ids, a sequence past the model's window, and a cache of another shape.
   void check(const Checker& check, Integers ids, Integers offsets,
              const layers::Continued& continued = {}) const;
@@ -47,6 +52,7 @@ class Network {
   layers::Weights* token_types_ = nullptr;
   layers::Norm norm_;
   std::vector<layers::ResidualBlock> blocks_;
+  std::vector<int64_t> rotary_tables_;  // For each layer, numbered in the order of first use.
   std::optional<layers::Linear> head_dense_;
   std::optional<layers::Norm> head_norm_;
   std::optional<layers::Linear> output_;

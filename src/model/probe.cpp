@@ -14,7 +14,7 @@ Matrix watched_states(Pass& pass, const Network& network, Integers ids,
   check.in_range("the number of tokens", std::ssize(ids), 1, layers::max_rows);
   network.check(check, ids, offsets);
   check.in_range("the head", watch.silenced_head, 0,
-                 network.architecture().block.attention.heads - 1);
+                 network.architecture().first().attention.heads - 1);
   Batch batch(pass, offsets);
   batch.watch = &watch;
   return network.states(pass, ids, batch, batch.tokens());

@@ -4,14 +4,14 @@ namespace regard::layers {
 namespace {
 
 template <class Options>
-Options with_width(Options part, const ResidualBlockOptions& block) {
+Options with_width(Options part, const BlockSpec& block) {
   if (part.width == 0) part.width = block.attention.width;
   return part;
 }
 
 }  // namespace
 
-void check_options(const Checker& check, const ResidualBlockOptions& options) {
+void check_options(const Checker& check, const BlockSpec& options) {
   check_options(check, options.attention);
   const int64_t width = options.attention.width;
   for (const int64_t other : {options.feed_forward.width, options.norm.width,
@@ -24,8 +24,7 @@ void check_options(const Checker& check, const ResidualBlockOptions& options) {
   check_options(check, with_width(options.norm, options));
 }
 
-ResidualBlock::ResidualBlock(WeightSet& set, const std::string& prefix,
-                             const ResidualBlockOptions& options)
+ResidualBlock::ResidualBlock(WeightSet& set, const std::string& prefix, const BlockSpec& options)
     : pre_norm_(options.pre_norm),
       attention_norm_(set, prefix + "attention_norm.", with_width(options.norm, options)),
       attention_(set, prefix + "attention.", options.attention),

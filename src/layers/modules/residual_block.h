@@ -1,6 +1,7 @@
 // The one block of every model family.
 #pragma once
 
+#include "layers/modules/block_spec.h"
 #include "layers/modules/feed_forward.h"
 #include "layers/modules/multi_head.h"
 #include "layers/modules/norm.h"
@@ -15,7 +16,7 @@ class ResidualBlock {
     ConstMatrix norm_inputs[2];
   };
 
-  ResidualBlock(WeightSet& set, const std::string& prefix, const ResidualBlockOptions& options);
+  ResidualBlock(WeightSet& set, const std::string& prefix, const BlockSpec& options);
 
   const MultiHeadAttention& attention() const { return attention_; }
 
@@ -34,6 +35,6 @@ class ResidualBlock {
   FeedForward feed_forward_;
 };
 
-void check_options(const Checker& check, const ResidualBlockOptions& options);
+void check_options(const Checker& check, const BlockSpec& options);
 
 }  // namespace regard::layers

@@ -5,9 +5,12 @@
 #include <vector>
 
 #include "base/files/settings.h"
+#include "layers/modules/block_spec.h"
 #include "regard/layers.h"
 
 namespace regard::model {
+
+using layers::BlockSpec;
 
 constexpr int64_t most_layers = 4096;
 
@@ -34,10 +37,10 @@ struct Architecture {
   int64_t token_types = 0;
   /// RoBERTa's positions start after this id, and its tokens of that id take none.
   std::optional<int64_t> padding_id{};
-  /// With norms before the sublayers one more follows the last block. Otherwise it follows the
-  /// embedding.
-  ResidualBlockOptions block{};
-  int64_t layers = 0;
+  /// One for each layer. Their keys and values have one shape, since they share a cache. If the
+  /// first has its norms before the sublayers, one more follows the last block. Otherwise it
+  /// follows the embedding.
+  std::vector<BlockSpec> blocks{};
   int64_t max_length = 0;
   Head head = Head::none;
   Activation head_activation = Activation::gelu;
@@ -46,6 +49,9 @@ struct Architecture {
   std::string_view body{};  // Stands before their names if the checkpoint has a head.
   /// Where several fit a weight, the first that the checkpoint has is used.
   std::vector<Naming> names{};
+
+  const BlockSpec& first() const { return blocks.front(); }
+  int64_t layers() const { return std::ssize(blocks); }
 };
 
 /// Refuses, by name, a family or a setting that the layers cannot follow.

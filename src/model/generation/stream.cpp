@@ -26,8 +26,11 @@ Stream::Stream(const Checker& check, const Model& model, Integers ids,
   model.state_->check_sequence(check, window_ ? Integers() : ids, place_);
   if (!window_) return;
   for (const int64_t id : ids) check.in_range("a token id", id, 0, model.info().vocabulary - 1);
-  eviction_ = {.rotary = architecture.block.attention.rotary, .executor = options.executor};
+  eviction_ = {.rotary = architecture.first().attention.rotary, .executor = options.executor};
   if (!eviction_.rotary) check.refuse("window is given, expected none without rotary positions");
+  if (!model.state_->network->rotates_alike()) {
+    check.refuse("window is given, expected none where layers differ in their rotary positions");
+  }
   check.in_range("window", *window_, 2 * eviction_.first, architecture.max_length);
   // Each eviction moves the whole window, and rounds its keys once more.
   eviction_.recent = *window_ - eviction_.first - *window_ / 8;

@@ -1,0 +1,45 @@
+// GPT-2.
+#include "model/families/family.h"
+
+namespace regard::model {
+namespace {
+
+Architecture read_gpt2(const Settings& config) {
+  require_flag(config, "scale_attn_by_inverse_layer_idx", false);
+  const int64_t width = read_size(config, "n_embd");
+  const int64_t length = read_size(config, "n_positions", 1024);
+  BlockSpec block{
+      .attention = {.width = width, .heads = read_size(config, "n_head"), .causal = true},
+      .feed_forward = {.hidden = read_size(config, "n_inner", 4 * width),
+                       .activation = read_activation(config, "activation_function", "gelu_new")},
+      .norm = {.epsilon = config.number("layer_norm_epsilon", 1e-5)}};
+  if (!config.flag("scale_attn_weights", true)) block.attention.scale = 1;
+  Architecture model{.embedding = {.vocabulary = read_size(config, "vocab_size"),
+                                   .width = width,
+                                   .positions = Positions::learned,
+                                   .max_length = length},
+                     .blocks = repeated(block, config, "n_layer"),
+                     .max_length = length,
+                     .tied = config.flag("tie_word_embeddings", true),
+                     .body = "transformer.",
+                     .names = {{"embedding.weight", "wte.weight"},
+                               {"embedding.positions", "wpe.weight"},
+                               {"blocks.#.attention_norm.", "h.#.ln_1."},
+                               {"blocks.#.attention.query.", "h.#.attn.c_attn.", true, 0, 3},
+                               {"blocks.#.attention.key.", "h.#.attn.c_attn.", true, 1, 3},
+                               {"blocks.#.attention.value.", "h.#.attn.c_attn.", true, 2, 3},
+                               {"blocks.#.attention.output.", "h.#.attn.c_proj.", true},
+                               {"blocks.#.feed_forward_norm.", "h.#.ln_2."},
+                               {"blocks.#.feed_forward.up.", "h.#.mlp.c_fc.", true},
+                               {"blocks.#.feed_forward.down.", "h.#.mlp.c_proj.", true},
+                               {"norm.", "ln_f."},
+                               {"head.output.", "lm_head."}}};
+  if (read_class(config, "GPT2", "LMHeadModel", model)) model.head = Head::linear;
+  return model;
+}
+
+}  // namespace
+
+constinit const Family gpt2_family{"gpt2", read_gpt2};
+
+}  // namespace regard::model
