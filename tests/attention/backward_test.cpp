@@ -24,21 +24,34 @@ void fill(const Tensor& tensor, double value) {
 
 ON_EVERY_TARGET(Backward);
 
-// In float32 our errors are as large as the plain formula's and independent of them, so now and
-// then one is over twice the other. Up to 1 case in 100 may miss the bound, and none by more than
-// half.
 TEST_P(Backward, RandomOptionsMatchTheReference) {
-  int misses = 0;
   for (int seed = 0; seed < cases(200); ++seed) {
     Random random(seed);
-    const Case call = random_training_case(random, light_effort() ? 140 : 260);
-    const Result result = call.run(nullptr, &random);
-    if (matches_reference(call, result)) continue;
-    ++misses;
-    EXPECT_TRUE(matches_reference(call, result, 1.5)) << ", seed " << seed;
+    std::vector calls{random_training_case(random, light_effort() ? 140 : 260)};
+    std::vector results{calls[0].run(nullptr, &random)};
+    if (matches_reference(calls, results)) continue;
+    // A gradient of few numbers is too small a sample: the plain formula may be exact by chance.
+    while (calls.size() < 8 && calls[0].q.dtype() == DType::float32) {
+      calls.push_back(Case(calls[0]));
+      calls.back().add_normal_gradients(random);
+      results.push_back(calls.back().run());
+    }
+    EXPECT_TRUE(matches_reference(calls, results)) << ", seed " << seed;
   }
-  std::cout << misses << " of " << cases(200) << " missed the bound on " << GetParam() << '\n';
-  EXPECT_LE(misses, ceil_div(cases(200), 100));
+}
+
+TEST_P(Backward, ABiasThatIsTheSameForAllKeysHasNoGradient) {
+  for (const DType dtype : floating_types) {
+    Random random(5);
+    Case call = normal_inputs(random, {.heads = 16, .query_len = 10, .key_len = 150}, dtype);
+    call.add_normal_gradients(random);
+    call.d_lse.reset();
+    call.bias = Tensor(dtype, {1, 1}, 0.5);
+    EXPECT_TRUE(identical(call.run().d_bias, Values{0}));
+    call.bias = Tensor(dtype, {16, 1, 1}, 0.5);
+    call.sinks = Tensor(DType::float32, {16}, 4);
+    EXPECT_TRUE(matches_reference(call, call.run()));
+  }
 }
 
 TEST_P(Backward, SeveralBlocksAddToOneHead) {

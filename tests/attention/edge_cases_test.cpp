@@ -68,6 +68,23 @@ TEST_P(EdgeCase, NanBehindAMaskStaysThere) {
   }
 }
 
+// Only the rules, masks and the bias hide a key. A product of -inf is a weight of 0, times NaN.
+TEST_P(EdgeCase, AScoreOfMinusInfinityDoesNotHideANanValue) {
+  for (const int64_t queries : {1, 3, 70}) {
+    Case call = uniform_inputs({.query_len = queries, .key_len = 100});
+    for (int64_t query = 0; query < queries; ++query) fill_row(call.q, 0, query, 1);
+    fill_row(call.k, 0, 80, -inf);
+    EXPECT_TRUE(near(means(call), Values(queries, (5050 - 81) / 99.0), 1e-4));
+    for (const double value : {nan, inf}) {
+      fill_row(call.v, 0, 80, value);
+      EXPECT_TRUE(near(means(call), Values(queries, nan)));
+    }
+    call.bias = Tensor(DType::float32, {100}, 0.0);
+    call.bias->set({80}, -inf);
+    EXPECT_TRUE(near(means(call), Values(queries, (5050 - 81) / 99.0), 1e-4));
+  }
+}
+
 TEST_P(EdgeCase, NoHiddenKeyChangesABit) {
   for (int seed = 0; seed < cases(200); ++seed) {
     Random random(seed);

@@ -153,7 +153,6 @@ TEST_F(Refusal, OfOffsets) {
   EXPECT_EQ(packed({0, 8}), "attention_varlen: k_offsets has shape (2,), expected (3,)");
   EXPECT_EQ(packed({0, 2, 8}, {.bias = floats({1})}),
             "attention_varlen: bias was given, expected none for a packed or paged batch");
-            "key_lengths");
 }
 
 TEST_F(Refusal, OfPartsToMerge) {

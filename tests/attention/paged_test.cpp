@@ -104,8 +104,7 @@ TEST_F(PageTableOfTwo, RefusesPagesAndLengthsOutOfRange) {
 
 TEST_F(PageTableOfTwo, RefusesShapesTypesAndMasks) {
   EXPECT_EQ(attend({.key_lengths = ConstView(lengths.view())}),
-            "attention_paged: key_lengths was given, expected none: packed and paged batches take "
-            "no mask, bias or key_lengths");
+            "attention_paged: key_lengths was given, expected none for a packed or paged batch");
   q = Tensor(DType::float64, {2, 1, 1, 1});
   EXPECT_EQ(attend(),
             "attention_paged: q has type float64, expected float32, bfloat16 or float16 for keys "

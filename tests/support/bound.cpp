@@ -15,7 +15,7 @@ double ulp(double value, DType dtype) {
 }
 
 testing::AssertionResult within_bound(const Values& actual, const Values& exact,
-                                      const Values& plain, DType dtype, double stretch) {
+                                      const Values& plain, DType dtype) {
   if (dtype == DType::float64) return near(actual, exact, 1e-12);
   double largest = 0;
   double plain_error = 0;
@@ -27,23 +27,38 @@ testing::AssertionResult within_bound(const Values& actual, const Values& exact,
   if (!std::isfinite(plain_error)) {
     return testing::AssertionFailure() << "the plain result overflows";
   }
-  return near(actual, exact, stretch * (2 * plain_error + 4 * ulp(largest, dtype)));
+  return near(actual, exact, 2 * plain_error + 4 * ulp(largest, dtype));
+}
+
+void append(Result& all, const Result& more) {
+  for (const auto& [name, field] : Result::fields) {
+    (all.*field).insert((all.*field).end(), (more.*field).begin(), (more.*field).end());
+  }
 }
 
 }  // namespace
 
-testing::AssertionResult matches_reference(const Case& call, const Result& actual, double stretch) {
-  const Result exact = reference(call);
-  const Result plain = call.q.dtype() == DType::float64 ? exact : reference(call, call.q.dtype());
+testing::AssertionResult matches_reference(const Case& call, const Result& actual) {
+  return matches_reference(std::span(&call, 1), std::span(&actual, 1));
+}
+
+testing::AssertionResult matches_reference(std::span<const Case> calls,
+                                           std::span<const Result> results) {
+  const Case& call = calls.front();
+  Result actual;
+  Result exact;
+  Result plain;
+  for (std::size_t index = 0; index < calls.size(); ++index) {
+    append(actual, results[index]);
+    append(exact, reference(calls[index]));
+    if (call.q.dtype() != DType::float64) append(plain, reference(calls[index], call.q.dtype()));
+  }
   for (const auto& [name, field] : Result::fields) {
     // These are sums in float32, but of terms that carry the input type's errors.
     const bool from_terms =
         field == &Result::d_bias || field == &Result::d_sinks || field == &Result::d_w;
-    const bool stretches =
-        call.q.dtype() == DType::float32 && field != &Result::out && field != &Result::lse;
-    auto verdict =
-        within_bound(actual.*field, exact.*field, plain.*field,
-                     from_terms ? call.q.dtype() : call.type_of(field), stretches ? stretch : 1);
+    auto verdict = within_bound(actual.*field, exact.*field, plain.*field,
+                                from_terms ? call.q.dtype() : call.type_of(field));
     if (!verdict) return verdict << " in " << name << ", for " << call;
   }
   return testing::AssertionSuccess();

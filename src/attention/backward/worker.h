@@ -59,7 +59,6 @@ class BackwardWorker {
                .d_queries = arena.take<Real>(scorer_.queries_size()),
                .d_outs = take_packed<Real>(arena, strip_size(problem_.value_dim, lanes)),
                .d_bias = arena.take<Real>(shared.d_bias ? tile_size(kernels_) : 0),
-               .row_d_bias = arena.take<double>(lanes),
                .terms = {.max = per_lane(),
                          .sum = per_lane(),
                          .sink = per_lane(),
@@ -112,14 +111,12 @@ class BackwardWorker {
     Real* d_queries;  // Packed rows. For additive scores, a strip and then the gradient of w.
     cpu::Packed* d_outs;
     Real* d_bias;  // [lane][key of the tile]
-    double* row_d_bias;
     cpu::RowTerms<Real> terms;
   };
 
   bool additive() const { return bool{problem_.w}; }
 
-  /// A bias that broadcasts over the keys gets terms from every tile, which turns taken tile by
-  /// tile would not order. Each row keeps its own sum until the block ends.
+  /// Whether the bias broadcasts over the keys: see `add_row_bias_gradient`.
   bool bias_per_row() const {
     return shared_.d_bias && problem_.key_len > 0 &&
            shared_.d_bias.sums().first().column_stride == 0;
@@ -136,7 +133,6 @@ class BackwardWorker {
     const auto d_outs = strip.rows_in(task.own.d_out, problem_.value_dim);
     scorer_.pack_queries(task.block, strip, memory.queries);
     std::fill_n(memory.d_queries, scorer_.queries_size(), 0);
-    std::fill_n(memory.row_d_bias, strip.rows, 0);
     // A query that sees no key may hold NaN, which its weights of 0 would not hide.
     if (task.own.d_k && !additive()) {
       d_keys_product_.set_rows(index, strip.rows_in(task.block.sequence.q, problem_.head_dim),
@@ -258,7 +254,10 @@ class BackwardWorker {
     kernels_.differentiate(scores, d_scores.data, memory.terms);
     scorer_.drop(scores);
 
-    if (shared_.d_bias) keep_bias_gradient(d_scores, memory);
+    // Transposed now, so that little is left to do once it is this task's turn.
+    if (shared_.d_bias && !bias_per_row()) {
+      to_rows(kernels_, d_scores.data, {memory.d_bias, d_scores.keys, d_scores.rows});
+    }
     if (problem_.softcap) {
       kernels_.softcap_gradient(d_scores, capped_, static_cast<Real>(*problem_.softcap));
     }
@@ -288,18 +287,6 @@ class BackwardWorker {
     return lookahead_.queue();
   }
 
-  /// Transposes dS now, so that little is left to do once it is this task's turn.
-  void keep_bias_gradient(const ScoreTile& d_scores, const StripMemory& memory) const {
-    const cpu::KeySpan keys = d_scores.keys;
-    if (!bias_per_row())
-      return to_rows(kernels_, d_scores.data, {memory.d_bias, keys, d_scores.rows});
-    for (int key = keys.begin; key < keys.end; ++key) {
-      for (int lane = 0; lane < d_scores.rows; ++lane) {
-        memory.row_d_bias[lane] += d_scores.data[key * kernels_.strip_rows + lane];
-      }
-    }
-  }
-
   void add_bias_gradient(const QueryBlock& block, int64_t first_key,
                          const TileClass* classes) const {
     const OutputSlice sums = shared_.d_bias.sums().slice(block.sequence.index, problem_.batch);
@@ -313,12 +300,19 @@ class BackwardWorker {
     }
   }
 
+  /// Raising all of a row's scores alike changes only its log-sum-exp, and its sink's share.
+  /// Summing dS over the keys would give the same, and the rounding errors of all its terms
+  /// besides.
   void add_row_bias_gradient(const QueryBlock& block) {
     shared_.turns.wait(oldest_, block.task, Turns::all_keys);
     const OutputSlice sums = shared_.d_bias.sums().slice(block.sequence.index, problem_.batch);
     for (int index = 0; index < block.count; ++index) {
       block.strips[index].for_each_row([&](int lane, int64_t head, int64_t query) {
-        BroadcastSum::add(sums, sums.at(head, query), strips_[index].row_d_bias + lane, 1);
+        const cpu::RowTerms<Real>& terms = strips_[index].terms;
+        if (terms.sum[lane] == terms.sink[lane]) return;  // The row sees no key.
+        const double sink = double{terms.sink[lane]} / terms.sum[lane];
+        const double gradient = sink * terms.delta[lane] + (1 - sink) * terms.d_lse[lane];
+        BroadcastSum::add(sums, sums.at(head, query), &gradient, 1);
       });
     }
   }

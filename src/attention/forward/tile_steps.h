@@ -10,10 +10,10 @@
 
 #include <algorithm>
 
+#include "attention/forward/not_finite.h"
 #include "attention/forward/row_sums.h"
 #include "attention/forward/skipper.h"
 #include "attention/tile/lookahead.h"
-#include "attention/tile/not_finite.h"
 #include "attention/tile/operands.h"
 #include "attention/tile/scorer.h"
 
@@ -39,7 +39,7 @@ class TileSteps {
         lookahead_(classifier),
         values_(kernels, problem.value_dim, arena),
         scores_(arena.take<Real>(tile_size(kernels_))),
-        saved_scores_(arena.take<Real>(tile_size(kernels_))) {}
+        spare_(arena.take<Real>(tile_size(kernels_))) {}
 
   const Scorer<Real>& scorer() const { return scorer_; }
 
@@ -61,14 +61,16 @@ class TileSteps {
 
       scorer_.score(state.queries, tile, prefetch);
       scorer_.adjust(strip, tile_class, tile);
-      if (not_finite) std::copy_n(scores_, tile_size(kernels_), saved_scores_);
       kernels_.absorb(tile, softmax);
       if (skips(state, softmax, rescale)) continue;
       scorer_.draw(strip, tile);
       scorer_.drop(tile);
       kernels_.products.accumulate(tile, values, rescale, state.sums.weighted(), prefetch);
-      if (not_finite)
-        add_not_finite(values_.list(), tile.keys, strip.rows, saved_score(), state.sums);
+      if (not_finite) {
+        restore_not_finite(strip, tile_class, values_.list(), state, [&](int row, int key) {
+          return scores_[key * kernels_.strip_rows + row];
+        });
+      }
     }
   }
 
@@ -102,7 +104,8 @@ class TileSteps {
       } else {
         const KeyRows::List rows = source.tile(strip.kv_head, walk.first_key, keys);
         if (accumulate_packed(tile, rows, tile_class, rescale, state, coming)) {
-          restore_not_finite(strip, tile_class, rows, state);
+          restore_not_finite(strip, tile_class, rows, state,
+                             [&](int row, int key) { return tile.row(row)[key]; });
         }
       }
     }
@@ -136,18 +139,15 @@ class TileSteps {
     return not_finite;
   }
 
-  /// The weights do not tell which keys are hidden, so this scores them again.
+  /// A weight of 0 does not tell whether its key is hidden, so this works that out again.
+  template <class Weight>
   void restore_not_finite(const Strip& strip, const TileClass& tile_class,
-                          const KeyRows::List& values, const StripState<Real>& state) const {
-    const cpu::DecodeTile<Real> scores = scorer_.score_rows(strip, state.queries, {});
-    adjust(strip, tile_class, scores);
-    add_not_finite(
-        values, scores.keys, strip.rows, [&](int row, int key) { return scores.row(row)[key]; },
-        state.sums);
-  }
-
-  auto saved_score() const {
-    return [this](int row, int key) { return saved_scores_[key * kernels_.strip_rows + row]; };
+                          const KeyRows::List& values, const StripState<Real>& state,
+                          const Weight& weight) const {
+    const cpu::ScoreTile<Real> visible = tile_class.tile(strip, spare_);
+    std::fill_n(spare_, tile_size(kernels_), 0);
+    scorer_.bias_and_hide(strip, tile_class, visible);
+    add_not_finite(values, visible, kernels_.strip_rows, weight, state.sums);
   }
 
   /// The softmax that the tile joins, and what `RowSums::begin_tile` gives.
@@ -174,12 +174,11 @@ class TileSteps {
       if (tile_class.masked) scorer_.hide(strip, scores);
       return;
     }
-    const cpu::ScoreTile<Real> tile{
-        .data = saved_scores_, .keys = scores.keys, .vectors = strip.vectors};
-    to_strip(kernels_, scores, saved_scores_);
+    const cpu::ScoreTile<Real> tile{.data = spare_, .keys = scores.keys, .vectors = strip.vectors};
+    to_strip(kernels_, scores, spare_);
     scorer_.cap(tile);
     scorer_.adjust(strip, tile_class, tile);
-    to_rows(kernels_, saved_scores_, scores);
+    to_rows(kernels_, spare_, scores);
   }
 
   void drop(const Strip& strip, const cpu::DecodeTile<Real>& weights) const {
@@ -208,7 +207,7 @@ class TileSteps {
   Lookahead lookahead_;
   ValueTile<Real> values_;
   Real* scores_;
-  Real* saved_scores_;  // From before the softmax, to tell which keys are hidden.
+  Real* spare_;  // A second tile.
 };
 
 }  // namespace regard

@@ -149,6 +149,10 @@ class Scorer {
     std::apply(
         [&](const auto&... term) { ((term ? term.add(kernels_, place, scores) : void()), ...); },
         problem_.terms);
+    bias_and_hide(strip, tile, scores);
+  }
+
+  void bias_and_hide(const Strip& strip, const TileClass& tile, const ScoreTile& scores) const {
     if (tile.biased) add_bias(strip, scores);
     if (tile.masked) hide(strip, scores);
   }

@@ -6,16 +6,17 @@
 
 namespace regard {
 
-/// Gives them back to the rows that see their keys. `score(row, key)` is -inf for a hidden key.
-template <class Real, class Score>
-void add_not_finite(const KeyRows::List& values, cpu::KeySpan keys, int rows, const Score& score,
-                    const RowSums<Real>& sums) {
+/// Gives them back to the rows that see their keys, as a product would have: times
+/// `weight(row, key)`, even if that is 0. `visible` is a tile, and -inf where a key is hidden.
+template <class Real, class Weight>
+void add_not_finite(const KeyRows::List& values, const cpu::ScoreTile<Real>& visible,
+                    int strip_rows, const Weight& weight, const RowSums<Real>& sums) {
   const cpu::RowLayout& format = values.format;
-  for (int key = keys.begin; key < keys.end; ++key) {
+  for (int key = visible.keys.begin; key < visible.keys.end; ++key) {
     int seeing[cpu::max_strip_rows];
     int count = 0;
-    for (int row = 0; row < rows; ++row) {
-      if (score(row, key) != -infinity<Real>) seeing[count++] = row;
+    for (int row = 0; row < visible.rows; ++row) {
+      if (visible.data[key * strip_rows + row] != -infinity<Real>) seeing[count++] = row;
     }
     for (int column = 0; count > 0 && column < format.width; ++column) {
       const Real value =
@@ -24,7 +25,7 @@ void add_not_finite(const KeyRows::List& values, cpu::KeySpan keys, int rows, co
               : read_real<Real>(values.row(key) + column * format.column_stride, format.dtype);
       if (std::isfinite(value)) continue;
       for (const int row : std::span(seeing, count)) {
-        sums.weighted(row)[column] += value;
+        sums.weighted(row)[column] += weight(row, key) * value;
       }
     }
   }
