@@ -14,42 +14,9 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-add_executable(regard_tests
-  attention/accuracy_test.cpp
-  attention/backward_test.cpp
-  attention/balance_test.cpp
-  attention/block_mask_test.cpp
-  attention/classifier_test.cpp
-  attention/decode_test.cpp
-  attention/determinism_test.cpp
-  attention/dropout_test.cpp
-  attention/edge_cases_test.cpp
-  attention/errors_test.cpp
-  attention/inspection_test.cpp
-  attention/large_test.cpp
-  attention/merge_test.cpp
-  attention/paged_test.cpp
-  attention/tolerance_test.cpp
-  attention/varlen_test.cpp
-  base/executor_test.cpp
-  base/memory_test.cpp
-  base/safetensors_test.cpp
-  base/system_test.cpp
-  cache/cache_file_test.cpp
-  cache/eviction_test.cpp
-  cache/kv_cache_test.cpp
-  cache/model_test.cpp
-  cpu/kernels_test.cpp
-  docs_test.cpp
-  layers/layers_test.cpp
-  layers/positions_test.cpp
-  model/trainer_test.cpp
-  support/bound.cpp
-  support/case.cpp
-  support/random_case.cpp
-  support/reference.cpp
-  support/targets.cpp
-  support/tensor.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(FILTER sources EXCLUDE REGEX "^(fuzz|stress)/")
+add_executable(regard_tests ${sources})
 regard_configure(regard_tests)
 target_include_directories(regard_tests PRIVATE .)
 target_compile_definitions(regard_tests PRIVATE REGARD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

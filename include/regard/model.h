@@ -31,6 +31,10 @@ struct ModelInfo {
   std::int64_t weight_bytes = 0;
   /// The tokens that end a generation.
   std::vector<std::int64_t> stop_tokens;
+  /// The columns of an embedding: `width`, or fewer if the folder has a `truncate_dim`.
+  std::int64_t embedding_width = 0;
+  /// They name the settings in its files that are unknown, and so ignored. Show them to the user.
+  std::vector<std::string> warnings{};
 };
 
 struct LoadOptions {
@@ -77,8 +81,8 @@ class REGARD_API Model {
   void logits(std::span<const std::int64_t> ids, const View& out,
               const LogitsOptions& options = {}) const;
 
-  /// B packed texts, with B + 1 offsets -> out (B, width), pooled and normalised as the folder
-  /// says.
+  /// B packed texts, with B + 1 offsets -> out (B, embedding_width), pooled and normalised as the
+  /// folder says. An `out` of (B, width) gets the columns that `truncate_dim` would cut, too.
   void embed(std::span<const std::int64_t> ids, std::span<const std::int64_t> offsets,
              const View& out, const EmbedOptions& options = {}) const;
 
@@ -108,6 +112,9 @@ struct GenerationOptions {
   /// cache it has one of its own, in float32.
   KVCache* cache = nullptr;
   std::int64_t sequence = 0;
+  /// The tokens that this sequence holds already, which the model's repetition penalty counts.
+  std::vector<std::int64_t> earlier_tokens{};
+
   /// For a model with rotary positions: the most tokens that the cache holds. When it is full, it
   /// evicts the `window` / 8 tokens that follow its first 4. Any length then fits.
   std::optional<std::int64_t> window{};

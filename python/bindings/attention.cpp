@@ -32,8 +32,7 @@ class BoundCall {
 
   void run_forward(const Views& outputs, Executor& executor) {
     call_.set_outputs(outputs.at("out"), outputs.find("lse"), outputs.find("state"));
-    const nb::gil_scoped_release release;
-    forward(call_.problem(), executor);
+    interruptibly([&] { forward(call_.problem(), executor); });
   }
 
   void run_backward(const Views& inputs, const Views& gradients, Executor& executor) const {
@@ -47,8 +46,7 @@ class BoundCall {
                                                              .bias = gradients.find("bias"),
                                                              .sinks = gradients.find("sinks"),
                                                              .w = gradients.find("w")});
-    const nb::gil_scoped_release release;
-    backward(call_.problem(), differentials, executor);
+    interruptibly([&] { backward(call_.problem(), differentials, executor); });
   }
 
  private:

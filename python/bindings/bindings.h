@@ -10,6 +10,7 @@
 
 #include <optional>
 
+#include "base/threads/interrupt.h"
 #include "regard/regard.h"
 
 namespace regard::python {
@@ -61,6 +62,28 @@ nb::tuple to_tuple(const Dims& dims);
 /// A contiguous array of int64, or nothing.
 std::span<const std::int64_t> to_integers(const std::optional<View>& view);
 
+nb::list to_texts(const std::vector<std::string>& texts);
+
+bool on_main_thread();
+bool sigint_is_pending();
+
+/// Runs `call` without the GIL. At Ctrl-C it is given up, and the handler runs. If that raises
+/// nothing the call starts again, or, unless it `may_repeat`, ends with KeyboardInterrupt.
+template <class Call>
+auto interruptibly(const Call& call, bool may_repeat = true) {
+  while (true) {
+    try {
+      const nb::gil_scoped_release release;
+      if (!on_main_thread()) return call();
+      const Interrupt interrupt(sigint_is_pending);
+      return call();
+    } catch (const Interrupted&) {
+      if (PyErr_CheckSignals() == 0 && !may_repeat) PyErr_SetNone(PyExc_KeyboardInterrupt);
+      if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    }
+  }
+}
+
 void bind_view(nb::module_& module);
 void bind_exchange(nb::module_& module);
 void bind_executor(nb::module_& module);
@@ -74,6 +97,8 @@ void bind_kv_cache(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_merge(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_settings(nb::module_& module);
+void bind_interrupts(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_positions(nb::module_& module);
 

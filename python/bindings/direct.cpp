@@ -46,10 +46,7 @@ nb::object attend_directly(nb::handle queries, nb::handle keys, nb::handle value
   auto [out, view] = new_output(queries, shape);
   if (!view) return nb::none();
   call->set_outputs(tokens_first ? view->transposed(1, 2) : *view, std::nullopt, std::nullopt);
-  {
-    const nb::gil_scoped_release release;
-    forward(call->problem(), executor);
-  }
+  interruptibly([&] { forward(call->problem(), executor); });
   return out;
 }
 
@@ -73,10 +70,7 @@ nb::object attend_cache_directly(const KVCache& cache, const nb::list& sequences
   shape[3] = cache.options().value_dim.value_or(0);
   auto [out, view] = new_output(queries, shape);
   if (!view) return nb::none();
-  {
-    const nb::gil_scoped_release release;
-    cache.attend(ids, *q, *view, *layer_number, options);
-  }
+  interruptibly([&] { cache.attend(ids, *q, *view, *layer_number, options); });
   return out;
 }
 

@@ -22,6 +22,8 @@ struct Exchange {
 struct Registered {
   nb::handle type;
   nb::handle is_neg;
+  nb::handle storage;
+  nb::handle storage_offset;
   const Exchange* exchange = nullptr;
 };
 Registered registered;
@@ -40,6 +42,18 @@ std::optional<DType> to_dtype(nb::dlpack::dtype dtype) {
   return std::nullopt;
 }
 
+/// A storage can be resized under its views, as sharded training does.
+bool fits_its_storage(nb::handle array, const nb::dlpack::dltensor& tensor) {
+  std::int64_t last = PyLong_AsLongLong(registered.storage_offset(array).ptr());
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
+    if (tensor.shape[axis] == 0) return true;
+    last += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  }
+  static const nb::handle nbytes = PyUnicode_InternFromString("nbytes");
+  return (last + 1) * (tensor.dtype.bits / 8) <=
+         PyLong_AsLongLong(registered.storage(array).attr(nbytes)().ptr());
+}
+
 }  // namespace
 
 std::optional<View> plain_tensor_view(nb::handle array) {
@@ -53,7 +67,8 @@ std::optional<View> plain_tensor_view(nb::handle array) {
   }
   const std::optional<DType> dtype = to_dtype(tensor.dtype);
   if (!dtype || tensor.device.device_type != nb::device::cpu::value ||
-      tensor.ndim > Dims::max_rank || tensor.strides == nullptr) {
+      tensor.ndim > Dims::max_rank || tensor.strides == nullptr ||
+      !fits_its_storage(array, tensor)) {
     return std::nullopt;
   }
   return View(static_cast<std::byte*>(tensor.data) + tensor.byte_offset, *dtype,
@@ -68,7 +83,9 @@ void bind_exchange(nb::module_& module) {
     if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return false;
     const auto* exchange = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), name));
     if (exchange->major != 1 || exchange->borrow == nullptr) return false;
-    registered = {type.inc_ref(), nb::getattr(type, "is_neg").release(), exchange};
+    registered = {type.inc_ref(), nb::getattr(type, "is_neg").release(),
+                  nb::getattr(type, "untyped_storage").release(),
+                  nb::getattr(type, "storage_offset").release(), exchange};
     return true;
   });
 }

@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 
 #include "bindings.h"
+#include "cache/token_copy.h"
 
 namespace regard::python {
 namespace {
@@ -21,23 +22,25 @@ void attend_paged(const Views& inputs, const nb::dict& scalars, const Views& out
                   Executor& executor) {
   const AttentionOptions options = with_outputs(to_options(inputs, scalars), outputs, executor);
   const KeyPages pages{inputs.at("k"), inputs.at("v"), inputs.at("table"), inputs.at("lengths")};
-  const nb::gil_scoped_release release;
-  if (const std::optional<View> q_offsets = inputs.find("q_offsets")) {
-    attention_paged_varlen(inputs.at("q"), pages, *q_offsets, outputs.at("out"), options);
-  } else {
-    attention_paged(inputs.at("q"), pages, outputs.at("out"), options);
-  }
+  interruptibly([&] {
+    if (const std::optional<View> q_offsets = inputs.find("q_offsets")) {
+      attention_paged_varlen(inputs.at("q"), pages, *q_offsets, outputs.at("out"), options);
+    } else {
+      attention_paged(inputs.at("q"), pages, outputs.at("out"), options);
+    }
+  });
 }
 
 void attend(const KVCache& cache, const std::vector<Id>& sequences, Size layer, const Views& inputs,
             const nb::dict& scalars, const Views& outputs, Executor& executor) {
   const AttentionOptions options = with_outputs(to_options(inputs, scalars), outputs, executor);
-  const nb::gil_scoped_release release;
-  if (const std::optional<View> q_offsets = inputs.find("q_offsets")) {
-    cache.attend_varlen(sequences, inputs.at("q"), *q_offsets, outputs.at("out"), layer, options);
-  } else {
-    cache.attend(sequences, inputs.at("q"), outputs.at("out"), layer, options);
-  }
+  interruptibly([&] {
+    if (const std::optional<View> q_offsets = inputs.find("q_offsets")) {
+      cache.attend_varlen(sequences, inputs.at("q"), *q_offsets, outputs.at("out"), layer, options);
+    } else {
+      cache.attend(sequences, inputs.at("q"), outputs.at("out"), layer, options);
+    }
+  });
 }
 
 }  // namespace
@@ -103,7 +106,12 @@ void bind_kv_cache(nb::module_& module) {
       .def(
           "read",
           [](const KVCache& cache, Id sequence, Size layer, const Views& arrays) {
-            cache.read(sequence, arrays.at("k"), arrays.at("v"), layer);
+            try {
+              cache.read(sequence, arrays.at("k"), arrays.at("v"), layer);
+            } catch (const TooFewTokens&) {
+              return false;
+            }
+            return true;
           },
           unlocked)
       .def("attend", attend)

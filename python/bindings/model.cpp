@@ -31,18 +31,21 @@ void bind_probe(nb::module_& module) {
             observe(heads_first_array(q), heads_first_array(k), given.scale, given.causal);
           };
         }
-        const nb::gil_scoped_release release;
-        model::Probe::embed(model, to_integers(arrays.at("ids")), watch,
-                            static_cast<float*>(arrays.at("out").data()));
+        interruptibly(
+            [&] {
+              model::Probe::embed(model, to_integers(arrays.at("ids")), watch,
+                                  static_cast<float*>(arrays.at("out").data()));
+            },
+            observe.is_none());
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-  module.def(
-      "probe_loss",
-      [](const Model& model, const Views& arrays, int64_t layer, int64_t head) {
-        return model::Probe::loss(model, to_integers(arrays.at("ids")),
-                                  {.silenced_layer = layer, .silenced_head = head});
-      },
-      nb::call_guard<nb::gil_scoped_release>());
+  module.def("probe_loss",
+             [](const Model& model, const Views& arrays, int64_t layer, int64_t head) {
+               return interruptibly([&] {
+                 return model::Probe::loss(model, to_integers(arrays.at("ids")),
+                                           {.silenced_layer = layer, .silenced_head = head});
+               });
+             });
   module.def(
       "stream_losses",
       [](const Model& model, const std::vector<int64_t>& ids, KVCache& cache,
@@ -62,10 +65,6 @@ void bind_model(nb::module_& module) {
   using std::int64_t;
   const nb::call_guard<nb::gil_scoped_release> unlocked;
 
-  module.def("check_config", [](const std::filesystem::path& path) {
-    model::read_architecture(Settings::read(Checker("Model.load"), path));
-  });
-
   nb::class_<ModelInfo>(module, "ModelInfo")
       .def_ro("family", &ModelInfo::family)
       .def_ro("generates", &ModelInfo::generates)
@@ -76,7 +75,9 @@ void bind_model(nb::module_& module) {
       .def_ro("kv_heads", &ModelInfo::kv_heads)
       .def_ro("head_dim", &ModelInfo::head_dim)
       .def_ro("max_length", &ModelInfo::max_length)
-      .def_ro("weight_bytes", &ModelInfo::weight_bytes);
+      .def_ro("weight_bytes", &ModelInfo::weight_bytes)
+      .def_ro("embedding_width", &ModelInfo::embedding_width)
+      .def_prop_ro("warnings", [](const ModelInfo& info) { return to_texts(info.warnings); });
 
   nb::class_<Model>(module, "Model")
       .def_static(
@@ -87,46 +88,48 @@ void bind_model(nb::module_& module) {
           nb::arg(), nb::arg().none(), unlocked)
       .def("info", &Model::info, nb::rv_policy::reference_internal)
       .def("cache_metadata", [](const Model& model) { return model.cache_options().metadata; })
-      .def(
-          "logits",
-          [](const Model& model, const Views& arrays) {
-            model.logits(to_integers(arrays.at("ids")), arrays.at("out"));
-          },
-          unlocked)
-      .def(
-          "embed",
-          [](const Model& model, const Views& arrays) {
-            model.embed(to_integers(arrays.at("ids")), to_integers(arrays.at("offsets")),
-                        arrays.at("out"));
-          },
-          unlocked);
+      .def("logits",
+           [](const Model& model, const Views& arrays) {
+             interruptibly([&] { model.logits(to_integers(arrays.at("ids")), arrays.at("out")); });
+           })
+      .def("embed", [](const Model& model, const Views& arrays) {
+        interruptibly([&] {
+          model.embed(to_integers(arrays.at("ids")), to_integers(arrays.at("offsets")),
+                      arrays.at("out"));
+        });
+      });
 
   nb::class_<Generation>(module, "Generation")
       .def(
           "__init__",
-          [](Generation* generation, const Model& model, const std::vector<int64_t>& prompt,
-             KVCache& cache, int64_t sequence, std::optional<int64_t> max_tokens,
-             double temperature, std::optional<int64_t> top_k, double top_p,
-             std::optional<std::uint64_t> seed, std::optional<int64_t> window, double tolerance,
-             SkipReport& report) {
-            new (generation) Generation(model, prompt,
-                                        {.max_tokens = max_tokens,
-                                         .temperature = temperature,
-                                         .top_k = top_k,
-                                         .top_p = top_p,
-                                         .seed = seed,
-                                         .cache = &cache,
-                                         .sequence = sequence,
-                                         .window = window,
-                                         .tolerance = tolerance,
-                                         .report = &report});
+          [](Generation* generation, const Model& model, const Views& arrays, KVCache& cache,
+             int64_t skipped, std::optional<int64_t> max_tokens, double temperature,
+             std::optional<int64_t> top_k, double top_p, std::optional<std::uint64_t> seed,
+             std::optional<int64_t> window, double tolerance, SkipReport& report) {
+            const std::span<const int64_t> prompt = to_integers(arrays.at("prompt"));
+            new (generation)
+                Generation(model, prompt.subspan(skipped),
+                           {.max_tokens = max_tokens,
+                            .temperature = temperature,
+                            .top_k = top_k,
+                            .top_p = top_p,
+                            .seed = seed,
+                            .cache = &cache,
+                            .earlier_tokens = {prompt.begin(), prompt.begin() + skipped},
+                            .window = window,
+                            .tolerance = tolerance,
+                            .report = &report});
           },
-          nb::arg("model"), nb::arg("prompt"), nb::arg("cache"), nb::arg("sequence"),
+          nb::arg("model"), nb::arg("arrays"), nb::arg("cache"), nb::arg("skipped"),
           nb::arg("max_tokens").none(), nb::arg("temperature"), nb::arg("top_k").none(),
           nb::arg("top_p"), nb::arg("seed").none(), nb::arg("window").none(), nb::arg("tolerance"),
           nb::arg("report"), nb::keep_alive<1, 4>(), nb::keep_alive<1, 13>())
-      .def("read", &Generation::read_prompt, unlocked)
-      .def("next", &Generation::next, unlocked);
+      .def("read",
+           [](Generation& generation) {
+             return interruptibly([&] { return generation.read_prompt(); });
+           })
+      .def("next",
+           [](Generation& generation) { return interruptibly([&] { return generation.next(); }); });
 }
 
 }  // namespace regard::python

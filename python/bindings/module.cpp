@@ -16,6 +16,8 @@ NB_MODULE(_core, module) {
       errno = failure.code().value();
       PyErr_SetFromErrnoWithFilename(PyExc_OSError, failure.path1().c_str());
 
+    } catch (const std::bad_alloc&) {
+      PyErr_SetString(PyExc_MemoryError, "Regard cannot get the memory that this call needs");
     } catch (const std::invalid_argument& wrong) {
       // The message may hold a file's name, which need not be UTF-8.
       PyErr_SetObject(PyExc_ValueError, nb::steal(PyUnicode_DecodeFSDefault(wrong.what())).ptr());
@@ -38,5 +40,7 @@ NB_MODULE(_core, module) {
   bind_positions(module);
   bind_layers(module);
   bind_model(module);
+  bind_settings(module);
+  bind_interrupts(module);
   bind_trainer(module);
 }

@@ -119,6 +119,11 @@ class BlockMask:
             visible = np.asarray(predicate(positions, np.arange(key, key + columns)[None]))
             if visible.dtype != bool:
                 raise TypeError(f"{function}: the predicate gives {visible.dtype}, expected bool")
+            if visible.ndim > 2:
+                raise ValueError(
+                    f"{function}: the predicate gives shape {visible.shape}, expected two axes. "
+                    "Join masks for each head with BlockMask.stack, or give a batch's as mask="
+                )
             return np.broadcast_to(visible, (rows, columns)).tobytes()
 
         return cls._of(_core.masks.from_predicate(queries, keys, part))

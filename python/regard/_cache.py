@@ -225,14 +225,8 @@ class KVCache:
             k, v = (
                 _arrays.empty((*rows, width), dtype) for width in (self.head_dim, self.value_dim)
             )
-            try:
-                self._cache.read(sequence, layer, _arrays.views(k=k, v=v))
-            except ValueError as error:
-                truncated_meanwhile = "the length of k" in str(error)
-                if not truncated_meanwhile:
-                    raise
-            else:
-                return k, v
+            if self._cache.read(sequence, layer, _arrays.views(k=k, v=v)):
+                return k, v  # Otherwise another thread has just truncated the sequence.
 
     @spelled_out(RaggedOptions)
     def attend(

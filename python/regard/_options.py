@@ -41,14 +41,14 @@ def _window(function: str, _name: str, value: object) -> tuple[int | None, int |
 
 
 def _blocks(function: str, name: str, value: object) -> BlockMask:
-    if isinstance(value, BlockMask):
-        return value
     if type(value).__module__.startswith("torch.") and type(value).__name__ == "BlockMask":
         raise TypeError(
             f"{function}: {name} is PyTorch's BlockMask, expected a regard.BlockMask: "
             "make one from the same rule with regard.BlockMask.from_predicate"
         )
-    refuse_type(function, name, value, "a BlockMask")
+    if not isinstance(value, BlockMask):
+        refuse_type(function, name, value, "a BlockMask")
+    return value
 
 
 def _report(function: str, name: str, value: object) -> SkipReport:

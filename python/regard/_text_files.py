@@ -1,6 +1,5 @@
-"""Reading text as people save it, and writing a file in one step."""
+"""Reading text as people save it."""
 
-import codecs
 import contextlib
 import io
 import json
@@ -9,18 +8,10 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from regard import _core
-
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_ADVICE = "save it as UTF-8, or give its --encoding, such as cp1252 or utf-16-le"
 
 
 class TextFile:
@@ -31,8 +22,8 @@ class TextFile:
         self.name = "the input" if str(path) == "-" else repr(str(path))
         self._source = source
         self.size = os.fstat(source.fileno()).st_size if source.seekable() else None
-        start = source.peek(4)  # type: ignore[attr-defined]
-        self._encoding = next((_MARKS[mark] for mark in _MARKS if start.startswith(mark)), encoding)
+        found = json.detect_encoding(source.peek(4))  # type: ignore[attr-defined]
+        self._encoding = found if "".encode(found) else encoding  # If it names one with a mark.
         try:
             self._text = io.TextIOWrapper(source, self._encoding, "surrogateescape")
         except LookupError:
@@ -42,34 +33,34 @@ class TextFile:
     def position(self) -> int:
         return self._source.tell() if self.size else 0
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        advice = "save it as UTF-8, or give its --encoding, such as cp1252 or utf-16-le"
+    def _refuse(self, where: str, cause: str = "") -> ValueError:
+        if cause == "\0":
+            return ValueError(
+                f"{where} has a NUL character: remove it, or if the file is UTF-16 without a byte "
+                "order mark, give --encoding utf-16-le"
+            )
+        encoding = self._encoding.removesuffix("-sig")
+        return ValueError(f"{where} is not {encoding} text: {_ADVICE}")
+
+    def _checked(self, text: str, first_line: int) -> str:
+        if ("\0" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
+            line = first_line + text.count("\n", 0, found.start())
+            raise self._refuse(f"line {line} of {self.name}", found[0])
+        # Files that were joined have several marks.
+        return re.sub("(?m)^\ufeff+", "", text) if "\ufeff" in text else text
+
+    def lines(self) -> Iterator[str]:
         try:
             for number, line in enumerate(self._text, 1):
-                if _NOT_TEXT.search(line):
-                    raise ValueError(
-                        f"line {number} of {self.name} is not {self._encoding} text: {advice}"
-                    )
-                yield number, line.lstrip("\ufeff")  # Files that were joined have several marks.
+                yield self._checked(line, number)
         except UnicodeError:
-            raise ValueError(f"{self.name} is not {self._encoding} text: {advice}") from None
+            raise self._refuse(self.name) from None
 
-    def record(self, number: int, line: str, field: str) -> dict[str, Any]:
-        """A line of JSON Lines: an object whose `field` is text, or just a string."""
-        where = f"line {number} of {self.name}"
+    def read(self) -> str:
         try:
-            value = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
-            raise ValueError(f"{where} is not JSON ({cause}), expected one value a line") from None
-        record = {field: value} if isinstance(value, str) else value
-        if not isinstance(record, dict):
-            raise ValueError(f"{where} is not an object or a string, expected one of those")
-        if not isinstance(record.get(field), str):
-            raise ValueError(f"{where} has no text under {field!r}: name its key with --field")
-        if re.search("[\ud800-\udfff]", record[field]):
-            raise ValueError(f"{where} has half of a surrogate pair, expected text")
-        return record
+            return self._checked(self._text.read(), 1)
+        except UnicodeError:
+            raise self._refuse(self.name) from None
 
 
 @contextlib.contextmanager
@@ -80,10 +71,4 @@ def open_text(path: Path, encoding: str) -> Iterator[TextFile]:
 
 def read_text(path: Path, encoding: str) -> str:
     with open_text(path, encoding) as file:
-        return "".join(line for _, line in file.lines())
-
-
-def write_file(path: Path, text: str) -> None:
-    file = _core.ReplacingFile(os.fsencode(path))
-    file.write(0, text.encode())
-    file.commit()
+        return file.read()

@@ -1,12 +1,12 @@
 #include "regard/kv_cache.h"
 
 #include <algorithm>
-#include <mutex>
-#include <shared_mutex>
+#include <tuple>
 
 #include "attention/call.h"
 #include "base/threads/parallel.h"
 #include "cache/cache_file.h"
+#include "cache/cache_lock.h"
 #include "cache/eviction.h"
 #include "cache/token_copy.h"
 
@@ -58,21 +58,12 @@ void attend_in(const PageStore& store, std::span<const int64_t> ids, const Const
 
 }  // namespace
 
-/// Calls that change nothing run side by side. A writer holds the door while it waits for them, so
-/// that a stream of readers cannot starve it.
-struct KVCache::State {
+struct KVCache::State : CacheLock {
   explicit State(std::unique_ptr<PageStore> pages) : store(std::move(pages)) {}
-
-  template <class Lock>
-  Lock lock() {
-    const std::scoped_lock held(door);
-    return Lock(mutex);
+  ~State() {
+    if (is_torn()) std::ignore = store.release();  // Freeing it could crash.
   }
-  auto reading() { return lock<std::shared_lock<std::shared_mutex>>(); }
-  auto writing() { return lock<std::unique_lock<std::shared_mutex>>(); }
 
-  std::mutex door;
-  std::shared_mutex mutex;
   std::unique_ptr<PageStore> store;
 };
 
@@ -177,7 +168,10 @@ void KVCache::read(int64_t sequence, const View& k, const View& v, int64_t layer
   check.output("v", v, v.dtype(), v.shape());
   const auto lock = state_->reading();
   const CachedSequence& source = store.find(check, sequence);
-  check.in_range("the length of k", tokens, 0, source.lengths[layer]);
+  if (tokens > source.lengths[layer]) {
+    check.refuse<TooFewTokens>("the length of k is ", tokens, ", expected 0 to ",
+                               source.lengths[layer]);
+  }
   read_tokens(store, source, layer, k, v, executor_or_default(executor));
 }
 

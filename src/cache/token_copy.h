@@ -7,6 +7,12 @@
 
 namespace regard {
 
+/// A read asks for more than a sequence holds, perhaps since another thread has just cut it.
+class TooFewTokens : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
 /// Converts one row, from or to a page.
 void copy_row(const cpu::Kernels<float>& kernels, const std::byte* from,
               const cpu::RowLayout& source, std::byte* to, const cpu::RowLayout& target);

@@ -171,6 +171,7 @@ void multiply(Pass& pass, std::span<const Product> products) {
   }
   const Matrix blocks = pass.temporary(workers, most_steps * most_columns);
   run_tasks(pass.executor(), workers, tasks, [&](int64_t task, int worker) {
+    if (Interrupt::poll()) return;
     std::size_t index = 0;
     while (task >= plans[index].cuts.tasks) task -= plans[index++].cuts.tasks;
     Task(pass.kernels(), products[index], plans[index], task, blocks.row(worker)).run();

@@ -15,19 +15,12 @@ constexpr const char* fingerprint_key = "regard.model";
 /// Texts are packed up to this many tokens, so that a layer's rows stay in the caches.
 constexpr int64_t tokens_at_once = 1024;
 
-std::vector<int64_t> read_stop_tokens(const Checker& check, const std::filesystem::path& folder,
-                                      const Settings& config) {
-  const auto tokens_in = [](const Settings& settings) {
-    std::vector<int64_t> tokens;
-    for (const std::string& key : settings.members("eos_token_id")) {
-      tokens.push_back(settings.integer(key, -1, INT32_MAX));
-    }
-    return tokens;
-  };
-  const std::filesystem::path path = folder / "generation_config.json";
-  if (!std::filesystem::exists(path)) return tokens_in(config);
-  const Settings generation = Settings::read(check, path);
-  return tokens_in(generation.has("eos_token_id") ? generation : config);
+/// A file may hold a tied matrix under either of its names.
+void name_embedding_as_head(Architecture& architecture) {
+  std::vector<Naming>& names = architecture.names;
+  const auto head = std::ranges::find(names, "head.output.", &Naming::ours);
+  if (head != names.end())
+    names.insert(names.begin(), Naming{"embedding.weight", std::string(head->theirs) + "weight"});
 }
 
 }  // namespace
@@ -36,14 +29,21 @@ std::vector<int64_t> read_stop_tokens(const Checker& check, const std::filesyste
 Model::State::State(const Checker& check, const std::filesystem::path& folder,
                     const LoadOptions& options) {
   using namespace model;
+  refuse_adapter(check, folder);
   const Settings config = Settings::read(check, folder / "config.json");
   Architecture architecture = read_architecture(config);
   const bool generates = architecture.head == Head::linear;
-  pooling = Pooling::read(check, folder, architecture.name.ends_with("ForCausalLM"));
+  Warnings warnings = architecture.warnings;
+  pooling = Pooling::read(check, folder, architecture.name.ends_with("ForCausalLM"), warnings);
+  generation.emplace(check, folder, config, warnings);
+  embedding.emplace(check, folder, architecture.embedding.width, warnings);
   const WeightFiles files(check, folder, architecture);
   if (architecture.head == Head::masked && !files.has("head.dense.weight"))
     architecture.head = Head::none;
-  if (files.has("head.output.weight")) architecture.tied = false;
+  if (architecture.tied && !files.has("embedding.weight"))
+    name_embedding_as_head(architecture);
+  else if (files.has("head.output.weight"))
+    architecture.tied = false;
 
   DType rounded_to = DType::float32;
   weights.emplace([&](const std::string& name, const Dims& shape) {
@@ -63,7 +63,9 @@ Model::State::State(const Checker& check, const std::filesystem::path& folder,
           .kv_heads = *attention.kv_heads,
           .head_dim = *attention.head_dim,
           .max_length = architecture.max_length,
-          .stop_tokens = read_stop_tokens(check, folder, config)};
+          .stop_tokens = generation->stop_tokens,
+          .embedding_width = embedding->columns,
+          .warnings = warnings};
   const std::uint32_t checksum = files.read(*weights, executor_or_default(options.executor));
   fingerprint = fingerprint_of(architecture, checksum, rounded_to);
   for (const layers::Weights& each : weights->all()) info.weight_bytes += each.bytes();
@@ -140,7 +142,10 @@ void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets
     check.refuse("text ", empty - offsets.begin(), " has no tokens, expected at least one");
   }
   const int64_t texts = std::ssize(offsets) - 1;
-  check_result(check, "out", out, {texts, info().width});
+  if (state_->embedding->refusal) std::rethrow_exception(state_->embedding->refusal);
+  const bool whole = out.rank() == 2 && out.shape()[1] == info().width;
+  const int64_t columns = whole ? info().width : info().embedding_width;
+  check_result(check, "out", out, {texts, columns});
 
   Pass pass(options.executor);
   const ResultRows result(pass, out);
@@ -154,10 +159,12 @@ void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets
     Batch batch(pass, own);
     const Matrix states =
         state_->network->states(pass, ids.subspan(offsets[first], own.back()), batch, own.back());
+    const Matrix pooled = pass.temporary(end - first, states.columns);
     run_tasks(pass.executor(), workers_for_elements(pass.executor(), states.size()), end - first,
               [&](int64_t text, int /*worker*/) {
                 state_->pooling.pool(states.part(own[text], own[text + 1] - own[text]),
-                                     result.matrix().row(first + text));
+                                     pooled.row(text));
+                std::copy_n(pooled.row(text), columns, result.matrix().row(first + text));
               });
   }
   result.finish(pass);

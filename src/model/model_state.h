@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/files/use_settings.h"
 #include "model/network.h"
 #include "model/pooling.h"
 #include "regard/model.h"
@@ -16,6 +17,8 @@ struct Model::State {
   std::optional<layers::WeightSet> weights;
   std::optional<model::Network> network;
   model::Pooling pooling{};
+  std::optional<model::GenerationSettings> generation;
+  std::optional<model::EmbeddingSettings> embedding;
   ModelInfo info;
   std::string fingerprint;
 };

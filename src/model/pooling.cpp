@@ -22,7 +22,6 @@ constexpr ModeName mode_names[] = {
     {Pooling::Mode::last, "lasttoken", "pooling_mode_lasttoken"}};
 
 Pooling::Mode read_mode(const Settings& config) {
-  if (!config.flag("include_prompt", true)) config.refuse_value("include_prompt", "true");
   const std::vector<std::string> keys = config.members("pooling_mode");
   std::vector<Pooling::Mode> modes;
   for (const auto& [mode, name, flag] : mode_names) {
@@ -40,7 +39,7 @@ Pooling::Mode read_mode(const Settings& config) {
 }  // namespace
 
 Pooling Pooling::read(const Checker& check, const std::filesystem::path& folder,
-                      bool last_by_default) {
+                      bool last_by_default, Warnings& warnings) {
   Pooling pooling{last_by_default ? Mode::last : Mode::mean};
   if (!std::filesystem::exists(folder / "modules.json")) return pooling;
   const Settings modules = Settings::read(check, folder / "modules.json");
@@ -54,9 +53,21 @@ Pooling Pooling::read(const Checker& check, const std::filesystem::path& folder,
       modules.refuse_value(key, "Transformer, then Pooling, then at most Normalize");
     }
   }
-  const std::filesystem::path place = modules.text("1/path");
-  if (place != place.filename() || place == "..") modules.refuse_value("1/path", "a folder's name");
-  return {read_mode(Settings::read(check, folder / place / "config.json")), keys.size() == 3};
+  for (const std::string& key : keys) review_keys(modules, module_keys, warnings, key);
+  if (!modules.text("0/path", "").empty())
+    modules.refuse_value("0/path", "the model's own folder, \"\"");
+  const auto config_of = [&](const std::string& key) {
+    const std::filesystem::path place = modules.text(key, "");
+    if (place != place.filename() || place == "..") modules.refuse_value(key, "a folder's name");
+    return place.empty() ? place : folder / place / "config.json";
+  };
+  if (std::filesystem::exists(config_of("2/path"))) {
+    review_keys(Settings::read(check, config_of("2/path")), normalize_keys, warnings);
+  }
+  if (config_of("1/path").empty()) modules.refuse_value("1/path", "a folder's name");
+  const Settings config = Settings::read(check, config_of("1/path"));
+  review_keys(config, pooling_keys, warnings);
+  return {read_mode(config), keys.size() == 3};
 }
 
 void Pooling::pool(const layers::ConstMatrix& states, float* out) const {

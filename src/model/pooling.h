@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "layers/matrix.h"
+#include "model/files/known_keys.h"
 
 namespace regard::model {
 
@@ -15,7 +16,7 @@ struct Pooling {
   /// As the folder's sentence-transformers files say. Without them it is what that library does:
   /// the last token if the class is a `...ForCausalLM`, and otherwise the mean.
   static Pooling read(const Checker& check, const std::filesystem::path& folder,
-                      bool last_by_default);
+                      bool last_by_default, Warnings& warnings);
 
   /// There is at least one token.
   void pool(const layers::ConstMatrix& states, float* out) const;

@@ -1,3 +1,4 @@
+import shutil
 import signal
 
 import pytest
@@ -33,3 +34,23 @@ def calls():
         }
 
     return since
+
+
+@pytest.fixture(scope="session")
+def saved_llama(tmp_path_factory):
+    from tiny_models import save_tiny
+
+    folder = tmp_path_factory.mktemp("llama")
+    save_tiny(folder, "llama")
+    return folder
+
+
+@pytest.fixture
+def folder(saved_llama, tmp_path):
+    """A tiny Llama's, to change."""
+    return shutil.copytree(saved_llama, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def model(saved_llama):
+    return regard.Model.load(saved_llama)

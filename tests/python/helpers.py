@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -6,7 +7,9 @@ from pathlib import Path
 
 import torch
 
-TINY = str(Path(__file__).parents[1] / "data" / "trained-v1")
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests" / "data"
+TINY = str(DATA / "trained-v1")
 
 
 def python(*arguments, stdin=None, **environment):
@@ -41,6 +44,11 @@ def script(code, **environment):
     assert result.returncode == 0, result.stderr
     assert "nanobind" not in result.stderr
     return result.stdout.strip()
+
+
+def change(path, **settings):
+    """Sets keys in a JSON file, which need not exist."""
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
 
 
 def normal(*shape, dtype=torch.float32, seed=None):

@@ -105,8 +105,10 @@ def _embed(task: Task, dtype: str, _folder: Path) -> Prepared:
     counts = np.random.default_rng(0).geometric(0.4, task.sizes[0]).clip(max=8)
     endless = itertools.cycle(sentences)
     texts = [" ".join(itertools.islice(endless, count)) for count in counts]
-    lengths = [len(ids) for ids in model._tokens.encode_to_embed(texts, "")[0]]
-    return Prepared(lambda: model.embed(texts), (texts,), _flop(_config(model._folder), lengths))
+    lengths = [len(ids) for ids in model._embedder.encode(texts, None)[0]]
+    return Prepared(
+        lambda: model.embed(texts), (texts,), _flop(_config(model._folder.path), lengths)
+    )
 
 
 def _prompt(task: Task, dtype: str, folder: Path) -> Prepared:
@@ -116,7 +118,7 @@ def _prompt(task: Task, dtype: str, folder: Path) -> Prepared:
     return Prepared(
         lambda: model.generate(text, 1, chat=False),
         (text, 1),
-        _flop(_config(model._folder), list(task.sizes)),
+        _flop(_config(model._folder.path), list(task.sizes)),
         variants={
             SAVED_CONTEXT: lambda: model.generate("", 1, chat=False, context=folder / "context")
         },

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
-from regard import _core
 from regard._cache import KVCache
-from regard._scalars import file_path
 
 _VERSION = "1"
 
@@ -18,7 +15,7 @@ _VERSION = "1"
 @dataclass(frozen=True)
 class Context:
     text: str
-    ids: list[int]
+    ids: Sequence[int]
     time: datetime
     """What the chat template took for now. With another date the ids would not match."""
     chat: bool
@@ -34,23 +31,14 @@ class Context:
             **({} if self.system is None else {"context.system": self.system}),
         }
 
-    def shared_with(self, ids: list[int]) -> int:
+    def shared_with(self, ids: Sequence[int]) -> int:
         """How many tokens can be skipped. The last is always read, for its logits."""
         pairs = enumerate(zip(self.ids, ids[:-1], strict=False))
         return next((at for at, (a, b) in pairs if a != b), min(len(self.ids), len(ids) - 1))
 
 
-def check_replaceable(path: str | os.PathLike[str]) -> None:
-    """`save_context` is easily given the text that it was meant to read."""
-    encoded = file_path("generate", path)
-    _core.ReplacingFile(encoded)  # Fails now if it ever would.
-    with contextlib.suppress(FileNotFoundError), Path(os.fsdecode(encoded)).open("rb") as file:
-        start = file.read(4096)  # Enough for the header's first entries.
-        if start and not (start[8:].startswith(b'{"__metadata__"') and b'"user.context.' in start):
-            raise ValueError(
-                f"generate: {os.fspath(path)!r} exists and is not a saved context: "
-                "choose another name to save one under"
-            )
+def is_context(start: bytes) -> bool:
+    return start[8:].startswith(b'{"__metadata__"') and b'"user.context.' in start
 
 
 def load_context(path: str | os.PathLike[str], maker: dict[str, str]) -> tuple[Context, KVCache]:

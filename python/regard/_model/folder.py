@@ -1,27 +1,27 @@
 """A model's folder: on the disk, or fetched from the Hugging Face Hub."""
 
+import contextlib
 import json
 import os
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
 from regard import _core
 from regard._scalars import file_path
 
-_FILES = [
-    "config.json",
+SENTENCE_CONFIGS = [
+    f"sentence_{kind}_config.json"
+    for kind in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
+"""The first of these that a folder has counts."""
+
+_OPTIONAL = [
     "generation_config.json",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model-*.safetensors",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "*Pooling/config.json",
 ]
 
 
@@ -29,47 +29,104 @@ class UnavailableError(OSError):
     """The Hub does not give the model, and its cache does not have it."""
 
 
-def _download(name: str) -> Path:
-    import huggingface_hub
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    unknown: frozenset[str] = frozenset()
+    """Files that the model may have: they are not in the cache, and the Hub gives no answer."""
 
-    def fetch(files: list[str]) -> Path:
-        try:
-            return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
-        except Exception as error:  # Its own errors and its HTTP client's have no common base.
-            cause = str(error).strip().partition("\n")[0]
-            raise UnavailableError(
-                f"Model.load: {name!r} is not a folder, and cannot be fetched from the "
-                f"Hugging Face Hub: {cause}"
-            ) from None
 
+class _Download:
+    """File by file, since only so can a file that the model lacks be told from one that an
+    earlier program had no use for."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._commit: str | None = None
+        self._failure = ""
+        self.unknown: set[str] = set()
+
+    def optional(self, file: str) -> Path | None:
+        import huggingface_hub as hub
+
+        cached = hub.try_to_load_from_cache(self._name, file, revision=self._commit)
+        if self._commit and cached is not None:  # A path, or a mark that there is no such file.
+            return Path(cached) if isinstance(cached, str) else None
+        if not self._failure:
+            try:
+                path = Path(hub.hf_hub_download(self._name, file, revision=self._commit))
+            except Exception as error:  # Its own errors and its HTTP client's have no common base.
+                response = getattr(error.__cause__ or error, "response", None)
+                if self._commit and getattr(response, "status_code", None) == 404:
+                    return None
+                self._failure = str(error).strip().partition("\n")[0] or type(error).__name__
+            else:
+                self._commit = self._commit or path.parent.name
+                return path
+        self.unknown.add(file)
+        return None
+
+    def required(self, file: str) -> Path:
+        if path := self.optional(file):
+            return path
+        raise UnavailableError(
+            f"Model.load: {self._name!r} is not a folder, and its {file} cannot be fetched from "
+            f"the Hugging Face Hub: {self._failure or 'the model has no such file'}"
+        )
+
+    def weights(self) -> None:
+        if self.optional("model.safetensors"):
+            return
+        if index := self.optional("model.safetensors.index.json"):
+            for shard in _names_in(index, "weight_map"):
+                self.required(shard)
+        elif self._failure:
+            self.required("model.safetensors")
+
+    def sentence_files(self) -> None:
+        if not (modules := self.optional("modules.json")):
+            return
+        for place in _names_in(modules, "path"):
+            # Only pooling needs a file, and newer libraries alone write one for the others.
+            name = f"{place}/config.json"
+            if not self.optional(name) and "pooling" not in name.lower():
+                self.unknown.discard(name)
+        self.optional("config_sentence_transformers.json")
+        if any(map(self.optional, SENTENCE_CONFIGS)):
+            self.unknown -= set(SENTENCE_CONFIGS)
+
+
+def _names_in(path: Path, key: str) -> list[str]:
+    """Of the files or folders in an index of weights, or in modules.json. If it is damaged, the
+    loader will say how."""
+    with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        data = json.loads(path.read_bytes())
+        names = data[key].values() if isinstance(data, dict) else [each[key] for each in data]
+        return sorted({name for name in names if name == PurePosixPath(name).name} - {"", ".."})
+    return []
+
+
+def _download(name: str) -> Folder:
+    download = _Download(name)
     try:
-        known = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
+        folder = download.required("config.json").parent
     except ValueError:  # No repository can have this name.
         raise FileNotFoundError(f"Model.load: there is no folder {name!r}") from None
-    if not isinstance(known, str):  # What cannot run is refused before gigabytes are fetched.
-        _core.check_config(fetch(["config.json"]) / "config.json")
-    return fetch(_FILES)
+    download.optional("adapter_config.json")
+    _core.check_config(folder)  # What cannot run is refused before gigabytes are fetched.
+    for file in _OPTIONAL:
+        download.optional(file)
+    download.sentence_files()
+    download.weights()
+    return Folder(folder, frozenset(download.unknown))
 
 
-def find_folder(name_or_folder: str | os.PathLike[str]) -> Path:
+def find_folder(name_or_folder: str | os.PathLike[str]) -> Folder:
     path = Path(os.fsdecode(file_path("Model.load", name_or_folder))).expanduser()
     if path.is_dir():
-        return path
+        return Folder(path.absolute())
     if path.exists():
         raise NotADirectoryError(f"Model.load: {str(path)!r} is a file, expected a model's folder")
     if not isinstance(name_or_folder, str):
         raise FileNotFoundError(f"Model.load: there is no folder {str(path)!r}")
     return _download(name_or_folder)
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """An empty dictionary if there is no such file."""
-    if not path.exists():
-        return {}
-    try:
-        settings = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{str(path)!r} is not JSON: {error}") from None
-    if not isinstance(settings, dict):
-        raise ValueError(f"{str(path)!r} is not a JSON object")
-    return settings

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import os
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from regard import _core
+import numpy as np
+
+from regard import _arrays, _core
 from regard._cache import KVCache, stored_type
-from regard._model.context import Context, check_replaceable, load_context
-from regard._model.tokens import Tokens
-from regard._scalars import flag, integer, number, refuse_type, text
+from regard._model.context import Context, is_context, load_context
+from regard._model.settings import warn
+from regard._model.tokens import Tokens, TooManyTokensError
+from regard._outputs import check_replaceable
+from regard._scalars import file_path, flag, integer, number, refuse_type, text
 
 Prompt = str | Sequence[Mapping[str, Any]]
+
+_ONE_MESSAGE = (
+    "a context is one message, so this prompt is saved as more of that message, without the reply. "
+    "For a conversation that keeps its turns, give Model.generate a list of messages."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +43,8 @@ class Options:
     tolerance: float = 0.0
     context: str | os.PathLike[str] | None = None
     save_context: str | os.PathLike[str] | None = None
+    document: str = ""
+    """Goes between a context's text and the prompt."""
 
 
 def _uses_chat(tokens: Tokens, prompt: Prompt, options: Options) -> bool:
@@ -41,10 +53,21 @@ def _uses_chat(tokens: Tokens, prompt: Prompt, options: Options) -> bool:
     return options.system is not None or not isinstance(prompt, str) or bool(tokens.chat_template)
 
 
-def _encode(tokens: Tokens, prompt: Prompt, options: Options, now: datetime) -> list[int]:
+def _joined(parts: list[str], chat: bool) -> str:
+    """In a chat, a document's last word and a question's first must not become one."""
+    whole = ""
+    for part in filter(None, parts):
+        touches = chat and whole and not (whole[-1].isspace() or part[0].isspace())
+        whole += "\n\n" + part if touches else part
+    return whole
+
+
+def _encode(
+    tokens: Tokens, prompt: Prompt, options: Options, now: datetime, most: int | None
+) -> array[int]:
     chat = _uses_chat(tokens, prompt, options)
     if not chat and isinstance(prompt, str) and options.system is None:
-        return tokens.encode(prompt)
+        return tokens.encode(prompt, most=most)
     if not chat or tokens.chat_template is None:
         cause = "the model has none" if chat else "it is turned off"
         raise ValueError(f"generate: a chat or a system message needs a chat template, but {cause}")
@@ -53,7 +76,10 @@ def _encode(tokens: Tokens, prompt: Prompt, options: Options, now: datetime) -> 
         messages.insert(
             0, {"role": "system", "content": text("generate", "system", options.system)}
         )
-    return tokens.encode_chat(messages, now)
+    from regard._model.chat import render_chat
+
+    rendered = render_chat(tokens.chat_template, messages, tokens.special, now)
+    return tokens.encode(rendered, special=False, most=most)
 
 
 def _check_prompt(prompt: Prompt, options: Options) -> None:
@@ -66,8 +92,9 @@ def _check_prompt(prompt: Prompt, options: Options) -> None:
         raise ValueError("generate: prompt is an empty list, expected at least one message")
     for message in prompt:
         assert not isinstance(message, str)
-        for key in ("role", "content"):
-            text("generate", f"a message's {key}", message.get(key))
+        text("generate", "a message's role", message.get("role"))
+        if message.get("content") is not None or not message.get("tool_calls"):
+            text("generate", "a message's content", message.get("content"))
     if options.context is not None or options.save_context is not None:
         raise ValueError("generate: prompt is a list of messages, expected a string with a context")
 
@@ -91,35 +118,44 @@ class Generation:
                     f"generate: tolerance is {options.tolerance}, expected 0 for a saved context, "
                     "which later calls take as exact"
                 )
-            check_replaceable(self._save_to)
+            check_replaceable(file_path("generate", self._save_to), "a saved context", is_context)
         metadata = model.cache_metadata()
         earlier, cache = None, None
         if options.context is not None:
             earlier, cache = load_context(options.context, metadata)
-            prompt = earlier.text + str(prompt)
             if options.system is None and options.chat is not False:
                 chat = earlier.chat if options.chat is None else options.chat
                 options = replace(options, chat=chat, system=earlier.system)
         now = earlier.time if earlier else datetime.now()
-        self.prompt = _encode(tokens, prompt, options, now)
+        chat = _uses_chat(tokens, prompt, options)
+        if chat and earlier and prompt and self._save_to is not None:
+            warn([_ONE_MESSAGE])
+        if isinstance(prompt, str):
+            prompt = _joined([earlier.text if earlier else "", options.document, prompt], chat)
+        window, most = _optional("window", options.window, 1), model.info().max_length
+        try:
+            endless = window is not None and self._save_to is None
+            self.prompt = _encode(tokens, prompt, options, now, None if endless else most)
+        except TooManyTokensError:
+            raise ValueError(
+                f"generate: the prompt has more tokens than the model's window of {most}"
+            ) from None
         self.skipped = max(earlier.shared_with(self.prompt), 0) if earlier else 0
         self.generated = 0
         self.report = _core.SkipReport()
-        window = _optional("window", options.window, 1)
         if self._save_to is not None and window is not None and len(self.prompt) > window:
             raise ValueError(
                 f"generate: the prompt has {len(self.prompt)} tokens, expected at most the window "
                 f"of {window} for a saved context"
             )
         if self._save_to is not None:
-            chat = _uses_chat(tokens, prompt, options)
             metadata |= Context(str(prompt), self.prompt, now, chat, options.system).metadata()
         self._cache = self._make_cache(model.info(), cache, options.cache_dtype, metadata)
         self._run = _core.Generation(
             model=model,
-            prompt=self.prompt[self.skipped :],
+            arrays=_arrays.views(prompt=np.array(self.prompt, np.int64)),
             cache=self._cache._cache,
-            sequence=0,
+            skipped=self.skipped,
             max_tokens=_optional("max_tokens", options.max_tokens, 0),
             temperature=number("generate", "temperature", options.temperature),
             top_k=_optional("top_k", options.top_k, 1),
@@ -162,7 +198,7 @@ class Generation:
 
     def _ids(self) -> Iterator[int]:
         for _ in self.read():
-            pass  # Between the parts, Ctrl-C is heard.
+            pass
         while (token := self._run.next()) is not None:
             self.generated += 1
             yield token

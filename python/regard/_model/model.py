@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -17,16 +18,17 @@ from regard import _arrays, _core
 from regard._cache import stored_type
 from regard._kinds import DTYPE_NUMBERS, is_tensor
 from regard._model.folder import find_folder
+from regard._model.settings import warn
 from regard._scalars import refuse_type
 from regard._scalars import text as checked_text
 
 if TYPE_CHECKING:
+    from regard._model.embedding import Embedder
     from regard._model.generation import Generation, Prompt
     from regard._model.tokens import Tokens
 
 DEFAULT_MAX_TOKENS = 256
 TEXTS_AT_ONCE = 256
-_TOKENS_AT_ONCE = 4096  # For each call into C++, so that Ctrl-C is soon heard.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,10 @@ class ModelInfo:
     max_length: int
     """The most tokens in a sequence."""
     weight_bytes: int
+    embedding_width: int = 0
+    """The columns that `embed` gives."""
+    embedding_length: int = 0
+    """The tokens that `embed` cuts a text to."""
 
 
 def token_ids(function: str, ids: Any) -> NDArray[np.int64]:
@@ -54,8 +60,6 @@ def token_ids(function: str, ids: Any) -> NDArray[np.int64]:
 
 class Model:
     """A pretrained transformer that runs in C++. Make one with `Model.load`."""
-
-    info: ModelInfo
 
     def __init__(self) -> None:
         raise TypeError("make a Model with Model.load(name_or_folder)")
@@ -73,13 +77,21 @@ class Model:
         return self
 
     def _open(self, name_or_folder: str | os.PathLike[str], dtype: int | None) -> None:
-        self._folder = find_folder(name_or_folder).absolute()
+        self._folder = find_folder(name_or_folder)
         self._name = os.fsdecode(name_or_folder)
-        self._model = _core.Model.load(os.fsencode(self._folder), dtype)
+        self._model = _core.Model.load(os.fsencode(self._folder.path), dtype)
+        warn(self._model.info().warnings)
+
+    @functools.cached_property
+    def info(self) -> ModelInfo:
+        from regard._model.embedding import EmbeddingSettings
+
         info = self._model.info()
-        self.info = ModelInfo(
-            **{each.name: getattr(info, each.name) for each in dataclasses.fields(ModelInfo)}
-        )
+        length = info.max_length
+        with contextlib.suppress(ValueError):  # That is for `embed` to report.
+            length = EmbeddingSettings(self._folder, length).length
+        names = {each.name for each in dataclasses.fields(ModelInfo)} - {"embedding_length"}
+        return ModelInfo(embedding_length=length, **{name: getattr(info, name) for name in names})
 
     def __repr__(self) -> str:
         info = self.info
@@ -95,11 +107,29 @@ class Model:
     def _tokens(self) -> Tokens:
         from regard._model.tokens import Tokens
 
-        return Tokens(self._folder, self.info.max_length)
+        self._warn_if_unknown("tokenizer_config.json")
+        return Tokens(self._folder.path)
+
+    @functools.cached_property
+    def _embedder(self) -> Embedder:
+        from regard._model.embedding import Embedder, EmbeddingSettings
+
+        return Embedder(EmbeddingSettings(self._folder, self.info.max_length), lambda: self._tokens)
+
+    def _warn_if_unknown(self, file: str) -> None:
+        if file in self._folder.unknown:
+            warn(
+                [
+                    f"the cache has no {file} for {self._name!r}, and the Hugging Face Hub cannot "
+                    "be asked for it: if the model has one, its settings are not applied"
+                ]
+            )
 
     def encode(self, text: str, /) -> list[int]:
         """The token ids of a text, with the special tokens that the tokenizer adds."""
-        return self._tokens.encode(checked_text("Model.encode", "text", text))
+        if not isinstance(text, str):
+            refuse_type("Model.encode", "text", text, "a string. For vectors, use Model.embed")
+        return self._tokens.encode(checked_text("Model.encode", "text", text)).tolist()
 
     def decode(self, ids: Any, /) -> str:
         """The text of token ids, without special tokens."""
@@ -124,36 +154,32 @@ class Model:
         return sys.modules["torch"].from_numpy(out) if is_tensor(ids) else out
 
     def _embed(
-        self, texts: Sequence[str], prefix: str, name: str, numbers: Sequence[int]
-    ) -> tuple[NDArray[Any], int]:
-        """Also gives the number of texts that were cut. Messages call one by `name` and number."""
-        encoded, cut = self._tokens.encode_to_embed(texts, prefix)
+        self, texts: Sequence[str], prefix: str | None, name: str, numbers: Sequence[int]
+    ) -> tuple[NDArray[Any], list[int]]:
+        """Also gives the numbers of the texts that were cut. Messages call one by `name` too."""
+        encoded, cut = self._embedder.encode(texts, prefix)
         if [] in encoded:
             raise ValueError(f"{name} {numbers[encoded.index([])]} has no tokens")
         offsets = np.array([0, *itertools.accumulate(map(len, encoded))], np.int64)
         ids = np.fromiter(itertools.chain.from_iterable(encoded), np.int64)
-        out = np.empty((len(texts), self.info.width), np.float32)
-        starts = np.unique(offsets[:-1] // _TOKENS_AT_ONCE, return_index=True)[1]
-        for begin, end in itertools.pairwise([*starts, len(texts)]):
-            own = offsets[begin : end + 1]
-            self._model.embed(
-                _arrays.views(ids=ids[own[0] : own[-1]], offsets=own - own[0], out=out[begin:end])
-            )
-        return out, cut
+        out = np.empty((len(texts), self.info.embedding_width), np.float32)
+        self._model.embed(_arrays.views(ids=ids, offsets=offsets, out=out))
+        return out, [numbers[at] for at in cut]
 
-    def embed(self, texts: str | Iterable[str], prefix: str = "") -> NDArray[np.float32]:
+    def embed(self, texts: str | Iterable[str], prefix: str | None = None) -> NDArray[np.float32]:
         """One row for each text, pooled and normalised as the model's files say.
 
-        A single string gives a single vector. `prefix` goes before each text, for models that want
-        one. Texts are cut to the model's length.
+        A single string gives a single vector. `prefix` goes before each text, in place of the
+        model's default prompt: "" asks for none. Texts are cut to `info.embedding_length` tokens.
         """
         if isinstance(texts, str):
             return self.embed([texts], prefix)[0]  # type: ignore[no-any-return]
         if not isinstance(texts, Iterable) or isinstance(texts, Mapping):
             refuse_type("Model.embed", "texts", texts, "strings")
-        checked_text("Model.embed", "prefix", prefix)
+        if prefix is not None:
+            checked_text("Model.embed", "prefix", prefix)
         checked = [checked_text("Model.embed", f"text {at}", each) for at, each in enumerate(texts)]
-        out = np.empty((len(checked), self.info.width), np.float32)
+        out = np.empty((len(checked), self.info.embedding_width), np.float32)
         for first in range(0, len(checked), TEXTS_AT_ONCE):
             part = slice(first, first + TEXTS_AT_ONCE)
             numbers = range(first, part.stop)
@@ -163,6 +189,7 @@ class Model:
     def _generation(self, prompt: Prompt, **options: Any) -> Generation:
         from regard._model.generation import Generation, Options
 
+        self._warn_if_unknown("generation_config.json")
         return Generation(self._model, self._tokens, prompt, Options(**options))
 
     def stream(

@@ -1,144 +1,96 @@
 """Between text and token ids, as a model's folder says."""
 
+from __future__ import annotations
+
 import functools
-import itertools
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
 
-import tokenizers
+from tokenizers import models
 
-from regard._model.folder import read_settings
+from regard._model.long_text import enough_of, frame, in_pieces
+from regard._model.settings import Settings
+from regard._model.tokenizer import load_tokenizer
+
+_LOOSE_ENDINGS = re.compile(r" ([.?!,]|n't|'m|'s|'ve|'re)| (') ")
+_BROKEN = "\ufffd"  # What a decoder gives for a part of a character.
 
 
-def _refuse_in_template(message: str) -> NoReturn:
-    raise ValueError(message)
+class TooManyTokensError(Exception):
+    pass
 
 
 class Tokens:
-    def __init__(self, folder: Path, window: int) -> None:
+    def __init__(self, folder: Path, changes: Settings | None = None) -> None:
+        """`changes` go before the settings in tokenizer_config.json."""
         self._folder = folder
-        self._window = window
-        self._settings = read_settings(folder / "special_tokens_map.json") | read_settings(
-            folder / "tokenizer_config.json"
-        )
-        self.plain = self._load()
+        self.settings = Settings.read(folder / "tokenizer_config.json")
+        for settings in filter(None, (self.settings, changes)):
+            settings.review("tokenizer_config.json")
+            self.settings.values |= settings.values
+        self.plain, self.special = load_tokenizer(folder, self.settings)
+        side = (self.plain.truncation or {}).get("direction")
+        self.cuts_start = self.settings.get("truncation_side", str, default=side) == "left"
+        self.plain.no_padding()
+        self.plain.no_truncation()
+        tidies = self.settings.get("clean_up_tokenization_spaces", bool)
+        self._tidies = tidies and not isinstance(self.plain.model, models.BPE)
 
-    def _load(self) -> tokenizers.Tokenizer:
-        path = self._folder / "tokenizer.json"
-        if not path.exists():
-            raise ValueError(f"{str(self._folder)!r} has no tokenizer.json, which text needs")
-        try:
-            tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
-        except Exception as error:  # The library raises nothing narrower.
-            raise ValueError(f"{str(path)!r} is not a tokenizer: {error}") from None
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        lowercase = self._settings.get("do_lower_case")
-        if isinstance(lowercase, bool) and hasattr(tokenizer.normalizer, "lowercase"):
-            tokenizer.normalizer.lowercase = lowercase  # Transformers puts this file first too.
-        return tokenizer
-
-    def encode(self, text: str, special: bool = True) -> list[int]:
-        ids: list[int] = self.plain.encode(text, add_special_tokens=special).ids
+    def encode(self, text: str, special: bool = True, most: int | None = None) -> array[int]:
+        """Raises TooManyTokensError for a text that goes on far past `most` tokens."""
+        before, after = frame(self.plain) if special else ([], [])
+        ids = array("q", before)
+        if most is not None and len(enough_of(self.plain, text, most + 1)) < len(text):
+            raise TooManyTokensError
+        for piece in in_pieces(self.plain, text):
+            ids.extend(piece)
+        ids.extend(after)
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        text: str = self.plain.decode(ids)
-        return text
+        text: str = self.plain.decode(list(ids))
+        return _LOOSE_ENDINGS.sub(r"\1\2", text) if self._tidies else text
 
     def pieces(self, before: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         """The text of `ids` as it comes. A token may hold part of a character, and its spaces may
         depend on the token before it."""
-        known = list(before)
+        for count in range(1, 64):
+            known = list(before[-count:])
+            if (text := self.decode(known)) and _BROKEN not in text:
+                break
         waiting: list[int] = []
         for token in ids:
             waiting.append(token)
-            text = self.decode(known + waiting)
-            if text.endswith("\ufffd"):
+            piece = self._text_after(known, waiting)
+            if piece.endswith(_BROKEN):
                 continue
-            if piece := text[len(self.decode(known)) :]:
+            if piece:
                 yield piece
                 known = waiting
             waiting = []
         if waiting:
-            yield self.decode(known + waiting)[len(self.decode(known)) :]
+            yield self._text_after(known, waiting)
 
-    @functools.cached_property
-    def _sentence_settings(self) -> dict[str, Any]:
-        return read_settings(self._folder / "config_sentence_transformers.json") | read_settings(
-            self._folder / "sentence_bert_config.json"
-        )
-
-    @property
-    def embedding_length(self) -> int:
-        length = self._sentence_settings.get("max_seq_length") or self._settings.get(
-            "model_max_length"
-        )
-        return min(length, self._window) if isinstance(length, int) and length > 0 else self._window
-
-    @functools.cached_property
-    def _cutting(self) -> tokenizers.Tokenizer:
-        tokenizer = self._load()
-        side = "left" if self._settings.get("truncation_side") == "left" else "right"
-        tokenizer.enable_truncation(self.embedding_length, direction=side)
-        return tokenizer
-
-    def encode_to_embed(self, texts: Sequence[str], prefix: str) -> tuple[list[list[int]], int]:
-        """Also gives the number of texts that were cut."""
-        settings = self._sentence_settings
-        if not prefix and settings.get("default_prompt_name"):
-            prefix = settings.get("prompts", {}).get(settings["default_prompt_name"], "")
-        whole = [prefix + text for text in texts]
-        if settings.get("do_lower_case"):
-            whole = [text.lower() for text in whole]
-        ids, cut = [], 0
-        # What is cut off takes memory too, so long texts go a few at a time.
-        ends = itertools.accumulate(map(len, whole))
-        for _, part in itertools.groupby(zip(ends, whole, strict=True), lambda pair: pair[0] >> 18):
-            encodings = self._cutting.encode_batch_fast([text for _, text in part])
-            ids += [each.ids for each in encodings]
-            cut += sum(bool(each.overflowing) for each in encodings)
-        return ids, cut
+    def _text_after(self, known: list[int], ids: list[int]) -> str:
+        start, whole = self.decode(known), self.decode(known + ids)
+        # One stray byte token spoils the whole run of them that it joins.
+        return whole[len(start) :] if whole.startswith(start) else self.decode(ids)
 
     @functools.cached_property
     def chat_template(self) -> str | None:
         path = self._folder / "chat_template.jinja"
-        template = (
-            path.read_text("utf-8-sig") if path.exists() else self._settings.get("chat_template")
-        )
-        if isinstance(template, list):
-            template = {each.get("name"): each.get("template") for each in template}.get("default")
-        return template if isinstance(template, str) else None
-
-    @functools.cached_property
-    def _compiled_template(self) -> Any:
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-        return environment.from_string(self.chat_template or "")
-
-    def encode_chat(self, messages: Sequence[Mapping[str, Any]], now: datetime) -> list[int]:
-        special = {
-            name: token.get("content") if isinstance(token, dict) else token
-            for name, token in self._settings.items()
-            if name.endswith("_token") and isinstance(token, (str, dict))
-        }
-        try:
-            text = self._compiled_template.render(
-                messages=messages,
-                tools=None,
-                documents=None,
-                add_generation_prompt=True,
-                raise_exception=_refuse_in_template,
-                strftime_now=now.strftime,
-                **special,
-            )
-        except Exception as error:  # A template is a program, and may fail in any way.
-            raise ValueError(f"generate: the model's chat template fails: {error}") from None
-        return self.encode(text, special=False)
+        if path.exists():
+            try:
+                return path.read_text("utf-8-sig")
+            except UnicodeError:
+                raise ValueError(f"{str(path)!r} is not UTF-8 text") from None
+        template = self.settings.get("chat_template", str, list, dict)
+        if isinstance(template, list) and all(isinstance(each, dict) for each in template):
+            template = {str(each.get("name")): each.get("template") for each in template}
+        if isinstance(template, dict):
+            template = template.get("default")
+        if not isinstance(template, str | None):
+            self.settings.refuse("chat_template", "text, or a list of named templates")
+        return template

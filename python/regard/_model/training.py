@@ -14,7 +14,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from regard import _arrays, _core
-from regard._text_files import write_file
+from regard._outputs import write_file
 
 CHECKPOINT = "checkpoint.safetensors"
 _HELD_OUT_SHARE = 0.1
@@ -155,7 +155,13 @@ class Run:
             settings.batch, np.uint64
         )
         batch = windows[draws % np.uint64(len(windows))]
-        return self._trainer.step(_arrays.views(batch=batch), settings.rate(number))
+        try:
+            return self._trainer.step(_arrays.views(batch=batch), settings.rate(number))
+        except MemoryError:
+            raise MemoryError(
+                f"a step of {settings.batch:,} windows of {settings.length:,} tokens does not fit "
+                "in memory: lower --batch, --length, --width or --layers"
+            ) from None
 
     def held_out_loss(self) -> float:
         windows = _windows(self.held_out, self.settings.length)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers.decoders import DecodeStream
 
 from regard._inspection import attention_weights
+from regard._model.long_text import frame
 from regard._model.model import Model
 from regard._report.heads import HeadSummary, is_causal, repeat_scores, role_of, text_scores
 from regard._report.page import Pictures
@@ -43,27 +46,24 @@ def _subject(model: Any, tokenizer: Any, needs_tokenizer: bool) -> Subject:
     return TransformersSubject(model, tokenizer)
 
 
-def _probe(subject: Subject, seed: int) -> list[NDArray[Any]]:
+def _probe(subject: Subject, seed: int) -> dict[int, NDArray[Any]]:
     """For each layer (H, 2): its duplicate-token and induction scores on repeated random tokens."""
     tokenizer = subject.tokenizer
-    frame = tokenizer.encode("a")
-    inner = np.flatnonzero(np.array(frame.special_tokens_mask) == 0)
-    before, after = frame.ids[: inner[0]], frame.ids[inner[-1] + 1 :]
+    before, after = frame(tokenizer)
     plain = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.get_added_tokens_decoder()))
     count = min(_PROBE_TOKENS, len(plain) - 1, (subject.window - len(before + after) - 1) // 2)
     if count < 2:
-        return []
+        return {}
     second = range(len(before) + 1 + count, len(before) + 1 + 2 * count)
     random = np.random.default_rng(seed)
-    found: list[NDArray[Any]] = []
+    found: dict[int, list[NDArray[Any]]] = defaultdict(list)
     for _ in range(_PROBES):
         first, *tokens = random.choice(plain, count + 1, replace=False).tolist()
         subject.observe(
             [*before, first, *tokens, *tokens, *after],
-            lambda q, k, options: found.append(repeat_scores(q, k, options, second)),
+            lambda layer, q, k, options: found[layer].append(repeat_scores(q, k, options, second)),
         )
-    layers = len(found) // _PROBES
-    return [np.mean(found[layer::layers], 0) for layer in range(layers)]
+    return {layer: np.mean(scores, 0) for layer, scores in found.items()}
 
 
 def _ablations(subject: Subject, ids: Any, heads: list[HeadSummary]) -> list[float]:
@@ -84,29 +84,29 @@ def _ablations(subject: Subject, ids: Any, heads: list[HeadSummary]) -> list[flo
 class _Reading:
     """One pass over the input."""
 
-    def __init__(self, passage: Passage | None, pair: Any, probed: list[Any]) -> None:
+    def __init__(self, passage: Passage | None, pair: Any, probed: dict[int, Any]) -> None:
         self._passage = passage
         self._pair = pair
         self._probed = probed
-        self._layer = 0
+        self._done = 0
         self.heads: list[HeadSummary] = []
         self.pictures = Pictures()
         self.pair_tokens: tuple[list[int], list[int]] | None = None
 
-    def observe(self, q: Any, k: Any, options: dict[str, Any]) -> None:
-        progress.get()("Reading", self._layer, len(self._probed))
+    def observe(self, layer: int, q: Any, k: Any, options: dict[str, Any]) -> None:
+        progress.get()("Reading", self._done, len(self._probed))
         length = q.shape[1]
         if length < 2 or self.pictures.length not in (0, length):
             raise ValueError(
-                f"inspect: layer {self._layer} has {length} tokens, "
+                f"inspect: layer {layer} has {length} tokens, "
                 "expected at least 2, and as many as the other layers"
             )
         separators = self._passage.separators if self._passage else []
         scores, stats = text_scores(q, k, options, separators, self.pictures.top_count(length))
         if not np.isfinite(scores["entropy"]).all():
-            raise ValueError(f"inspect: layer {self._layer} has weights that are not numbers")
+            raise ValueError(f"inspect: layer {layer} has weights that are not numbers")
         if self._probed:
-            scores["duplicate_token"], scores["induction"] = self._probed[self._layer].T
+            scores["duplicate_token"], scores["induction"] = self._probed[layer].T
         if self._passage and self._pair:
             self.pair_tokens = self.pair_tokens or self._passage.pair(
                 self._pair, is_causal(options)
@@ -116,24 +116,36 @@ class _Reading:
             scores["pair"] = weights[..., keys].sum(2).mean(1)
         for head in range(len(q)):
             own = {name: float(values[head]) for name, values in scores.items()}
-            self.heads.append(HeadSummary(layer=self._layer, head=head, role=role_of(own), **own))
+            self.heads.append(HeadSummary(layer=layer, head=head, role=role_of(own), **own))
         self.pictures.add(q, k, options, stats)
-        self._layer += 1
+        self._done += 1
 
 
 def _passage(subject: Subject, text: Any, max_tokens: int | None) -> Passage:
     most = None if max_tokens is None else integer("inspect", "max_tokens", max_tokens, 2)
-    passage = Passage(subject.tokenizer, checked_text("inspect", "text", text), most)
+    passage = Passage(
+        subject.tokenizer, checked_text("inspect", "text", text), most, subject.window
+    )
     length = len(passage.ids)
-    if length > subject.window:
+    if length > subject.window or not (passage.is_whole or most):
         raise ValueError(
-            f"inspect: the text has {length:,} tokens, expected at most the model's window of "
+            f"inspect: the text has {length:,} tokens{'' if passage.is_whole else ' or more'}, "
+            "expected at most the model's window of "
             f"{subject.window:,}: cut it with max_tokens (--max-tokens)"
         )
     if length < 2 or not text.strip():
         found = "has a single token or none" if text.strip() else "is blank"
         raise ValueError(f"inspect: the text {found}, expected at least 2 tokens")
     return passage
+
+
+def _labels(subject: Subject, inputs: Any, length: int) -> list[str]:
+    """The tokens' own text if each position has one, and otherwise their numbers."""
+    ids = np.asarray(inputs.get("input_ids", ())).reshape(-1).tolist()
+    if subject.tokenizer is None or len(ids) != length:
+        return [f" {at}" for at in range(length)]
+    stream = DecodeStream(skip_special_tokens=False)
+    return [stream.step(subject.tokenizer, token) or "" for token in ids]
 
 
 def inspect(
@@ -181,9 +193,9 @@ def inspect(
                 "inspect: the inputs are padded, or max_tokens is given: expected neither"
             )
 
-    probed = _probe(subject, seed) if subject.tokenizer else []
+    probed = _probe(subject, seed) if subject.tokenizer else {}
     for layer, head in chosen:
-        if probed and not (layer in range(len(probed)) and head in range(len(probed[layer]))):
+        if probed and not (layer in probed and head in range(len(probed[layer]))):
             raise ValueError(f"inspect: the model has no head {layer}.{head}")
     reading = _Reading(passage, pair, probed)
     subject.observe(ids, reading.observe)
@@ -195,7 +207,7 @@ def inspect(
     if ablate:
         changes = _ablations(subject, ids, heads)
         heads = [dataclasses.replace(h, ablation=c) for h, c in zip(heads, changes, strict=True)]
-    tokens = passage.pieces if passage else [f" {at}" for at in range(reading.pictures.length)]
+    tokens = passage.pieces if passage else _labels(subject, text, reading.pictures.length)
     notes = {
         "pair": reading.pair_tokens,
         "ablation": ("loss" if subject.generates else "embedding") if ablate else None,

@@ -212,7 +212,7 @@ byId("theme").onclick = () => {
 
 document.title = `Attention heads of ${data.model}`;
 byId("model").textContent = data.model;
-byId("sizes").textContent = `${heads.at(-1).layer + 1} layers, ${heads.length} heads, ${tokens.length.toLocaleString("en")} tokens`;
+byId("sizes").textContent = `${new Set(heads.map((head) => head.layer)).size} layers, ${heads.length} heads, ${tokens.length.toLocaleString("en")} tokens`;
 byId("cell").textContent = AXES;
 byId("grid").style.setProperty("--columns", columns);
 for (const [key, label] of [["", "By layer and head"], ...SCORES]) add(byId("order"), "option", label).value = key;

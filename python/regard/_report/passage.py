@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from regard._model.long_text import enough_of
+
 
 class Passage:
-    def __init__(self, tokenizer: Any, text: str, max_tokens: int | None) -> None:
-        encoding = tokenizer.encode(text, add_special_tokens=False)
+    def __init__(self, tokenizer: Any, text: str, max_tokens: int | None, window: int) -> None:
+        """Without `max_tokens` it is whole, or else at least longer than the `window`."""
+        needed = enough_of(tokenizer, text, min(max_tokens or window, window))
+        self.is_whole = len(needed) == len(text)
+        encoding = tokenizer.encode(needed, add_special_tokens=False)
         if max_tokens is not None:
             encoding.truncate(max(max_tokens - tokenizer.num_special_tokens_to_add(False), 0))
         encoding = tokenizer.post_process(encoding)

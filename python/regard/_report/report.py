@@ -5,10 +5,17 @@ from __future__ import annotations
 import dataclasses
 import html
 import json
+import re
 from typing import Any, Self
 
 from regard._report.heads import HeadSummary
 from regard._report.page import render
+
+
+def is_report(start: bytes) -> bool:
+    """Whether a file that begins so is from `to_json` or `to_html`."""
+    is_page = start.startswith(b"<!doctype html>") and b"<title>Attention heads</title>" in start
+    return is_page or re.match(rb'\{\n "model": ".*",\n "tokens": \[', start) is not None
 
 
 class HeadReport:

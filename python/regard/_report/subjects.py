@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,8 +14,8 @@ from regard import _arrays, _core
 if TYPE_CHECKING:
     from regard._model.model import Model
 
-Observer = Callable[[Any, Any, dict[str, Any]], None]
-"""Gets each layer's q (H, L, D) and k in turn, and the options of its attention."""
+Observer = Callable[[int, Any, Any, dict[str, Any]], None]
+"""Gets each layer's number, q (H, L, D) and k in turn, and the options of its attention."""
 
 NO_HEAD = (-1, 0)
 
@@ -47,8 +48,10 @@ class NativeSubject:
         return out
 
     def observe(self, ids: Any, observer: Observer) -> None:
+        layers = itertools.count()
+
         def observe(q: Any, k: Any, scale: float | None, causal: bool) -> None:
-            observer(q, k, {"scale": scale, "causal": causal})
+            observer(next(layers), q, k, {"scale": scale, "causal": causal})
 
         self._embedding(ids, NO_HEAD, observe)
 

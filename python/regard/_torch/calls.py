@@ -10,11 +10,13 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch._C._functorch import is_gradtrackingtensor
 from torch.autograd import forward_ad
 
 call_counts: defaultdict[str, int] = defaultdict(int)
 """Forward calls on torch tensors, by where they ran."""
 
+_WAY_OUT = "regard.torch.scaled_dot_product_attention hands such calls to PyTorch."
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _unpack_dual: Any = forward_ad.unpack_dual
 
@@ -41,7 +43,14 @@ def needs_operator(
         if type(tensor) not in _PLAIN_TYPES or (recording and tensor.requires_grad):
             needed = True
         if dual and _unpack_dual(tensor).tangent is not None:
-            raise NotImplementedError(f"{function}: Regard has no forward-mode derivatives")
+            raise NotImplementedError(
+                f"{function}: Regard has no forward-mode derivatives. {_WAY_OUT}"
+            )
+        if needed and tensor.requires_grad and is_gradtrackingtensor(tensor):
+            raise NotImplementedError(
+                f"{function}: torch.func cannot differentiate it, though torch.autograd.grad can. "
+                + _WAY_OUT
+            )
     return needed or is_transformed()
 
 

@@ -51,6 +51,11 @@ def describe(function: str, name: str, array: torch.Tensor) -> Description:
     strides = array.stride()
     if len(strides) > _core.max_rank:
         refuse_rank(function, name, len(strides))
+    last = array.storage_offset() + sum(
+        (n - 1) * x for n, x in zip(array.shape, strides, strict=True)
+    )
+    if array.numel() and (last + 1) * array.itemsize > array.untyped_storage().nbytes():
+        raise ValueError(f"{function}: {name} reaches past its storage, which has been resized")
     return array.data_ptr(), dtype, array.shape, strides, array
 
 

@@ -2,6 +2,8 @@
 
 import io
 import sys
+import warnings
+from typing import Annotated
 
 import typer
 
@@ -12,7 +14,7 @@ from regard.cli._embed import embed
 from regard.cli._generate import generate
 from regard.cli._info import info
 from regard.cli._inspect import inspect
-from regard.cli._shared import harmless
+from regard.cli._shared import harmless, note
 from regard.cli._train import train
 
 __all__ = ["main"]
@@ -27,7 +29,23 @@ for _command in (embed, generate, train, inspect, info, bench, demo):
     _app.command()(_command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"regard {regard.__version__}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A model may write in any script.
     try:

@@ -8,8 +8,9 @@ from pathlib import Path
 import regard
 from regard._model.demo import demo_text
 from regard._model.folder import UnavailableError
+from regard._outputs import check_replaceable, write_file
 from regard._report.heads import ROLES
-from regard._text_files import write_file
+from regard._report.report import is_report
 from regard.cli._inspect import print_heads
 from regard.cli._shared import harmless, load_model, note
 from regard.cli._train import run_to_end
@@ -75,6 +76,7 @@ def _train_tiny(folder: Path) -> regard.Model:
 
 def demo() -> None:
     """Run GPT-2 on a story, and write a report on its heads to regard-report.html."""
+    check_replaceable(_REPORT, "an earlier report", is_report)
     cpu = regard.cpu_info()
     _show("Path", f"{cpu.isa} on {cpu.name}, {cpu.threads} threads")
     note(f"Loading {_MODEL} (550 MB to download the first time)")

@@ -1,7 +1,6 @@
 """`regard embed`."""
 
 import io
-import itertools
 import json
 import os
 import sys
@@ -17,7 +16,8 @@ from numpy.typing import NDArray
 from regard import _core
 from regard._model.model import TEXTS_AT_ONCE
 from regard._scalars import text
-from regard._text_files import TextFile, open_text
+from regard._text_files import open_text
+from regard.cli._records import Record, Records
 from regard.cli._shared import (
     Encoding,
     ModelName,
@@ -29,7 +29,24 @@ from regard.cli._shared import (
     progress_bar,
 )
 
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_MOST_NAMED = 20
+
+
+class _Places:
+    """A count of lines, and the first of their numbers."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._first: list[int] = []
+
+    def add(self, numbers: list[int]) -> None:
+        self.count += len(numbers)
+        self._first += numbers[: _MOST_NAMED - len(self._first)]
+
+    def named(self, unit: str) -> str:
+        more = f" and {self.count - _MOST_NAMED:,} more" if self.count > _MOST_NAMED else ""
+        plural = "s" if self.count > 1 else ""
+        return f": {unit}{plural} {', '.join(map(str, self._first))}{more}" if self.count else ""
 
 
 def _npy_header(rows: int, width: int) -> bytes:
@@ -92,60 +109,77 @@ class _Output:
             self._file.commit()
 
 
+def _batches(records: Iterator[Record]) -> Iterator[list[Record]]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record.text or "")
+        if len(batch) == TEXTS_AT_ONCE or size > 1 << 24:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def embed(
     name: ModelName,
     file: Annotated[
         Path,
-        typer.Argument(help="One text a line, or JSON Lines (.jsonl). - is the standard input."),
+        typer.Argument(help="One text a line, JSON or a table. - is the standard input."),
     ],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A .npy or .jsonl file. Default: print JSON Lines."),
     ] = None,
-    prefix: Annotated[str, typer.Option(help='Goes before each text, such as "query: ".')] = "",
+    prefix: Annotated[
+        str | None,
+        typer.Option(help='Goes before each text, such as "query: ". Default: the model\'s own.'),
+    ] = None,
     field: Annotated[
         str | None,
-        typer.Option(help="Read FILE as JSON Lines, with the text under this key. Default: text."),
+        typer.Option(help="The text's key in JSON (default: text), or its column in a table."),
     ] = None,
     encoding: Encoding = "utf-8",
     dtype: WeightType = None,
 ) -> None:
-    """Embed each line of a file. Blank lines are skipped."""
-    text("embed", "--prefix", prefix)
-    is_json = field is not None or file.suffix.lower() in _JSON_LINES
-    key = "text" if field is None else field
-    blank = cut = 0
+    """Embed each line or record of a file. Blank ones are skipped."""
+    text("embed", "--prefix", prefix or "")
+    blank, cut = _Places(), _Places()
 
-    def records(source: TextFile, keeps: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-        nonlocal blank
-        for number, line in source.lines():
-            if not (line := line.strip()):
-                blank += 1
+    def filled(records: Records, keeps: bool) -> Iterator[Record]:
+        for record in records.all:
+            if record.text is None:
+                blank.add([record.number])
                 continue
-            record = source.record(number, line, key) if is_json else {key: line}
-            if is_json and keeps:
-                _check_kept(f"line {number} of {source.name}", record)
-            yield number, record
+            if keeps:
+                _check_kept(records.place(record.number), record.members)
+            yield record
 
     check_output("--output", output, file)
     with open_text(file, encoding) as source:
         out = _Output(output)
+        records = Records(source, file.suffix.lower(), field)
         model = load_model(name, dtype)
         started = time.perf_counter()
-        waiting = records(source, keeps=not out.as_array)
+        where = f"{source.name}: {records.unit}"
         with progress_bar(shown=output is not None or not sys.stdout.isatty()) as progress:
             task = progress.add_task("Embedding", total=source.size)
-            while batch := list(itertools.islice(waiting, TEXTS_AT_ONCE)):
-                texts, numbers = [record[key] for _, record in batch], [at for at, _ in batch]
-                rows, more = model._embed(texts, prefix, f"{source.name}: line", numbers)
-                cut += more
-                out.add([record for _, record in batch], rows)
+            for batch in _batches(filled(records, keeps=not out.as_array)):
+                numbers, texts, members = map(list, zip(*batch, strict=True))
+                rows, too_long = model._embed(texts, prefix, where, numbers)
+                cut.add(too_long)
+                out.add(members, rows)
                 progress.update(
                     task, completed=source.position, description=counted(out.rows, "text")
                 )
-    out.finish(model.info.width)
+    if out.rows == 0 and output is not None and output.exists() and output.stat().st_size:
+        raise ValueError(f"{source.name} has no text, so {str(output)!r} is left as it was")
+    out.finish(model.info.embedding_width)
     note(
         f"Embedded {counted(out.rows, 'text')} in {time.perf_counter() - started:.1f} s. "
-        f"{cut:,} cut to the model's length of {model._tokens.embedding_length:,} tokens."
-        + (f" Skipped {counted(blank, 'blank line')}." if blank else "")
+        f"{cut.count:,} cut to the model's length of {model.info.embedding_length:,} tokens"
+        f"{cut.named(records.unit)}."
     )
+    if blank.count:
+        advice = " A .jsonl output keeps each text beside its vector." * out.as_array
+        note(f"Skipped {counted(blank.count, 'blank line')}{blank.named('line')}.{advice}")

@@ -59,9 +59,8 @@ def generate(
 ) -> None:
     """Continue a text, or answer it with a chat model."""
     check_output("--save-context", save_context, file)
-    if file is not None:
-        prompt = read_text(file, encoding) + prompt
-    if not prompt and context is None:
+    document = "" if file is None else read_text(file, encoding)
+    if not prompt and not document and context is None:
         raise ValueError("there is no text: give a PROMPT, a --file or a --context")
     model = load_model(name, dtype)
     model.encode("")  # Loads the tokenizer, which is not part of the times below.
@@ -80,6 +79,7 @@ def generate(
         tolerance=tolerance,
         context=context,
         save_context=save_context,
+        document=document,
     )
     if temperature == 0 and (top_k, top_p, seed) != (None, 1, None):
         note("Without a --temperature, --top-k, --top-p and --seed have no effect.")

@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 import regard
+from regard._outputs import check_replaceable, write_file
 from regard._report.inspecting import progress
-from regard._text_files import read_text, write_file
+from regard._report.report import is_report
+from regard._text_files import read_text
 from regard.cli._shared import (
     Encoding,
     ModelName,
@@ -76,6 +78,9 @@ def inspect(
     prints_json = str(json) == "-"
     check_output("--json", None if prints_json else json, file)
     check_output("--html", html, file)
+    for path in (None if prints_json else json, html):
+        if path is not None:
+            check_replaceable(path, "an earlier report", is_report)
     if json is not None and html is not None and json.resolve() == html.resolve():
         raise ValueError("--json and --html must be different files")
     text = text or (read_text(file, encoding) if file else "")

@@ -1,6 +1,10 @@
 """Drop-in replacements for PyTorch's attention."""
 
-from regard._torch import calls
+# A saved program needs the operators that these register.
+from regard._torch import attention as _attention  # noqa: F401
+from regard._torch import calls as _calls
+from regard._torch import merge as _merge  # noqa: F401
+from regard._torch import rope as _rope  # noqa: F401
 from regard.torch._multihead import MultiheadAttention
 from regard.torch._patch import patch
 from regard.torch._sdpa import scaled_dot_product_attention
@@ -14,4 +18,4 @@ def call_counts() -> dict[str, int]:
     The key "regard" counts those that ran on Regard's kernel, and is always there. Every other key
     starts with "pytorch: " and says why the calls were handed on.
     """
-    return {"regard": 0, **calls.call_counts}
+    return {"regard": 0, **_calls.call_counts}

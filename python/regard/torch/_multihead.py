@@ -11,6 +11,7 @@ from regard import _core
 from regard._attention import attention_varlen
 from regard._request import make_request, run
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
+from regard.torch._modes import MODE_REASON, is_intercepted
 
 _pytorch_forward = nn.MultiheadAttention.forward
 
@@ -159,7 +160,7 @@ def forward(
             return _attend_nested(self, query), None
         reason = "nested or sparse tensor"
     else:
-        reason = reason_to_hand_on((query, key, value, *masks))
+        reason = MODE_REASON if is_intercepted() else reason_to_hand_on((query, key, value, *masks))
         if reason is None and (
             not _is_sound(self, query, key, value, *masks) or (is_causal and attn_mask is None)
         ):

@@ -1,12 +1,12 @@
 """Putting Regard in the place of PyTorch's own attention."""
 
-import threading
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from regard.torch._modes import patch_lock
 from regard.torch._multihead import forward as multihead_forward
 from regard.torch._sdpa import scaled_dot_product_attention
 
@@ -55,14 +55,13 @@ def _replacements() -> list[tuple[Any, str, Any]]:
     ]
 
 
-_lock = threading.Lock()
 _originals: list[tuple[Any, str, Any]] = []
 _patches = 0
 
 
 def _undo() -> None:
     global _patches
-    with _lock:
+    with patch_lock:
         _patches -= 1
         while _patches == 0 and _originals:
             setattr(*_originals.pop())
@@ -76,7 +75,7 @@ def patch() -> AbstractContextManager[object]:
     this call keeps PyTorch's.
     """
     global _patches
-    with _lock:
+    with patch_lock:
         if _patches == 0:
             for owner, name, replacement in _replacements():
                 _originals.append((owner, name, vars(owner)[name]))

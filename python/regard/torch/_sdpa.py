@@ -13,6 +13,7 @@ from regard._scalars import flag, number
 from regard._torch import direct
 from regard._torch.tensors import autocast
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
+from regard.torch._modes import MODE_REASON, is_intercepted, offer
 
 _FUNCTION = "scaled_dot_product_attention"
 _pytorch_attention = torch._C._nn.scaled_dot_product_attention
@@ -80,7 +81,7 @@ def _check(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool
         return
     if is_causal:
         raise ValueError(f"{_FUNCTION}: attn_mask is given with is_causal=True, expected only one")
-    if mask.dim() < 2:
+    if mask.dim() < 2 and q.dim() == k.dim() == v.dim() == 4:
         raise ValueError(
             f"{_FUNCTION}: attn_mask has shape {tuple(mask.shape)}, expected (..., L, S)"
         )
@@ -142,6 +143,11 @@ def scaled_dot_product_attention(
     A call that the kernel cannot take, such as one on a GPU, is handed on to PyTorch.
     `regard.torch.call_counts()` says how many were, and why.
     """
+    if is_intercepted():
+        count_handed_on(MODE_REASON)
+        return offer(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
     if type(dropout_p) is float and not dropout_p:
         plain = _directly(query, key, value, attn_mask, is_causal, scale, enable_gqa)
         if plain is not None:

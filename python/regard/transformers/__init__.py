@@ -1,6 +1,9 @@
 """Importing this lets Transformers load a model with `attn_implementation="regard"`."""
 
 import functools
+import inspect
+import re
+import sys
 from typing import Any
 
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
@@ -24,6 +27,19 @@ def _refuse_to_output_attentions(model: Any, _args: Any, kwargs: dict[str, Any])
         )
 
 
+@functools.cache
+def _branches_on_sdpa(module: str) -> bool:
+    """Such code may mend for "sdpa" alone what leaving a mask out would break."""
+    try:
+        source = inspect.getsource(sys.modules[module])
+    except (OSError, TypeError, KeyError):
+        return False
+    return (
+        re.search(r"""_attn_implementation\s*(==|!=|(not )?in )[^\n]*["']sdpa["']""", source)
+        is not None
+    )
+
+
 def _prepare(model: Any) -> None:
     """Transformers accepts a registered name for any model. One that has its own attention code
     would then read our boolean masks as additive ones, and be silently wrong."""
@@ -34,7 +50,7 @@ def _prepare(model: Any) -> None:
             f"{type(model).__name__} has its own attention code, so it cannot use "
             'attn_implementation="regard": leave that argument out'
         )
-    if not model._supports_sdpa:
+    if not model._supports_sdpa or _branches_on_sdpa(type(model).__module__):
         configs_that_need_masks.add(type(model.config))
     if _refuse_to_output_attentions not in model._forward_pre_hooks.values():
         model.register_forward_pre_hook(_refuse_to_output_attentions, with_kwargs=True)

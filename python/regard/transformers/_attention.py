@@ -16,7 +16,7 @@ from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 from regard.transformers._masks import CompactMask, Pattern
 
 watcher: ContextVar[Callable[..., None] | None] = ContextVar("watcher", default=None)
-"""Is given each call's q, k, options and output."""
+"""Is given each call's module, q, k, options and output."""
 
 
 _skipping: ContextVar[dict[str, Any] | None] = ContextVar("skipping", default=None)
@@ -58,8 +58,10 @@ def _given_offsets(
 ) -> dict[str, Tensor] | None:
     """Those of a flattened batch, as Transformers gives them to FlashAttention."""
     queries, keys = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
-    if queries is None or keys is None or torch.compiler.is_compiling():
+    if queries is None or keys is None:
         return None
+    if torch.compiler.is_compiling():
+        return _offsets_outside_the_graph(query, key, causal, options)
     if len(query) != 1 or query.shape[2] != queries[-1] or key.shape[2] != keys[-1]:
         if causal and query.shape[2] == key.shape[2]:
             raise ValueError(
@@ -68,6 +70,12 @@ def _given_offsets(
             )
         return None  # They are meant for another of the model's layers.
     return {"q_offsets": queries, "k_offsets": keys}
+
+
+# Whether they are for this layer depends on their values.
+_offsets_outside_the_graph: Callable[..., dict[str, Tensor] | None] = torch.compiler.disable(  # type: ignore[no-untyped-call]
+    _given_offsets, reason="Regard reads the values of cu_seq_lens_q"
+)
 
 
 def _hand_on(reason: str, module: torch.nn.Module, *arguments: Any, **options: Any) -> Tensor:
@@ -168,5 +176,5 @@ def attend(
     request.heads_inner = True
     result = run(request).transpose(1, 2)
     if watch is not None:
-        watch(query, key, dense, result)
+        watch(module, query, key, dense, result)
     return result, None

@@ -12,7 +12,8 @@ from transformers import masking_utils
 from transformers.utils.import_utils import is_tracing
 
 configs_that_need_masks: set[type] = set()
-"""Of models that do not support "sdpa". Their layers may not know whether they are causal."""
+"""Of models that do not support "sdpa", whose layers may not know whether they are causal, and of
+those that treat that name apart."""
 
 
 class Pattern(NamedTuple):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/mask/classifier.h"
+#include "base/threads/interrupt.h"
 
 namespace regard {
 
@@ -18,7 +19,7 @@ class TileWalk {
   }
 
   bool advance() {
-    while (following_ < reach_.end) {
+    while (following_ < reach_.end && !Interrupt::poll()) {
       first_key = std::exchange(following_, max_length);
       needed = {.begin = cpu::tile_keys, .end = 0};
       active = 0;

@@ -168,6 +168,7 @@ void SafetensorsReader::parse_header() {
   const Json header = parse_shallow(header_, 3);
   if (!header.is_object()) refuse("is damaged: its header is not the JSON of a safetensors file");
   for (const auto& [name, value] : header.get_ref<const Json::object_t&>()) {
+    if (name == "__metadata__" && value.is_null()) continue;
     if (!value.is_object()) refuse("is damaged: the entry ", printable(name), " is not an object");
     if (name == "__metadata__") {
       for (const auto& [key, text] : value.get_ref<const Json::object_t&>()) {

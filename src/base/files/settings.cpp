@@ -42,14 +42,13 @@ void Settings::add(const std::string& key, const Node& value) {
   values_.insert_or_assign(key, std::move(members));
 }
 
-void Settings::refuse_value(const std::string& key, std::string_view expected) const {
-  if (!has(key)) refuse("has no ", printable(key), ", expected ", expected);
+std::string Settings::shown(const std::string& key) const {
   std::ostringstream shown;
   shown.precision(15);
   std::visit(
       [&]<class T>(const T& value) {
         if constexpr (std::is_same_v<T, Members>) {
-          shown << "a list or an object";
+          if (!value.empty()) shown << "a list or an object";
         } else if constexpr (std::is_same_v<T, std::string>) {
           shown << printable(value);
         } else {
@@ -57,7 +56,13 @@ void Settings::refuse_value(const std::string& key, std::string_view expected) c
         }
       },
       values_.at(key));
-  refuse("has ", printable(key), " = ", shown.str(), ", expected ", expected);
+  return shown.str();
+}
+
+void Settings::refuse_value(const std::string& key, std::string_view expected) const {
+  if (!has(key)) refuse("has no ", printable(key), ", expected ", expected);
+  const std::string value = shown(key);
+  refuse("has ", printable(key), " = ", value.empty() ? "nothing" : value, ", expected ", expected);
 }
 
 std::vector<std::string> Settings::members(const std::string& key) const {

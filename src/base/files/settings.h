@@ -28,6 +28,10 @@ class Settings {
   /// Refuses the setting's value, and shows it.
   [[noreturn]] void refuse_value(const std::string& key, std::string_view expected) const;
 
+  /// As messages show a value. An empty list or object shows as nothing.
+  std::string shown(const std::string& key) const;
+  const std::string& name() const { return name_; }
+
   bool has(const std::string& key) const { return values_.contains(key); }
   /// The keys of an array's elements or an object's members, or else the key itself if it is there.
   std::vector<std::string> members(const std::string& key) const;

@@ -8,6 +8,7 @@
 
 #include "base/os/float_mode.h"
 #include "base/shapes.h"
+#include "base/threads/interrupt.h"
 #include "regard/executor.h"
 
 namespace regard {
@@ -54,14 +55,17 @@ void run_workers(Executor& executor, int workers, std::int64_t tasks, const Func
   struct Shared {
     const Function& function;
     TaskQueue queue;
+    Interrupt::Job interrupt{};
   } shared{.function = function, .queue = TaskQueue(tasks)};
 
   const Executor::Job job = [](void* context, int worker) noexcept {
     auto& state = *static_cast<Shared*>(context);
     const KernelFloatMode mode;
+    const Interrupt::Job::Worker serving(state.interrupt);
     state.function(state.queue, worker);
   };
   (workers > 1 ? executor : serial_executor()).run(workers, job, &shared);
+  shared.interrupt.throw_if_abandoned();
 }
 
 /// Calls `function(task, worker)` for each task.

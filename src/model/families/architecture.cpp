@@ -21,12 +21,16 @@ const Family& family_of(const Settings& config) {
 
 Architecture read_architecture(const Settings& config) {
   const Family& family = family_of(config);
+  refuse_keys(config, config_keys);
+  refuse_keys(config, *family.keys);
   Architecture model = family.read(config);
   model.family = family.model_type;
-  if (config.has("quantization_config")) config.refuse_value("quantization_config", "none");
-  if (!config.members("pruned_heads").empty()) config.refuse_value("pruned_heads", "none");
-  require_flag(config, "add_cross_attention", false);
-  require_flag(config, "is_causal", model.first().attention.causal);
+  warn_of_keys(config, {&config_keys, family.keys, &generation_keys}, model.warnings);
+  const bool causal = model.first().attention.causal;
+  if (config.flag("is_causal", causal) != causal)
+    config.refuse_value("is_causal", causal ? "true" : "false");
+  if (model.first().attention.rotary)
+    review_keys(config, rotary_keys, model.warnings, rotary_object(config));
   for (BlockSpec& block : model.blocks) {
     try {
       layers::check_options(Checker("has impossible sizes"), block);

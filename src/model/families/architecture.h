@@ -6,6 +6,7 @@
 
 #include "base/files/settings.h"
 #include "layers/modules/block_spec.h"
+#include "model/files/known_keys.h"
 #include "regard/layers.h"
 
 namespace regard::model {
@@ -18,7 +19,7 @@ constexpr int64_t most_layers = 4096;
 /// for the number of a block.
 struct Naming {
   std::string_view ours;
-  std::string_view theirs;
+  std::string theirs;
   bool transposed = false;  // A matrix is stored as (inputs, outputs).
   int part = 0;             // Their tensor holds `parts` of ours, one after another by outputs.
   int parts = 1;
@@ -49,6 +50,7 @@ struct Architecture {
   std::string_view body{};  // Stands before their names if the checkpoint has a head.
   /// Where several fit a weight, the first that the checkpoint has is used.
   std::vector<Naming> names{};
+  Warnings warnings{};
 
   const BlockSpec& first() const { return blocks.front(); }
   int64_t layers() const { return std::ssize(blocks); }

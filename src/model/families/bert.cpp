@@ -4,9 +4,18 @@
 namespace regard::model {
 namespace {
 
+constexpr KnownKeys bert_keys{
+    .name = "bert",
+    .honoured =
+        "hidden_size num_hidden_layers num_attention_heads intermediate_size hidden_act "
+        "max_position_embeddings type_vocab_size layer_norm_eps pad_token_id",
+    .harmless =
+        "hidden_dropout_prob attention_probs_dropout_prob classifier_dropout directionality "
+        "pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head "
+        "pooler_type sbert_ce_default_activation_function sentence_transformers",
+    .refused = "is_decoder=false position_embedding_type=absolute"};
+
 Architecture read_bert(const Settings& config, const std::string& stem) {
-  require_flag(config, "is_decoder", false);
-  require_text(config, "position_embedding_type", "absolute");
   const int64_t width = read_size(config, "hidden_size");
   const int64_t length = read_size(config, "max_position_embeddings", 512);
   const BlockSpec block{
@@ -58,10 +67,11 @@ Architecture read_bert(const Settings& config, const std::string& stem) {
 }  // namespace
 
 constinit const Family bert_family{
-    "bert", [](const Settings& config) { return read_bert(config, "Bert"); }};
+    "bert", &bert_keys, [](const Settings& config) { return read_bert(config, "Bert"); }};
 constinit const Family roberta_family{
-    "roberta", [](const Settings& config) { return read_bert(config, "Roberta"); }};
-constinit const Family xlm_roberta_family{
-    "xlm-roberta", [](const Settings& config) { return read_bert(config, "XLMRoberta"); }};
+    "roberta", &bert_keys, [](const Settings& config) { return read_bert(config, "Roberta"); }};
+constinit const Family xlm_roberta_family{"xlm-roberta", &bert_keys, [](const Settings& config) {
+                                            return read_bert(config, "XLMRoberta");
+                                          }};
 
 }  // namespace regard::model

@@ -18,8 +18,9 @@ void scale_as_llama3(const Settings& config, const std::string& prefix, int64_t 
   const double high = config.number(prefix + "high_freq_factor");
   if (!(factor >= 1)) config.refuse_value(prefix + "factor", "at least 1");
   if (!(high > low)) config.refuse_value(prefix + "high_freq_factor", "more than low_freq_factor");
+  const std::string key = "original_max_position_embeddings";
   const auto trained = static_cast<double>(
-      config.integer(prefix + "original_max_position_embeddings", 1, max_length, window));
+      config.integer(config.has(key) ? key : prefix + key, 1, max_length, window));
   for (double& frequency : rotary.frequencies) {
     const double rotations = trained * frequency / (2 * std::numbers::pi);
     const double kept = std::clamp((rotations - low) / (high - low), 0.0, 1.0);
@@ -31,15 +32,6 @@ void scale_as_llama3(const Settings& config, const std::string& prefix, int64_t 
 
 int64_t read_size(const Settings& config, const std::string& key, std::optional<int64_t> absent) {
   return config.integer(key, 1, layers::max_width, absent);
-}
-
-void require_flag(const Settings& config, const std::string& key, bool supported) {
-  if (config.flag(key, supported) != supported)
-    config.refuse_value(key, supported ? "true" : "false");
-}
-
-void require_text(const Settings& config, const std::string& key, const std::string& supported) {
-  if (config.text(key, supported) != supported) config.refuse_value(key, supported);
 }
 
 Activation read_activation(const Settings& config, const std::string& key,
@@ -59,13 +51,12 @@ std::vector<BlockSpec> repeated(const BlockSpec& block, const Settings& config,
   return std::vector(config.integer(key, 1, most_layers), block);
 }
 
+std::string rotary_object(const Settings& config) {
+  return config.members("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
+}
+
 Rotary read_rotary(const Settings& config, int64_t head_dim, int64_t trained) {
-  // Transformers 5 writes "rope_parameters", and earlier versions the other.
-  const std::string prefix = config.has("rope_scaling") ? "rope_scaling/" : "rope_parameters/";
-  for (const std::string& place : {std::string(), prefix}) {
-    const std::string key = place + "partial_rotary_factor";
-    if (config.number(key, 1) != 1) config.refuse_value(key, "1");
-  }
+  const std::string prefix = rotary_object(config) + "/";
   Rotary rotary{.base = config.number(prefix + "rope_theta", config.number("rope_theta", 10000))};
   rotary.frequencies = rotary_frequencies(rotary.base, std::min(head_dim, max_head_dim));
   const std::string key = prefix + (config.has(prefix + "rope_type") ? "rope_type" : "type");

@@ -7,6 +7,8 @@ namespace regard::model {
 
 struct Family {
   std::string_view model_type;
+  /// Of config.json, beside `config_keys`.
+  const KnownKeys* keys;
   /// Fills in what config.json says. Sizes are checked afterwards.
   Architecture (*read)(const Settings& config);
 };
@@ -28,14 +30,13 @@ Activation read_activation(const Settings& config, const std::string& key,
 /// As many copies of `block` as `key` says.
 std::vector<BlockSpec> repeated(const BlockSpec& block, const Settings& config,
                                 const std::string& key);
+/// Transformers 5 writes "rope_parameters", and earlier versions "rope_scaling".
+std::string rotary_object(const Settings& config);
 /// With its frequencies, scaled as the configuration says. `trained` is the model's window.
 Rotary read_rotary(const Settings& config, int64_t head_dim, int64_t trained);
 
 /// Notes the configuration's class, and returns whether it has a language model's head.
 bool read_class(const Settings& config, const std::string& stem, const std::string& language_model,
                 Architecture& model);
-
-void require_flag(const Settings& config, const std::string& key, bool supported);
-void require_text(const Settings& config, const std::string& key, const std::string& supported);
 
 }  // namespace regard::model

@@ -4,12 +4,30 @@
 namespace regard::model {
 namespace {
 
+constexpr KnownKeys gpt2_keys{
+    .name = "gpt2",
+    .honoured =
+        "n_positions n_embd n_layer n_head n_inner activation_function layer_norm_epsilon "
+        "scale_attn_weights hidden_size max_position_embeddings num_attention_heads "
+        "num_hidden_layers",
+    .harmless =
+        "n_ctx resid_pdrop embd_pdrop attn_pdrop summary_type summary_use_proj "
+        "summary_activation summary_proj_to_labels summary_first_dropout summary_last_dropout "
+        "classifier_dropout hidden_dropout "
+        "reorder_and_upcast_attn is_decoder n_special predict_special_tokens",
+    .refused = "scale_attn_by_inverse_layer_idx=false"};
+
 Architecture read_gpt2(const Settings& config) {
-  require_flag(config, "scale_attn_by_inverse_layer_idx", false);
-  const int64_t width = read_size(config, "n_embd");
-  const int64_t length = read_size(config, "n_positions", 1024);
+  // Transformers takes the other families' names too, and those come first.
+  const auto key = [&](const char* common, const char* own) {
+    return config.has(common) ? common : own;
+  };
+  const int64_t width = read_size(config, key("hidden_size", "n_embd"));
+  const int64_t length = read_size(config, key("max_position_embeddings", "n_positions"), 1024);
   BlockSpec block{
-      .attention = {.width = width, .heads = read_size(config, "n_head"), .causal = true},
+      .attention = {.width = width,
+                    .heads = read_size(config, key("num_attention_heads", "n_head")),
+                    .causal = true},
       .feed_forward = {.hidden = read_size(config, "n_inner", 4 * width),
                        .activation = read_activation(config, "activation_function", "gelu_new")},
       .norm = {.epsilon = config.number("layer_norm_epsilon", 1e-5)}};
@@ -18,7 +36,7 @@ Architecture read_gpt2(const Settings& config) {
                                    .width = width,
                                    .positions = Positions::learned,
                                    .max_length = length},
-                     .blocks = repeated(block, config, "n_layer"),
+                     .blocks = repeated(block, config, key("num_hidden_layers", "n_layer")),
                      .max_length = length,
                      .tied = config.flag("tie_word_embeddings", true),
                      .body = "transformer.",
@@ -40,6 +58,6 @@ Architecture read_gpt2(const Settings& config) {
 
 }  // namespace
 
-constinit const Family gpt2_family{"gpt2", read_gpt2};
+constinit const Family gpt2_family{"gpt2", &gpt2_keys, read_gpt2};
 
 }  // namespace regard::model

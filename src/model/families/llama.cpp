@@ -5,11 +5,24 @@
 namespace regard::model {
 namespace {
 
+constexpr KnownKeys llama_keys{
+    .name = "llama",
+    .honoured =
+        "hidden_size intermediate_size num_hidden_layers num_attention_heads "
+        "num_key_value_heads head_dim hidden_act max_position_embeddings "
+        "original_max_position_embeddings rms_norm_eps rope_parameters rope_scaling "
+        "rope_theta attention_bias mlp_bias layer_types",
+    .harmless =
+        "attention_dropout pretraining_tp max_window_layers sliding_window is_decoder "
+        "is_llama_config max_sequence_length",
+    .refused =
+        "use_sliding_window=false partial_rotary_factor=1 rope_interleaved=false "
+        "use_mrope=false attention_chunk_size"};
+
 Architecture read_llama(const Settings& config, const std::string& stem) {
   const bool qwen = stem == "Qwen2";
-  require_flag(config, "use_sliding_window", false);
   for (const std::string& key : config.members("layer_types")) {
-    require_text(config, key, "full_attention");
+    if (config.text(key) != "full_attention") config.refuse_value(key, "full_attention");
   }
   const int64_t width = read_size(config, "hidden_size");
   const int64_t heads = read_size(config, "num_attention_heads");
@@ -56,8 +69,8 @@ Architecture read_llama(const Settings& config, const std::string& stem) {
 }  // namespace
 
 constinit const Family llama_family{
-    "llama", [](const Settings& config) { return read_llama(config, "Llama"); }};
+    "llama", &llama_keys, [](const Settings& config) { return read_llama(config, "Llama"); }};
 constinit const Family qwen2_family{
-    "qwen2", [](const Settings& config) { return read_llama(config, "Qwen2"); }};
+    "qwen2", &llama_keys, [](const Settings& config) { return read_llama(config, "Qwen2"); }};
 
 }  // namespace regard::model

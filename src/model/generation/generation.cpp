@@ -1,3 +1,4 @@
+#include "model/generation/repetition.h"
 #include "model/generation/sampler.h"
 #include "model/generation/stream.h"
 
@@ -9,6 +10,7 @@ struct Generation::State {
   std::vector<int64_t> stop_tokens;
   std::vector<int64_t> prompt;
   std::vector<float> logits;
+  model::RepetitionPenalty penalty{1, 0};
   int64_t read = 0;
   int64_t left = 0;  // The tokens that may still be given.
   std::optional<int64_t> last{};
@@ -26,6 +28,15 @@ Generation::Generation(const Model& model, std::span<const int64_t> prompt,
             .stop_tokens = options.stop_tokens.value_or(model.info().stop_tokens),
             .prompt = {prompt.begin(), prompt.end()},
             .logits = std::vector<float>(model.info().vocabulary)});
+  const model::GenerationSettings& settings = state_->stream.settings();
+  if (settings.refusal) std::rethrow_exception(settings.refusal);
+  state_->penalty = {settings.repetition_penalty, model.info().vocabulary};
+  for (const std::span<const int64_t> tokens : {std::span(options.earlier_tokens), prompt}) {
+    for (const int64_t token : tokens) {
+      check.in_range("a token id", token, 0, model.info().vocabulary - 1);
+      state_->penalty.count(token);
+    }
+  }
   // The last position that the window has still predicts a token.
   const std::optional<int64_t> room = state_->stream.room();
   state_->left = room ? std::min(most, *room + 1 - std::ssize(prompt)) : most;
@@ -46,7 +57,9 @@ std::optional<int64_t> Generation::next() {
   if (state.left == 0) return std::nullopt;
   if (state.last) state.stream.feed({&*state.last, 1}, 1, state.logits.data());
   state.last.reset();
+  state.penalty.apply(state.logits);
   const int64_t token = state.sampler.choose(state.logits);
+  state.penalty.count(token);
   const bool stops = std::ranges::count(state.stop_tokens, token) > 0;
   state.left = stops ? 0 : state.left - 1;
   if (!stops) state.last = token;

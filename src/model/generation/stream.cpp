@@ -36,6 +36,10 @@ Stream::Stream(const Checker& check, const Model& model, Integers ids,
   eviction_.recent = *window_ - eviction_.first - *window_ / 8;
 }
 
+const GenerationSettings& Stream::settings() const {
+  return *model_.state_->generation;
+}
+
 std::optional<int64_t> Stream::room() const {
   return window_ ? std::nullopt : std::optional(model_.info().max_length - length());
 }

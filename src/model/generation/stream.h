@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/errors.h"
+#include "model/files/use_settings.h"
 #include "regard/model.h"
 
 namespace regard::model {
@@ -11,6 +12,8 @@ class Stream {
   /// Refuses what it could not do with `ids`, the first tokens.
   Stream(const Checker& check, const Model& model, std::span<const std::int64_t> ids,
          const GenerationOptions& options);
+
+  const GenerationSettings& settings() const;
 
   /// How many more tokens fit in the model's window, or nothing if there is no end.
   std::optional<std::int64_t> room() const;

@@ -6,10 +6,10 @@ import torch
 
 import regard
 from helpers import command, python
-from regard._torch.peers import attention as peers
 from regard._bench.measure import measure
 from regard._bench.tasks import Task
 from regard._bench.workloads import WORKLOADS, Workload
+from regard._torch.peers import attention as peers
 
 
 def test_info():

@@ -172,3 +172,61 @@ def test_the_pool_follows_the_affinity_mask():
         print(regard.cpu_info().threads)
     """
     assert script(code, REGARD_NUM_THREADS="") == "1"
+
+
+def test_an_exported_program_loads_in_a_new_process(tmp_path):
+    class Rotated(torch.nn.Module):
+        def forward(self, x):
+            return regard.attention(regard.rope(x, torch.arange(5)), x, x)
+
+    x = torch.ones(1, 2, 5, 8)
+    torch.export.save(torch.export.export(Rotated(), (x,)), tmp_path / "saved.pt2")
+    code = f"""
+        import torch, regard.torch
+        program = torch.export.load("{tmp_path}/saved.pt2").module()
+        print(program(torch.ones(1, 2, 5, 8)).mean().item())
+    """
+    assert float(script(code)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "regard.attention(x, x, x)",
+        "regard.attention_backward(x, x, x, x, x[..., :2], x)",
+        "regard.attention_stats(x, x)",
+        "cache.attend([0], x[None])",
+    ],
+)
+def test_ctrl_c_ends_a_call_of_many_minutes(call):
+    code = f"""
+        import os, signal, threading, numpy, regard
+        signal.alarm(30)
+        x = numpy.ones((1, 2**20, 32), "f")
+        cache = regard.KVCache(1, 1, 32)
+        cache.append(cache.new_sequence(), x, x)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(cache.length(0), cache.attend([0], x[None, :, :1]).mean())
+    """
+    assert script(code) == f"{2**20} 1.0"
+
+
+def test_a_child_forked_during_attend_can_append():
+    code = """
+        import os, signal, threading, time, numpy, regard
+        x = numpy.ones((1, 2**19, 32), "f")
+        cache = regard.KVCache(1, 1, 32)
+        cache.append(cache.new_sequence(), x, x)
+        threading.Thread(target=cache.attend, args=([0], x[None]), daemon=True).start()
+        time.sleep(0.3)
+        if os.fork() == 0:
+            signal.alarm(30)
+            cache.append(0, x[:, :7], x[:, :7])
+            os._exit(cache.length(0) - 2**19)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        os._exit(0)
+    """
+    assert script(code) == "7"

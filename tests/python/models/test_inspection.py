@@ -67,7 +67,7 @@ def test_weights_match_eager_transformers(name):
     stock = AutoModel.from_pretrained(name, attn_implementation="eager")
     layers = list(stock(torch.tensor([ids]), output_attentions=True).attentions)
 
-    def compare(q, k, options):
+    def compare(_layer, q, k, options):
         (eager,) = layers.pop(0)
         np.testing.assert_allclose(regard.attention_weights(q, k, **options), eager, atol=1e-4)
         entropy = regard.attention_stats(q, k, **options).entropy
@@ -162,3 +162,43 @@ def test_a_dense_mask_gives_the_scores_of_its_pattern(form):
         np.testing.assert_allclose(scores, expected[name], atol=1e-5)
     assert is_causal(dense)
     assert not is_causal({"mask": seen.mT})
+
+
+@pytest.mark.parametrize("flag", ["--json", "--html"])
+def test_a_report_replaces_only_a_report(tmp_path, flag):
+    arguments = ["inspect", TINY, "--text", "a tide", flag, tmp_path / "notes.txt"]
+    (tmp_path / "notes.txt").write_text('{"model": "mine"}')
+    assert "is not an earlier report" in refusal(*arguments)
+    assert (tmp_path / "notes.txt").read_text() == '{"model": "mine"}'
+    (tmp_path / "notes.txt").write_text("")
+    assert command(*arguments) == command(*arguments)
+
+
+def test_a_hybrid_model_s_layers_keep_their_numbers():
+    config = transformers.Lfm2Config(
+        vocab_size=50,
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=8,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        full_attn_idxs=[3, 7],
+    )
+    model = transformers.AutoModel.from_config(config, attn_implementation="regard")
+    report = regard.inspect(model, {"input_ids": torch.arange(1, 12)[None]}, ablate=True)
+    assert [head.layer for head in report.heads] == [3, 3, 7, 7]
+    assert all(head.ablation > 0 for head in report.heads)
+
+
+def test_t5_s_stacks_are_inspected_one_at_a_time():
+    name = "google-t5/t5-small"
+    model = transformers.AutoModel.from_pretrained(name, attn_implementation="regard")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    ids = tokenizer(SENTENCE, return_tensors="pt").input_ids
+    whole = regard.inspect(model, {"input_ids": ids, "decoder_input_ids": ids}, tokenizer=tokenizer)
+    assert whole.model == f"{name} (encoder)"
+    assert "".join(whole.tokens) == f"{SENTENCE}</s>"
+    for length in (11, 12):
+        inputs = {"input_ids": ids[:, :11], "encoder_hidden_states": normal(1, length, 512)}
+        heads = regard.inspect(model.decoder, inputs).heads
+        assert [head.layer for head in heads] == sorted([*range(6)] * 8)

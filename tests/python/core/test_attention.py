@@ -234,3 +234,21 @@ def test_errors_of_the_other_functions():
         regard.merge([X, X], [X[..., 0]])
     with pytest.raises(ValueError, match="q is on the device meta, expected the CPU"):
         regard.attention(*torch.zeros(3, 4, 4, device="meta"))
+
+
+@pytest.mark.parametrize("bytes_left", [0, 4 * 2 * 64 * 8 - 1])
+@pytest.mark.parametrize("kind", [torch.Tensor.detach, torch.nn.Parameter])
+def test_a_view_of_a_resized_storage_is_refused(bytes_left, kind):
+    whole = torch.ones(2, 1, 64, 8)
+    view = kind(whole[1:])
+    whole.untyped_storage().resize_(bytes_left)
+    x = torch.ones(1, 1, 64, 8)
+    for call in (regard.attention, regard.torch.scaled_dot_product_attention):
+        with pytest.raises(ValueError, match="k reaches past its storage"):
+            call(x, view, x)
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacrev])
+def test_torch_func_is_told_the_way_out(transform):
+    with pytest.raises(NotImplementedError, match=r"regard\.torch\.scaled_dot_product_attention"):
+        transform(lambda x: regard.attention(x, x, x).sum())(normal(4, 8))

@@ -1,9 +1,6 @@
 """`regard.Model`, on small random models."""
 
-import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,33 +8,12 @@ import safetensors.torch
 import torch
 
 import regard
+from helpers import DATA, change
 from regard._model.demo import demo_text
 from tiny_models import FAMILIES, save_tiny
 
-DATA = Path(__file__).parents[1] / "data"
 IDS = torch.arange(2 * 130).reshape(2, 130) ** 2 % 397
 STORY = demo_text()[:200]
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("llama")
-    save_tiny(folder, "llama")
-    return folder
-
-
-@pytest.fixture
-def folder(saved, tmp_path):
-    return shutil.copytree(saved, tmp_path / "copy")
-
-
-@pytest.fixture(scope="module")
-def model(saved):
-    return regard.Model.load(saved)
-
-
-def change(path, **settings):
-    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -118,6 +94,7 @@ def test_settings_may_have_a_byte_order_mark(folder, model):
         (lambda model: model.generate("a", temperature=1, top_p=1.5), "top_p"),
         (lambda model: model.generate("a", beams=2), "argument 'beams'"),
         (lambda model: model.generate("a", chat=True), "the model has none"),
+        (lambda model: model.encode(["a", "b"]), "use Model.embed"),
         (lambda model: model.embed(["a", None]), "text 1"),
         (lambda model: model.embed(["a", ""]), "text 1 has no tokens"),
     ],
@@ -175,6 +152,7 @@ def test_the_default_prompt_applies_without_a_prefix(model, folder):
     prompted = regard.Model.load(folder)
     assert np.array_equal(prompted.embed("The tide"), model.embed("Asked: The tide"))
     assert np.array_equal(prompted.embed("The tide", "Told: "), model.embed("Told: The tide"))
+    assert np.array_equal(prompted.embed("The tide", prefix=""), model.embed("The tide"))
 
 
 def test_an_embedding_does_not_depend_on_its_company(model):

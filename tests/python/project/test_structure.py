@@ -2,9 +2,11 @@
 
 import ast
 import graphlib
-from pathlib import Path
+from collections import Counter
 
-ROOT = next(folder for folder in Path(__file__).parents if (folder / "pyproject.toml").exists())
+from helpers import ROOT
+
+SOURCE = (".h", ".cpp", ".py")
 MODULES = {
     ".".join(path.relative_to(ROOT / "python").with_suffix("").parts).removesuffix(
         ".__init__"
@@ -48,3 +50,9 @@ def test_each_layer_includes_only_those_below_it():
         level = layers.index(path.relative_to(ROOT / "src").parts[0])
         for higher in layers[level + 1 :]:
             assert f'#include "{higher}/' not in path.read_text(), path
+
+
+def test_no_folder_of_source_has_more_than_about_twenty_files():
+    for top in ("include", "src", "python", "tests"):
+        folders = Counter(x.parent for x in (ROOT / top).rglob("*") if x.suffix in SOURCE)
+        assert max(folders.values()) <= 22, folders.most_common(1)

@@ -76,6 +76,7 @@ def test_blocks_and_a_tolerance_compile():
         (lambda x: BlockMask.window(5, (1, 1), [5]), "global token is 5"),
         (lambda x: BlockMask.from_blocks(200, BLOCKS), r"expected \(2, 4, 4\)"),
         (lambda x: BlockMask.from_predicate(5, lambda p, j: p - j), "expected bool"),
+        (lambda x: BlockMask.from_predicate(5, lambda p, j: (p > j)[None]), "BlockMask.stack"),
         (lambda x: BlockMask.documents([0.5]), "ids has type"),
     ],
 )

@@ -222,3 +222,14 @@ def test_embed_names_the_line_that_it_cannot_keep(tmp_path, line, message):
     said = refusal("embed", TINY, tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl")
     assert message in said
     assert "line 3" in said
+
+
+def test_a_batch_that_does_not_fit_names_its_flag(tmp_path, story):
+    capped = ["sh", "-c", 'ulimit -v 4000000 && exec "$@"', "sh", sys.executable, "-m", "regard"]
+    arguments = ["train", story, "--batch", "65536", "-o", tmp_path / "model"]
+    result = subprocess.run(capped + arguments, capture_output=True, text=True, check=False)
+    assert "does not fit in memory: lower --batch" in result.stderr.splitlines()[-1]
+
+
+def test_the_version():
+    assert command("--version") == f"regard {regard.__version__}\n"

@@ -161,3 +161,30 @@ def test_refuses_what_pytorch_refuses(changes):
         stock(**call)
     with pytest.raises(theirs.type):
         ours(**call)
+
+
+@pytest.mark.parametrize("batch", [(), (2,), (2, 1, 3)])
+@pytest.mark.parametrize("mask", [torch.arange(5) != 1, torch.arange(5.0), torch.tensor(True)])
+def test_a_mask_of_fewer_than_two_axes(batch, mask, calls):
+    x = normal(*batch, 5, 8)
+    torch.testing.assert_close(ours(x, x, x, mask), stock(x, x, x, mask))
+    assert calls() == {"regard": 1}
+
+
+def test_a_torch_function_mode_gets_the_call(calls):
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _types, args=(), kwargs=None):
+            known = function is stock is torch.nn.functional.scaled_dot_product_attention
+            return function(*args, **kwargs or {}) * 2 if known else function(*args, **kwargs or {})
+
+    x = normal(1, 2, 5, 8)
+    expected = stock(x, x, x) * 2
+    with Doubling():
+        assert torch.equal(ours(x, x, x), expected)
+        with regard.torch.patch():
+            assert torch.equal(torch.nn.functional.scaled_dot_product_attention(x, x, x), expected)
+            assert torch.nn.functional.scaled_dot_product_attention is ours
+    assert calls() == {"pytorch: a TorchFunctionMode": 2}
+    with torch.device("cpu"):
+        ours(x, x, x)
+    assert calls() == {"regard": 1}

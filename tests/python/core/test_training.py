@@ -11,9 +11,9 @@ import regard
 import regard.torch
 from helpers import assert_within_bound, normal, plain_attention
 from regard._request import make_request
+from regard._torch import attention as attention_op
 from regard._torch import merge as merge_op
 from regard._torch import rope as rope_op
-from regard._torch import attention as attention_op
 
 
 def leaf(*shape, seed=None, dtype=torch.float64):

@@ -1,18 +1,14 @@
-from pathlib import Path
-
 import pytest
 import torch
 
-from helpers import python
+from helpers import ROOT, python
 from regard.distributed import ring_attention
 
 
 def test_up_to_four_ranks_match_one_process_refuse_together_and_outlive_a_death():
     launcher = "-m torch.distributed.run --nproc-per-node=4 --rdzv-backend=c10d "
     launcher += "--rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
-    result = python(
-        *launcher.split(), Path(__file__).with_name("ring_ranks.py"), GLOO_SOCKET_IFNAME="lo"
-    )
+    result = python(*launcher.split(), ROOT / "tests/python/ring_ranks.py", GLOO_SOCKET_IFNAME="lo")
     assert (result.returncode, result.stdout) == (0, "done\n" * 3), result.stderr
 
 

@@ -1,6 +1,8 @@
 """Tiny random models on the "regard" back end, against eager attention."""
 
 import copy
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -291,3 +293,42 @@ def test_asking_for_weights_says_what_to_use():
             model(IDS, output_attentions=True)
         model.set_attn_implementation("eager")
         assert model(IDS, output_attentions=True).attentions[0].shape[2:] == (20, 20)
+
+
+@pytest.mark.parametrize("kept", [1, 3])
+@torch.no_grad()
+def test_a_model_that_treats_sdpa_apart_gets_its_masks(kept):
+    def logits(implementation):
+        torch.manual_seed(0)
+        config = transformers.Gemma4TextConfig(
+            **DECODER | {"num_hidden_layers": 4},
+            global_head_dim=8,
+            layer_types=["sliding_attention", "full_attention"] * 2,
+            num_kv_shared_layers=2,
+            vocab_size_per_layer_input=50,
+            hidden_size_per_layer_input=8,
+        )
+        model = AutoModelForCausalLM.from_config(config, attn_implementation=implementation)
+        return model.eval()(IDS[:1, :12], logits_to_keep=kept).logits
+
+    torch.testing.assert_close(logits("regard"), logits("eager"), atol=1e-4, rtol=1e-4)
+
+
+def test_the_models_that_branch_on_the_back_end_s_name_are_known():
+    """Read a new one: it may be wrong on "regard" in a way that a mask does not mend."""
+    files = Path(transformers.__file__).parent.glob("models/*/modeling_*.py")
+    branch = re.compile(r"""_attn_implementation\s*(==|!=|(not )?in )[^\n]*["']sdpa["']""")
+    found = {path.parent.name for path in files if branch.search(path.read_text())}
+    assert found == {"gemma4", "gemma4_unified", "minimax_m3_vl"}  # The last is refused.
+
+
+@torch.no_grad()
+def test_packed_texts_stay_apart_in_a_compiled_model():
+    model, offsets = tiny("llama", "regard"), torch.tensor([0, 8, 20], dtype=torch.int32)
+    packed = {"input_ids": IDS[:1], "cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+    compiled = torch.compile(model, backend="eager")(**packed)[0]
+    torch.testing.assert_close(compiled, model(**packed)[0])
+    assert not torch.allclose(compiled, model(IDS[:1])[0], atol=1e-2)
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="reads the values of cu_seq_lens_q"):
+        torch.compile(model, backend="eager", fullgraph=True)(**packed)

@@ -174,8 +174,8 @@ def test_the_operator_keeps_the_arguments_that_exported_programs_have():
         each.name for each in torch.ops.regard.attention.default._schema.arguments[:24]
     ) == (
         "q k v bias sinks w q_offsets k_offsets query_offset key_lengths mask blocks alibi_slopes "
-        "seed scalar_scale scalar_softcap scalar_dropout scalar_tolerance scalar_causal scalar_left "
-        "scalar_right scalar_query_offset function heads_inner"
+        "seed scalar_scale scalar_softcap scalar_dropout scalar_tolerance scalar_causal "
+        "scalar_left scalar_right scalar_query_offset function heads_inner"
     )
 
 

@@ -1,0 +1,47 @@
+// The lists of keys in a model's files.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "bindings.h"
+#include "model/families/family.h"
+#include "model/files/use_settings.h"
+
+namespace regard::python {
+
+nb::list to_texts(const std::vector<std::string>& texts) {
+  nb::list list;
+  // They may hold a file's name, which need not be UTF-8.
+  for (const std::string& text : texts)
+    list.append(nb::steal(PyUnicode_DecodeFSDefault(text.c_str())));
+  return list;
+}
+
+void bind_settings(nb::module_& module) {
+  module.def("check_config", [](const std::filesystem::path& folder) {
+    const Checker check("Model.load");
+    model::refuse_adapter(check, folder);
+    model::read_architecture(Settings::read(check, folder / "config.json"));
+  });
+  module.def("review_keys", [](std::string_view list, std::string name, const std::string& json) {
+    const Settings settings(Checker("Model"), std::move(name), json);
+    model::Warnings warnings;
+    for (const model::KnownKeys* keys : model::all_known_keys()) {
+      if (keys->name != list) continue;
+      model::review_keys(settings, *keys, warnings);
+      return to_texts(warnings);
+    }
+    throw nb::key_error("there is no such list of keys");
+  });
+  module.def("known_keys", [] {
+    nb::dict lists;
+    const auto add = [&](std::string_view name, const model::KnownKeys& keys) {
+      lists[nb::cast(name)] = nb::make_tuple(keys.honoured, keys.harmless, keys.refused);
+    };
+    for (const model::KnownKeys* keys : model::all_known_keys()) add(keys->name, *keys);
+    for (const model::Family* family : model::families) add(family->model_type, *family->keys);
+    return lists;
+  });
+}
+
+}  // namespace regard::python

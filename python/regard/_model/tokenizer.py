@@ -1,0 +1,156 @@
+"""A model's tokenizer, as Transformers would make it.
+
+tokenizer.json has the steps. Transformers changes some of them, by the tokenizer's class and the
+settings in tokenizer_config.json, and adds the tokens that those name.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+from regard._model.settings import Settings
+
+_END = "<|endoftext|>"
+_SENTENCEPIECE = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
+_ROBERTA = _SENTENCEPIECE | {"sep": "</s>", "cls": "<s>", "pad": "<pad>", "mask": "<mask>"}
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def _steps(tokenizer: Tokenizer, kind: type) -> list[Any]:
+    whole = tokenizer.pre_tokenizer
+    steps: Any = whole if isinstance(whole, pre_tokenizers.Sequence) else [whole]
+    return [step for step in steps if isinstance(step, kind)]
+
+
+def _as_bert(tokenizer: Tokenizer, settings: Settings) -> None:
+    if isinstance(tokenizer.model, models.WordPiece):
+        tokenizer.normalizer = normalizers.BertNormalizer(
+            handle_chinese_chars=settings.get("tokenize_chinese_chars", bool, default=True),
+            strip_accents=settings.get("strip_accents", bool),
+            lowercase=settings.get("do_lower_case", bool, default=True),
+        )
+
+
+def _as_byte_level(tokenizer: Tokenizer, settings: Settings) -> None:
+    for step in _steps(tokenizer, pre_tokenizers.ByteLevel):
+        step.add_prefix_space = settings.get("add_prefix_space", bool, default=False)
+
+
+def _as_xlm_roberta(tokenizer: Tokenizer, settings: Settings) -> None:
+    if _steps(tokenizer, pre_tokenizers.Metaspace):
+        scheme = "always" if settings.get("add_prefix_space", bool, default=True) else "never"
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+        )
+        tokenizer.decoder = decoders.Metaspace(prepend_scheme=scheme)
+
+
+def _as_llama(tokenizer: Tokenizer, settings: Settings) -> None:
+    if _steps(tokenizer, pre_tokenizers.ByteLevel):  # Such files often name this class wrongly.
+        return
+    spaced = settings.get("add_prefix_space", bool, default=True)
+    scheme = "never" if not spaced else "always" if settings.get("legacy", bool) else "first"
+    tokenizer.normalizer = None
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * spaced)
+
+
+# For each class, how it takes its settings, and the special tokens that it has by default.
+_CLASSES: dict[str, tuple[Callable[[Tokenizer, Settings], None], dict[str, str]]] = {
+    "Bert": (_as_bert, {x: f"[{x.upper()}]" for x in ("unk", "sep", "pad", "cls", "mask")}),
+    "GPT2": (_as_byte_level, dict.fromkeys(("unk", "bos", "eos"), _END)),
+    "Qwen2": (_as_byte_level, dict.fromkeys(("unk", "eos", "pad"), _END)),
+    "Roberta": (_as_byte_level, _ROBERTA),
+    "XLMRoberta": (_as_xlm_roberta, _ROBERTA),
+    "Llama": (_as_llama, _SENTENCEPIECE),
+}
+_AS_ANOTHER = {"distilbert": "bert", "electra": "bert", "mobilebert": "bert"}
+
+
+def _class_of(settings: Settings, config: Settings) -> str | None:
+    family = config.get("model_type", str)
+    named = settings.get("tokenizer_class", str) or config.get("tokenizer_class", str) or family
+    name = family if family == "qwen2" else named.removesuffix("Fast").removesuffix("Tokenizer")
+    name = name.lower().replace("-", "")
+    return next((each for each in _CLASSES if each.lower() == _AS_ANOTHER.get(name, name)), None)
+
+
+def _token(settings: Settings, key: str, value: Any, **flags: bool) -> AddedToken:
+    fields = Settings(settings.name, value if isinstance(value, dict) else {"content": value})
+    if not isinstance(content := fields.values.get("content"), str):
+        settings.refuse(key, "tokens")
+    given = {flag: fields.get(flag, bool) for flag in _TOKEN_FLAGS if flag in fields.values}
+    return AddedToken(content, **({k: v for k, v in given.items() if v is not None} | flags))
+
+
+def _special_tokens(settings: Settings) -> Iterator[tuple[str | None, AddedToken]]:
+    """With its name for a chat template, if it has one."""
+    for key, value in settings.values.items():
+        if key.endswith("_token") and isinstance(value, (str, dict)):
+            yield key, _token(settings, key, value, special=True)
+        elif key.endswith("_special_tokens") and key != "split_special_tokens":
+            listed = settings.get(key, list, dict, default=[])
+            for name, each in listed.items() if isinstance(listed, dict) else enumerate(listed):
+                named = name if isinstance(name, str) else None
+                yield named, _token(settings, key, each, special=True)
+
+
+def _listed_tokens(folder: Path, settings: Settings, special: set[str]) -> dict[int, AddedToken]:
+    if "added_tokens_decoder" in settings.values:
+        listed = settings.object("added_tokens_decoder")
+        if not all(map(str.isdecimal, listed.values)):
+            settings.refuse("added_tokens_decoder", "tokens by their ids")
+        return {int(key): _token(listed, key, each) for key, each in listed.values.items()}
+    older = Settings.read(folder / "added_tokens.json")
+    return {
+        older.get(text, int, default=0): AddedToken(text, special=text in special)
+        for text in older.values
+    }
+
+
+def _read(folder: Path) -> Tokenizer:
+    path = folder / "tokenizer.json"
+    if not path.exists():
+        raise ValueError(f"{str(folder)!r} has no tokenizer.json, which text needs")
+    try:
+        tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
+    except Exception as error:  # The library raises nothing narrower.
+        raise ValueError(f"{str(path)!r} is not a tokenizer: {error}") from None
+    return tokenizer
+
+
+def load_tokenizer(folder: Path, settings: Settings) -> tuple[Tokenizer, dict[str, str]]:
+    """It still pads and cuts as its file says. Also gives the special tokens by name."""
+    tokenizer = _read(folder)
+    tokens: dict[str, AddedToken] = {}
+    if name := _class_of(settings, Settings.read(folder / "config.json")):
+        apply, defaults = _CLASSES[name]
+        apply(tokenizer, settings)
+        tokens = {
+            f"{role}_token": AddedToken(text, special=True)
+            for role, text in defaults.items()
+            if f"{role}_token" not in settings.values and tokenizer.token_to_id(text) is not None
+        }
+    files = [settings]
+    if "added_tokens_decoder" not in settings.values:
+        files.append(Settings.read(folder / "special_tokens_map.json"))
+    found = [pair for file in files for pair in _special_tokens(file)]
+    tokens |= {name: token for name, token in found if name}
+    special = [*tokens.values(), *(token for name, token in found if not name)]
+
+    present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    listed = _listed_tokens(folder, settings, {token.content for token in special})
+    overrides = "added_tokens_decoder" in settings.values
+    named = {token.content for token in tokens.values()}
+    for token in listed.values():
+        token.special = token.special or token.content in named
+    tokenizer.add_tokens(
+        [listed[at] for at in sorted(listed) if overrides or listed[at].content not in present]
+    )
+    present |= {token.content for token in listed.values()}
+    tokenizer.add_tokens([token for token in special if token.content not in present])
+    tokenizer.encode_special_tokens = settings.get("split_special_tokens", bool, default=False)
+    return tokenizer, {name: token.content for name, token in tokens.items()}

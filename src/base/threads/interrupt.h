@@ -1,0 +1,81 @@
+// Giving up a long call, as for Ctrl-C.
+//
+// Only work that changes nothing but its own outputs looks for an interrupt: the walk over tiles,
+// and the linear layers' product. It ends early, and `run_workers` then throws.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <utility>
+
+namespace regard {
+
+class Interrupted : public std::exception {};
+
+/// While one lives, the calls of its thread ask `wanted` a few times a second, on that thread.
+class Interrupt {
+ public:
+  explicit Interrupt(bool (*wanted)()) : wanted_(wanted), outer_(std::exchange(own, this)) {}
+  ~Interrupt() { own = outer_; }
+  Interrupt(const Interrupt&) = delete;
+  Interrupt& operator=(const Interrupt&) = delete;
+
+  /// What the workers of one job share. Making one on the calling thread is all that they need.
+  class Job {
+   public:
+    /// While one lives, `poll` on this thread serves the job.
+    class Worker {
+     public:
+      explicit Worker(Job& job) : outer_(std::exchange(serving, &job)) {}
+      ~Worker() { serving = outer_; }
+      Worker(const Worker&) = delete;
+      Worker& operator=(const Worker&) = delete;
+
+     private:
+      Job* outer_;
+    };
+
+    void throw_if_abandoned() const {
+      if (abandoned_) throw Interrupted();
+    }
+
+   private:
+    friend class Interrupt;
+    Interrupt* interrupt_ = own;
+    std::atomic<bool> abandoned_ = false;
+  };
+
+  /// Whether a worker should leave out what is left of its job. Call it every few microseconds to
+  /// milliseconds of work.
+  static bool poll() {
+    Job* job = serving;
+    if (job == nullptr || job->interrupt_ == nullptr) return false;
+    if (job->interrupt_ == own && own->is_wanted()) job->abandoned_ = true;
+    return job->abandoned_.load(std::memory_order_relaxed);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool is_wanted() {
+    constexpr unsigned polls_for_each_clock = 16;
+    constexpr std::chrono::milliseconds period{200};
+    if (++polls_ % polls_for_each_clock != 0) return false;
+    const Clock::time_point now = Clock::now();
+    if (asked_ == Clock::time_point()) asked_ = now;
+    if (now - asked_ < period) return false;
+    asked_ = now;
+    return wanted_();
+  }
+
+  static inline constinit thread_local Interrupt* own = nullptr;
+  static inline constinit thread_local Job* serving = nullptr;
+
+  bool (*wanted_)();
+  Interrupt* outer_;
+  unsigned polls_ = 0;
+  Clock::time_point asked_;
+};
+
+}  // namespace regard

@@ -1,0 +1,33 @@
+// The settings that only one use of a model needs. What is wrong with them stops only that use.
+#pragma once
+
+#include <exception>
+#include <filesystem>
+
+#include "model/files/known_keys.h"
+
+namespace regard::model {
+
+struct GenerationSettings {
+  /// From generation_config.json, or without one from `config`.
+  GenerationSettings(const Checker& check, const std::filesystem::path& folder,
+                     const Settings& config, Warnings& warnings);
+
+  std::vector<int64_t> stop_tokens;
+  float repetition_penalty = 1;
+  std::exception_ptr refusal;
+};
+
+struct EmbeddingSettings {
+  /// From config_sentence_transformers.json. `width` is the model's.
+  EmbeddingSettings(const Checker& check, const std::filesystem::path& folder, int64_t width,
+                    Warnings& warnings);
+
+  int64_t columns;
+  std::exception_ptr refusal;
+};
+
+/// Refuses a folder with an adapter, such as a LoRA, which would be left out.
+void refuse_adapter(const Checker& check, const std::filesystem::path& folder);
+
+}  // namespace regard::model

@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <set>
+
+#include "model/families/family.h"
+#include "model/fingerprint.h"
+#include "model/plain_model.h"
+#include "regard/regard.h"
+#include "support/files.h"
+#include "support/targets.h"
+
+namespace regard::test {
+namespace {
+
+std::vector<int64_t> some_ids(int64_t count) {
+  std::vector<int64_t> ids(count);
+  for (int64_t at = 0; at < count; ++at) ids[at] = at * at % PlainModel::vocabulary;
+  return ids;
+}
+
+ON_EVERY_TARGET(Families);
+
+TEST_P(Families, LogitsAndEmbeddingsMatchThePlainFormulas) {
+  const std::vector<int64_t> ids = some_ids(light() ? 9 : 70);
+  int turn = 0;
+  for (const model::Family* family : model::families) {
+    SCOPED_TRACE(family->model_type);
+    const DType dtypes[] = {DType::float32, DType::bfloat16, DType::float16};
+    PlainModel plain(std::string(family->model_type), dtypes[turn++ % 3]);
+    const Folder folder;
+    plain.save(folder / "");
+    const Model model = Model::load(folder / "");
+    EXPECT_TRUE(model.info().warnings.empty());
+    const Tensor logits(DType::float32, {std::ssize(ids), PlainModel::vocabulary});
+    model.logits(ids, logits);
+    EXPECT_TRUE(near(logits.values(), plain.logits(ids), 2e-5));
+
+    const PlainModel::Rows states = plain.states(std::span(ids).subspan(5));
+    Values pooled(PlainModel::width);
+    for (const Values& row : states) {
+      for (int at = 0; at < PlainModel::width; ++at)
+        pooled[at] += row[at] / static_cast<double>(states.size());
+    }
+    if (family->keys == model::llama_family.keys) pooled = states.back();
+    const Tensor vectors(DType::float32, {2, PlainModel::width});
+    model.embed(ids, std::vector<int64_t>{0, 5, std::ssize(ids)}, vectors);
+    EXPECT_TRUE(near(vectors.narrowed(0, 1, 1).values(), pooled, 2e-5));
+  }
+}
+
+TEST_P(Families, GreedyTokensMatchUnderARepetitionPenalty) {
+  for (const char* family : {"gpt2", "qwen2"}) {
+    PlainModel plain(family, DType::float32);
+    const Folder folder;
+    plain.save(folder / "");
+    overwrite(folder / "generation_config.json", R"({"repetition_penalty": 2})");
+    const Model model = Model::load(folder / "");
+    std::vector<int64_t> ids = some_ids(3);
+    Generation generation(model, ids, {.max_tokens = 6});
+    while (const std::optional<int64_t> token = generation.next()) {
+      const Values all = plain.logits(ids);
+      Values last(all.end() - PlainModel::vocabulary, all.end());
+      for (int64_t id = 0; id < PlainModel::vocabulary; ++id) {
+        if (std::ranges::count(ids, id) > 0) last[id] *= last[id] > 0 ? 0.5 : 2;
+      }
+      EXPECT_EQ(*token, std::ranges::max_element(last) - last.begin()) << family;
+      ids.push_back(*token);
+    }
+    EXPECT_EQ(ids.size(), 9);
+  }
+}
+
+TEST(ModelSettings, AnUnknownKeyIsNamedAndARefusedOneThrows) {
+  PlainModel plain("bert", DType::float32);
+  const Folder folder;
+  plain.save(folder / "", R"(, "sharpness": 2, "is_decoder": false)");
+  const std::vector<std::string> warnings = Model::load(folder / "").info().warnings;
+  ASSERT_EQ(warnings.size(), 1);
+  EXPECT_TRUE(warnings[0].ends_with("\"sharpness\"")) << warnings[0];
+  plain.save(folder / "", R"(, "is_decoder": true)");
+  EXPECT_THROW(Model::load(folder / ""), std::invalid_argument);
+}
+
+TEST(Fingerprint, FollowsEachLayersOwnSpec) {
+  const model::Architecture alike{.blocks = {{}, {}}};
+  const auto with = [&](int layer, void (*change)(layers::BlockSpec&)) {
+    model::Architecture changed = alike;
+    change(changed.blocks[layer]);
+    return model::fingerprint_of(changed, 1, DType::float32);
+  };
+  std::set<std::string> prints{with(0, [](layers::BlockSpec&) {})};
+  for (const int layer : {0, 1}) {
+    prints.insert(with(layer, [](layers::BlockSpec& block) { block.attention.window.left = 8; }));
+    prints.insert(with(layer, [](layers::BlockSpec& block) { block.norm.epsilon = 0.5; }));
+    prints.insert(with(layer, [](layers::BlockSpec& block) {
+      block.attention.rotary = Rotary{.frequencies = {0.5}};
+    }));
+  }
+  EXPECT_EQ(prints.size(), 7);
+}
+
+}  // namespace
+}  // namespace regard::test
