@@ -1,4 +1,5 @@
-# Each program writes a CSV file into the folder that it is given. They use only the public API.
+# Each program writes a CSV file into the folder that it is given, and fails unless its claims hold.
+# They use only the public API.
 add_library(study OBJECT study.cpp network.cpp)
 regard_configure(study)
 target_link_libraries(study PUBLIC regard::regard)
@@ -8,5 +9,4 @@ foreach(name recall scale projections heads order roles length)
   regard_configure(${name}_experiment)
   target_link_libraries(${name}_experiment PRIVATE study)
   add_test(NAME ${name}_experiment COMMAND ${name}_experiment quick --quick)
-  set_tests_properties(${name}_experiment PROPERTIES FAIL_REGULAR_EXPRESSION "nan|inf")
 endforeach()

@@ -40,16 +40,35 @@ void measure(Study& study, const std::string& kind, int64_t length, int seed) {
   study.record({"MB", "length", kind, static_cast<double>(length)}, seed, megabytes);
 }
 
+int64_t longest(const Study& study) {
+  return study.quick() ? 2048 : 16384;
+}
+
 }  // namespace
 
 const char* const study_name = "length";
 
 void run(Study& study) {
   for (const char* kind : {"window of 256", "full", "matrix stored"}) {
-    for (int64_t length = 512; length <= std::max<int64_t>(study.amount(16384), 512); length *= 2) {
+    for (int64_t length = 512; length <= longest(study); length *= 2) {
       for (int seed = 1; seed <= study.seeds(); ++seed) measure(study, kind, length, seed);
     }
   }
+}
+
+void check(Study& study) {
+  const auto length = static_cast<double>(longest(study));
+  // Of the last doubling against the one before: 2 if it is linear, and 4 if quadratic.
+  const auto growth = [&](const char* measure, const char* kind) {
+    const auto at = [&](double x) { return study.mean(measure, kind, x); };
+    return (at(length) - at(length / 2)) / (at(length / 2) - at(length / 4));
+  };
+  study.claim("Attention takes linear memory, with a window or without.",
+              growth("MB", "full") < 2.3 && growth("MB", "window of 256") < 2.3);
+  study.claim("Storing the matrix takes 4 bytes for each pair.",
+              study.mean("MB", "matrix stored", length) > 4e-6 * length * length);
+  study.claim_of_time("Full attention takes quadratic time.", growth("ms", "full") > 3);
+  study.claim_of_time("A window makes it linear.", growth("ms", "window of 256") < 3);
 }
 
 }  // namespace experiments

@@ -46,7 +46,7 @@ void measure(Study& study, const std::string& encoding, int seed) {
   regard::MultiHeadAttentionOptions options{.width = width, .heads = 1};
   if (encoding == "rotary") options.rotary = regard::Rotary{};
   network.add<Attention>(options, random);
-  const int64_t steps = study.amount(50);
+  const int64_t steps = 50;
   for (int64_t done = 0; done <= 8 * steps; done += steps) {
     const auto x = static_cast<double>(done);
     study.record({"accuracy", "steps", encoding, x}, seed,
@@ -65,6 +65,23 @@ void run(Study& study) {
   for (const char* encoding : {"none", "learned", "sinusoidal", "rotary"}) {
     study.for_each_seed([=, &study](int seed) { measure(study, encoding, seed); });
   }
+}
+
+void check(Study& study) {
+  const auto change = [&](const char* encoding, double steps) {
+    return study.mean("change from shuffling", encoding, steps);
+  };
+  study.claim("Without positions, shuffling changes only the rounding.",
+              change("none", 0) < 1e-4 && change("none", 400) < 1e-4);
+  study.claim("Accuracy then stays near 20%.", study.mean("accuracy", "none", 400) < 0.25);
+  bool breaks = true;
+  bool learns = true;
+  for (const char* encoding : {"learned", "sinusoidal", "rotary"}) {
+    breaks &= change(encoding, 400) > 1;
+    learns &= study.mean("accuracy", encoding, 100) > 0.9;
+  }
+  study.claim("Each encoding breaks the symmetry.", breaks);
+  study.claim("Each learns the task within 100 steps.", learns);
 }
 
 }  // namespace experiments

@@ -59,7 +59,7 @@ void measure(Study& study, bool shared, int seed) {
                    .max_length = 16},
                   previous_token_symbols, random);
   network.add<Projected>(shared, random);
-  const int64_t steps = study.amount(100);
+  const int64_t steps = 100;
   for (int64_t done = 0; done <= 8 * steps; done += steps) {
     study.record({"accuracy", "steps", shared ? "shared" : "separate", static_cast<double>(done)},
                  seed, network.accuracy(previous_token_task, random));
@@ -75,6 +75,13 @@ void run(Study& study) {
   for (const bool shared : {false, true}) {
     study.for_each_seed([=, &study](int seed) { measure(study, shared, seed); });
   }
+}
+
+void check(Study& study) {
+  const double shared = study.mean("accuracy", "shared", 800);
+  study.claim("Separate projections learn the task.",
+              study.mean("accuracy", "separate", 800) > 0.99);
+  study.claim("A shared one stalls near 90%.", shared > 0.8 && shared < 0.96);
 }
 
 }  // namespace experiments

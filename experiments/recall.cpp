@@ -138,7 +138,7 @@ void measure(Study& study, const std::string& kind, int64_t distance, int seed) 
   double accuracy = 0;
   for (const double rate : {1e-3, 3e-3, 1e-2}) {
     const auto network = make_network(kind, random);
-    network->train(task, random, study.amount(500), rate);
+    network->train(task, random, 500, rate);
     if (const double tried = network->accuracy(task, random); tried > best) {
       best = tried;
       accuracy = network->accuracy(task, random);
@@ -153,10 +153,33 @@ const char* const study_name = "recall";
 
 void run(Study& study) {
   for (const int64_t distance : {128, 64, 32, 16, 8, 4}) {
+    if (study.quick() && distance != 4 && distance != 16) continue;
     for (const char* kind : {"plain RNN", "gated RNN", "attention"}) {
       study.for_each_seed([=, &study](int seed) { measure(study, kind, distance, seed); });
     }
   }
+}
+
+void check(Study& study) {
+  const double far = study.quick() ? 16 : 128;
+  const auto accuracy = [&](const char* kind, double x) { return study.mean("accuracy", kind, x); };
+  const auto gradient = [&](const char* kind, double x) {
+    return study.mean("gradient at first / last token", kind, x);
+  };
+  study.claim("A plain RNN's gradient has shrunk a millionfold at a distance of 16.",
+              gradient("plain RNN", 16) < 1e-6);
+  study.claim("It recalls what is near, and from there on it guesses.",
+              accuracy("plain RNN", 4) > 0.95 && accuracy("plain RNN", far) < 0.3);
+  const double fall = gradient("attention", 4) / gradient("attention", far) / (far / 4);
+  study.claim("Attention's gradient falls as 1 / distance.", fall > 0.3 && fall < 3);
+  study.claim("Attention and the gated RNN are right at any distance.",
+              accuracy("attention", far) > 0.99 && accuracy("gated RNN", far) > 0.99);
+  study.claim("The gate slows the gradient's fall.",
+              gradient("gated RNN", far) < gradient("gated RNN", 4) &&
+                  gradient("gated RNN", far) > 1000 * gradient("plain RNN", far));
+  study.claim_of_time("Attention has no advantage in time.",
+                      study.mean("ms per sequence", "attention", far) >
+                          0.7 * study.mean("ms per sequence", "gated RNN", far));
 }
 
 }  // namespace experiments

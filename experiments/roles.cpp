@@ -67,8 +67,8 @@ void measure(Study& study, int seed) {
   const Attention& first = network.add<Attention>(options, random);
   const Attention& second = network.add<Attention>(options, random);
   const Task task = [](Random& from) { return repeats(from, 0); };
-  const int64_t steps = study.amount(50);
-  for (int64_t done = 0; done <= 16 * steps; done += steps) {
+  const int64_t steps = 50;
+  for (int64_t done = 0; done <= (study.quick() ? 9 : 16) * steps; done += steps) {
     const auto record = [&](const char* series, double value) {
       study.record({"score", "steps", series, static_cast<double>(done)}, seed, value);
     };
@@ -86,6 +86,20 @@ const char* const study_name = "roles";
 
 void run(Study& study) {
   study.for_each_seed([&study](int seed) { measure(study, seed); });
+}
+
+void check(Study& study) {
+  const auto at = [&](const char* series, double steps) {
+    return study.mean("score", series, steps);
+  };
+  const char* previous = "previous token in layer 0";
+  const char* induction = "induction in layer 1";
+  study.claim("Little happens at first.", at("accuracy", 200) < 0.2 && at(induction, 200) < 0.2);
+  study.claim("Then accuracy jumps.", at("accuracy", 450) > 0.9);
+  study.claim("A head of the first layer starts to read the previous token.",
+              at(previous, 450) > 0.4 && at(previous, 450) > 2 * at(previous, 200));
+  study.claim("One of the second reads the token after the last occurrence.",
+              at(induction, 450) > 0.4);
 }
 
 }  // namespace experiments

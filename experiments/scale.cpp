@@ -86,4 +86,27 @@ void run(Study& study) {
   }
 }
 
+void check(Study& study) {
+  const auto near = [](double value, double expected) {
+    return value > expected / 1.5 && value < expected * 1.5;
+  };
+  const auto at = [&](const char* measure, const char* kind, double size) {
+    return study.mean(measure, kind, size);
+  };
+  study.claim("A dot product of d terms has variance d.",
+              near(at("score variance", "unscaled", 16), 16) &&
+                  near(at("score variance", "unscaled", 1024), 1024));
+  study.claim("Unscaled, the softmax collapses onto one key.",
+              at("entropy", "unscaled", 1024) < 0.3);
+  const char* gradient = "gradient of the median row";
+  study.claim("Its gradient is then over a hundred times smaller.",
+              at(gradient, "unscaled", 1024) * 100 < at(gradient, "scaled", 1024));
+  for (const char* kind : {"scaled", "additive"}) {
+    study.claim(
+        kind[0] == 's' ? "Scaled scores behave alike at every size." : "So do additive ones.",
+        near(at("entropy", kind, 1024), at("entropy", kind, 4)) &&
+            near(at(gradient, kind, 1024), at(gradient, kind, 4)));
+  }
+}
+
 }  // namespace experiments

@@ -56,6 +56,7 @@ void Study::run_jobs() {
 
 void Study::record(const Point& point, int seed, double value) {
   const std::scoped_lock lock(mutex_);
+  all_hold_ &= std::isfinite(value);
   entries_.push_back({point, seed, value});
 }
 
@@ -87,6 +88,23 @@ void Study::finish() {
   }
 }
 
+double Study::mean(std::string_view measure, std::string_view series, double x) const {
+  double sum = 0;
+  int count = 0;
+  for (const auto& [point, seed, value] : entries_) {
+    if (point.measure != measure || point.series != series || point.x != x) continue;
+    sum += value;
+    ++count;
+  }
+  if (count == 0) throw std::logic_error("no such point of " + std::string(measure));
+  return sum / count;
+}
+
+void Study::claim(const char* text, bool holds) {
+  std::printf("%-7s %s\n", holds ? "Holds:" : "FAILS:", text);
+  all_hold_ &= holds;
+}
+
 }  // namespace experiments
 
 int main(int count, char** arguments) try {
@@ -94,6 +112,9 @@ int main(int count, char** arguments) try {
   experiments::run(study);
   study.run_jobs();
   study.finish();
+  std::printf("\n");
+  experiments::check(study);
+  return study.all_hold() ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -23,13 +23,13 @@ double normal(Random& random);
 /// The best of a few runs.
 double milliseconds(const std::function<void()>& run);
 
-/// Its arguments are the folder for its CSV file, and `--quick` to run a sliver of the work.
+/// Its arguments are the folder for its CSV file, and `--quick` for one seed and only the points
+/// that the claims need.
 class Study {
  public:
   Study(std::string name, int count, char** arguments);
 
-  /// `full`, or little in a quick run.
-  int64_t amount(int64_t full) const { return quick_ ? std::max<int64_t>(full / 200, 2) : full; }
+  bool quick() const { return quick_; }
   int seeds() const { return quick_ ? 1 : 3; }
 
   /// Queues `job(seed)` for each seed.
@@ -49,6 +49,16 @@ class Study {
   /// Prints each point's mean and range over the seeds, and writes them all.
   void finish();
 
+  /// Over the seeds. Throws if the point was not measured.
+  double mean(std::string_view measure, std::string_view series, double x) const;
+  /// Prints a sentence of docs/experiments.md. The program fails unless it holds.
+  void claim(const char* text, bool holds);
+  /// The same for one about time, which a quick run leaves out, since tests share their machine.
+  void claim_of_time(const char* text, bool holds) {
+    if (!quick_) claim(text, holds);
+  }
+  bool all_hold() const { return all_hold_; }
+
  private:
   struct Entry {
     Point point;
@@ -59,13 +69,15 @@ class Study {
   std::string name_;
   std::filesystem::path folder_;
   bool quick_;
+  bool all_hold_ = true;
   std::vector<std::function<void()>> jobs_;
   std::mutex mutex_;
   std::vector<Entry> entries_;
 };
 
-/// Each experiment defines these two.
+/// Each experiment defines these three.
 extern const char* const study_name;
 void run(Study& study);
+void check(Study& study);
 
 }  // namespace experiments

@@ -14,17 +14,21 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-list(FILTER sources EXCLUDE REGEX "^(fuzz|stress)/")
-add_executable(regard_tests ${sources})
-regard_configure(regard_tests)
-target_include_directories(regard_tests PRIVATE .)
-target_compile_definitions(regard_tests PRIVATE REGARD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(regard_tests PRIVATE regard GTest::gtest_main)
-# The tests themselves would take longer to optimise than to run; the reference is the exception.
+# The tests themselves would take longer to optimise than to run, but not so the reference. It comes
+# first, so that the linker takes its copies of the inline functions that both have.
+file(GLOB support CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} support/*.cpp)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+add_library(test_support OBJECT ${support})
+add_executable(regard_tests $<TARGET_OBJECTS:test_support> ${tests})
+target_compile_options(test_support PRIVATE -O1)
 target_compile_options(regard_tests PRIVATE -O0)
-set_source_files_properties(support/reference.cpp support/tensor.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_target_properties(regard_tests PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 17)
+foreach(target test_support regard_tests)
+  regard_configure(${target})
+  target_include_directories(${target} PRIVATE .)
+  target_link_libraries(${target} PRIVATE regard GTest::gtest_main)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endforeach()
+target_compile_definitions(regard_tests PRIVATE REGARD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 # docs_test.cpp includes the manual's C++ examples, as PAGE-NUMBER.inc.
 foreach(page cache cpp layers)
@@ -59,7 +63,7 @@ if(x86 AND REGARD_TEST_MODELS)
     avx512_bf16_target=modelled_avx512_bf16_target)
   set_target_properties(modelled_targets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(regard_tests PRIVATE modelled_targets)
-  target_compile_definitions(regard_tests PRIVATE REGARD_TEST_MODELS)
+  target_compile_definitions(test_support PRIVATE REGARD_TEST_MODELS)
 endif()
 
 # Runs the tests in two halves, so that `ctest -j` has something to share out.

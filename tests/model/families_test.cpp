@@ -3,9 +3,9 @@
 
 #include "model/families/family.h"
 #include "model/fingerprint.h"
-#include "model/plain_model.h"
 #include "regard/regard.h"
 #include "support/files.h"
+#include "support/plain_model.h"
 #include "support/targets.h"
 
 namespace regard::test {

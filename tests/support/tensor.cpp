@@ -30,6 +30,19 @@ std::shared_ptr<std::byte[]> exact_memory(int64_t bytes) {
           [=](std::byte* /*data*/) { munmap(first, inner + 2 * page); }};
 }
 
+/// In row-major order, with one division for each row and not for each element.
+void for_each_element(const View& view, const auto& visit) {
+  const int64_t count = element_count(view.shape());
+  const int64_t columns = view.rank() == 0 ? 1 : view.shape()[-1];
+  const int64_t size = size_of(view.dtype());
+  const int64_t step = view.rank() == 0 ? 0 : view.strides()[-1] * size;
+  for (int64_t first = 0; first < count; first += columns) {
+    std::byte* row = static_cast<std::byte*>(view.data()) +
+                     offset_of(first, view.shape(), view.strides()) * size;
+    for (int64_t column = 0; column < columns; ++column) visit(first + column, row + column * step);
+  }
+}
+
 }  // namespace
 
 double Random::normal() {
@@ -113,12 +126,13 @@ Tensor Tensor::transposed(int first, int second) const {
 
 Values Tensor::values() const {
   Values all(element_count(shape()));
-  for (int64_t flat = 0; flat < std::ssize(all); ++flat) all[flat] = get(address(flat));
+  for_each_element(view_,
+                   [&](int64_t flat, const std::byte* element) { all[flat] = get(element); });
   return all;
 }
 
 void Tensor::assign(const Values& values) const {
-  for (int64_t flat = 0; flat < element_count(shape()); ++flat) put(address(flat), values.at(flat));
+  for_each_element(view_, [&](int64_t flat, std::byte* element) { put(element, values.at(flat)); });
 }
 
 int64_t Tensor::offset(const Dims& index, const Dims& strides) const {
@@ -131,11 +145,6 @@ int64_t Tensor::offset(const Dims& index, const Dims& strides) const {
 
 std::byte* Tensor::address(const Dims& index) const {
   return static_cast<std::byte*>(view_.data()) + offset(index, view_.strides()) * size_of(dtype());
-}
-
-std::byte* Tensor::address(int64_t flat) const {
-  return static_cast<std::byte*>(view_.data()) +
-         offset_of(flat, shape(), view_.strides()) * size_of(dtype());
 }
 
 double Tensor::get(const std::byte* address) const {

@@ -79,7 +79,6 @@ class Tensor {
  private:
   int64_t offset(const Dims& index, const Dims& strides) const;
   std::byte* address(const Dims& index) const;
-  std::byte* address(int64_t flat) const;
   double get(const std::byte* address) const;
   void put(std::byte* address, double value) const;
 

@@ -1,4 +1,4 @@
-#include "model/plain_model.h"
+#include "support/plain_model.h"
 
 #include <cmath>
 #include <numbers>
