@@ -5,27 +5,40 @@ JOBS ?= $(shell nproc)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 EXPERIMENTS ?= recall scale projections heads order roles length
-PRESETS := release asan tsan aarch64
+CCACHE = -D CMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache)
 
 PACKAGE_SOURCES := CMakeLists.txt cmake/json.cmake pyproject.toml \
   $(shell find include src python -type f -not -name '*.pyc')
 CXX_FILES := $(shell find include src python tests examples experiments -name '*.h' -o -name '*.cpp')
 
-.PHONY: run experiments stress test lint tidy format test-python $(PRESETS:%=test-%) test-tools clean
-.NOTPARALLEL:
+# `make test-all` sets SLOW. Without it, slow tests are left out, and the builds that only run light
+# cases are barely optimised.
+CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error $(if $(SLOW),,--label-exclude slow)
+FLAGS_asan = $(if $(SLOW),-O1,-O0) -g1
+FLAGS_tsan = -O1 -g1
+FLAGS_aarch64 = $(if $(SLOW),-O3,-O1) -DNDEBUG
+OTHER_BUILDS := asan tsan aarch64
+STEPS = test-python lint test-asan test-aarch64 tidy test-release $(if $(SLOW),test-tsan)
+
+.PHONY: run experiments stress test test-all lint tidy format clean test-tools wheel test-python \
+  $(foreach build,release $(OTHER_BUILDS),configure-$(build) test-$(build))
 
 run: .venv/regard.stamp
 	$(BIN)/regard demo
 
 # Tables go to the terminal, and plots to build/results.
-experiments: test-tools
-	cmake --preset release --log-level=WARNING -D REGARD_BUILD_EXPERIMENTS=ON
+experiments: configure-release
 	cmake --build build/release -j $(JOBS) --target $(EXPERIMENTS:%=%_experiment)
 	@set -e; for name in $(EXPERIMENTS); do \
 	  echo; echo "== $$name"; build/release/experiments/$${name}_experiment build/results; done
 	$(BIN)/python experiments/plot.py build/results
 
-test: lint $(PRESETS:%=test-%) test-python tidy
+# Two steps at a time, so that one fills the cores that the other leaves idle.
+test: test-tools
+	@$(MAKE) --no-print-directory -j 2 --output-sync=target $(STEPS)
+
+test-all:
+	@$(MAKE) --no-print-directory test SLOW=1
 
 $(BIN)/pip:
 	scripts/install-system-packages run
@@ -43,7 +56,21 @@ $(BIN)/pip:
 test-tools: .venv/test.stamp
 	@scripts/install-system-packages test
 
-lint: test-tools .venv/regard.stamp
+configure-release: test-tools
+	cmake --preset release --log-level=WARNING $(CCACHE) -D REGARD_BUILD_EXPERIMENTS=ON \
+	  -D REGARD_BUILD_PYTHON=ON -D Python_EXECUTABLE=$(abspath $(BIN)/python) \
+	  -D nanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
+
+$(OTHER_BUILDS:%=configure-%): configure-%: test-tools
+	cmake --preset $* --log-level=WARNING $(CCACHE) -D CMAKE_CXX_FLAGS_RELEASE="$(FLAGS_$*)"
+
+# The wheel is made in the tests' own build, so the library is compiled once for both.
+wheel: configure-release
+	cmake --build build/release -j $(JOBS) --target _core
+	$(PIP) --no-build-isolation -C build-dir=build/release -C build.targets=_core .
+	touch .venv/regard.stamp
+
+lint: wheel
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
@@ -54,31 +81,29 @@ format: .venv/test.stamp
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 
-# Warnings in the bindings are errors here, where clang-tidy compiles them.
-tidy: test-tools
-	cmake --preset release -B build/tidy --log-level=WARNING -D REGARD_BUILD_PYTHON=ON -D REGARD_UNITY=OFF \
-	  -D REGARD_BUILD_EXPERIMENTS=ON \
-	  -D Python_EXECUTABLE=$(abspath $(BIN)/python) \
-	  -D nanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
-	@printf '%s\n' $(filter-out %/neon.cpp tests/fuzz/%,$(filter %.cpp,$(CXX_FILES))) \
-	  | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
-	cmake --preset aarch64 --log-level=WARNING
+# It reads the units that the compiler does: a folder at a time.
+tidy: wheel configure-asan configure-aarch64
+	@sed -n 's/^ *"file": "\([^"]*\)".*/\1/p' build/release/compile_commands.json | grep -v /nanobind/ \
+	  | xargs -d '\n' -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/release
 	$(BIN)/clang-tidy --quiet -p build/aarch64 src/cpu/targets/neon.cpp
-	cmake --preset asan --log-level=WARNING
 	$(BIN)/clang-tidy --quiet -p build/asan $(filter tests/fuzz/%.cpp,$(CXX_FILES))
 
-$(PRESETS:%=test-%): test-%: test-tools
-	cmake --preset $* --log-level=WARNING $(if $(filter release,$*),-D REGARD_BUILD_EXPERIMENTS=ON)
-	cmake --build build/$* -j $(JOBS)
-	ctest --test-dir build/$* -j $(JOBS) --output-on-failure --no-tests=error
+test-release: wheel
+	cmake --build build/release -j $(JOBS)
+	$(CTEST) --test-dir build/release
 
-test-python: test-tools .venv/regard.stamp
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
+$(OTHER_BUILDS:%=test-%): test-%: configure-%
+	cmake --build build/$* -j $(JOBS) $(if $(SLOW),,--target regard_tests)
+	$(CTEST) --test-dir build/$*
+
+test-python: wheel
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile $(if $(SLOW),,-m "not slow")
 
 # Set these lower for a shorter campaign.
 EFFORT ?= 4
 FUZZ_SECONDS ?= 150
 CHURN_SECONDS ?= 3600
+stress: SLOW = 1
 stress: test-release test-asan test-tsan
 	REGARD_TEST_EFFORT=$(EFFORT) REGARD_TEST_GUARDS=1 build/release/tests/regard_tests --gtest_brief=1
 	REGARD_TEST_EFFORT=1 setarch -R build/asan/tests/regard_tests --gtest_brief=1

@@ -1,4 +1,4 @@
-option(REGARD_TEST_MODELS "Also test the AVX-512 targets over software models of their intrinsics" ON)
+option(REGARD_TEST_MODELS "Test the targets that this CPU lacks over software models of their intrinsics" ON)
 
 if(BUILD_SHARED_LIBS)
   message(FATAL_ERROR "The tests call internal functions, so they need BUILD_SHARED_LIBS=OFF")
@@ -50,7 +50,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(x86 ON)
 endif()
 
-if(x86 AND REGARD_TEST_MODELS)
+file(STRINGS /proc/cpuinfo has_every_target REGEX "avx512_bf16" LIMIT_COUNT 1)
+if(x86 AND REGARD_TEST_MODELS AND NOT has_every_target)
   # The real targets' source again, under other names.
   add_library(modelled_targets OBJECT ../src/cpu/targets/avx512.cpp ../src/cpu/targets/avx512_bf16.cpp)
   regard_configure(modelled_targets)
@@ -66,37 +67,41 @@ if(x86 AND REGARD_TEST_MODELS)
   target_compile_definitions(test_support PRIVATE REGARD_TEST_MODELS)
 endif()
 
-# Runs the tests in two halves, so that `ctest -j` has something to share out.
-function(add_run name)
+# Runs the tests that `filter` picks in two halves, so that `ctest -j` has something to share out.
+# `make test` leaves out what has the label slow.
+function(add_run name label filter)
   foreach(shard 0 1)
-    add_test(NAME ${name}_${shard} COMMAND ${ARGN} --gtest_brief=1)
+    add_test(NAME ${name}_${shard} COMMAND ${ARGN} $<TARGET_FILE:regard_tests> --gtest_brief=1 --gtest_filter=${filter})
     set_tests_properties(${name}_${shard} PROPERTIES
-      TIMEOUT 900 ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+      LABELS ${label} TIMEOUT 1500 ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
   endforeach()
 endfunction()
 
-# Under qemu and the sanitizers the tests take fewer and smaller cases. qemu's threads do not survive `fork`.
+# Under qemu and the sanitizers the tests take fewer and smaller cases. The tests of how work is
+# shared out, and of huge offsets, take long there and are of code that all paths have in common.
 set(light ${CMAKE_COMMAND} -E env REGARD_TEST_EFFORT=light)
-set(without_fork --gtest_filter=-*Fork*)
+set(common "*OneTwoAndSevenThreads*:*Balance*:*LargeBuffers*")
+# Neither qemu nor ThreadSanitizer can follow threads that start after a `fork`.
+set(forks "*Fork*")
 if(CMAKE_CROSSCOMPILING)
-  add_run(emulated ${light} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:regard_tests> ${without_fork})
+  add_run(emulated quick -${common}:${forks} ${light} ${CMAKE_CROSSCOMPILING_EMULATOR})
+  add_run(emulated_common slow ${common} ${light} ${CMAKE_CROSSCOMPILING_EMULATOR})
 elseif(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
-  # ThreadSanitizer cannot follow threads that start after a `fork`, nor every randomised address space.
-  add_run(native ${light} setarch -R $<TARGET_FILE:regard_tests> ${without_fork})
+  # The sanitizers cannot follow every randomised address space.
+  add_run(native quick -${forks} ${light} setarch -R)
 elseif(CMAKE_CXX_FLAGS MATCHES "sanitize")
-  add_run(native ${light} setarch -R $<TARGET_FILE:regard_tests>)
+  add_run(native quick -${common} ${light} setarch -R)
+  add_run(native_common slow ${common} ${light} setarch -R)
 else()
-  add_run(native regard_tests)
+  add_run(native quick *)
   if(x86)
-    # A wide instruction that leaked into shared code would be illegal on these.
+    # A wide instruction that leaked into shared code would be illegal on these. Code that the older
+    # one can run has none, so the newer one checks only the AVX2 target itself.
     find_program(QEMU_X86 qemu-x86_64 REQUIRED)
-    foreach(cpu_and_path Nehalem:scalar Haswell:avx2)
-      string(REPLACE ":" ";" pair ${cpu_and_path})
-      list(GET pair 0 cpu)
-      list(GET pair 1 path)
-      add_run(${cpu} ${light} REGARD_TEST_WIDEST=${path}
-        ${QEMU_X86} -cpu ${cpu} $<TARGET_FILE:regard_tests> ${without_fork})
-    endforeach()
+    set(nehalem ${light} REGARD_TEST_WIDEST=scalar ${QEMU_X86} -cpu Nehalem)
+    add_run(Nehalem quick -${common}:${forks} ${nehalem})
+    add_run(Nehalem_common slow ${common} ${nehalem})
+    add_run(Haswell slow -${forks} ${light} REGARD_TEST_WIDEST=avx2 ${QEMU_X86} -cpu Haswell)
   endif()
   add_executable(churn stress/churn.cpp)
   regard_configure(churn)
@@ -110,6 +115,7 @@ else()
   add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
     -D build=${PROJECT_BINARY_DIR} -D examples=${PROJECT_SOURCE_DIR}/examples
     -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake)
+  set_tests_properties(installed_package PROPERTIES LABELS slow)
 endif()
 
 if(REGARD_BUILD_FUZZER)

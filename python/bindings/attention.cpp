@@ -59,7 +59,8 @@ class BoundCall {
 void bind_attention(nb::module_& module) {
   module.attr("max_head_dim") = max_head_dim;
   nb::list names;
-  for_each_option([&](const auto& option) { names.append(nb::str(option.name.data())); });
+  for_each_option(
+      [&](const auto& option) { names.append(nb::str(option.name.data(), option.name.size())); });
   module.attr("option_names") = nb::tuple(names);
   nb::class_<SkipReport>(module, "SkipReport")
       .def(nb::init<>())

@@ -43,6 +43,15 @@ void attend(const KVCache& cache, const std::vector<Id>& sequences, Size layer, 
   });
 }
 
+bool read_if_there(const KVCache& cache, Id sequence, Size layer, const Views& arrays) {
+  try {
+    cache.read(sequence, arrays.at("k"), arrays.at("v"), layer);
+  } catch (const TooFewTokens&) {
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void bind_kv_cache(nb::module_& module) {
@@ -103,17 +112,7 @@ void bind_kv_cache(nb::module_& module) {
             cache.append(sequence, arrays.at("k"), arrays.at("v"), layer, &executor);
           },
           unlocked)
-      .def(
-          "read",
-          [](const KVCache& cache, Id sequence, Size layer, const Views& arrays) {
-            try {
-              cache.read(sequence, arrays.at("k"), arrays.at("v"), layer);
-            } catch (const TooFewTokens&) {
-              return false;
-            }
-            return true;
-          },
-          unlocked)
+      .def("read", read_if_there, unlocked)
       .def("attend", attend)
       .def("save", &KVCache::save, unlocked)
       .def_static("load", &KVCache::load, unlocked);

@@ -13,3 +13,4 @@ target_include_directories(readers_fuzzer SYSTEM PRIVATE ${REGARD_JSON_INCLUDE})
 target_link_libraries(readers_fuzzer PRIVATE regard -fsanitize=fuzzer)
 
 add_test(NAME readers_fuzzer COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run -runs=4000)
+set_tests_properties(readers_fuzzer PROPERTIES LABELS slow)

@@ -15,7 +15,7 @@ constexpr KnownKeys bert_keys{
         "pooler_type sbert_ce_default_activation_function sentence_transformers",
     .refused = "is_decoder=false position_embedding_type=absolute"};
 
-Architecture read_bert(const Settings& config, const std::string& stem) {
+Architecture read_like_bert(const Settings& config, const std::string& stem) {
   const int64_t width = read_size(config, "hidden_size");
   const int64_t length = read_size(config, "max_position_embeddings", 512);
   const BlockSpec block{
@@ -64,14 +64,22 @@ Architecture read_bert(const Settings& config, const std::string& stem) {
   return model;
 }
 
+Architecture read_bert(const Settings& config) {
+  return read_like_bert(config, "Bert");
+}
+
+Architecture read_roberta(const Settings& config) {
+  return read_like_bert(config, "Roberta");
+}
+
+Architecture read_xlm_roberta(const Settings& config) {
+  return read_like_bert(config, "XLMRoberta");
+}
+
 }  // namespace
 
-constinit const Family bert_family{
-    "bert", &bert_keys, [](const Settings& config) { return read_bert(config, "Bert"); }};
-constinit const Family roberta_family{
-    "roberta", &bert_keys, [](const Settings& config) { return read_bert(config, "Roberta"); }};
-constinit const Family xlm_roberta_family{"xlm-roberta", &bert_keys, [](const Settings& config) {
-                                            return read_bert(config, "XLMRoberta");
-                                          }};
+constinit const Family bert_family{"bert", &bert_keys, read_bert};
+constinit const Family roberta_family{"roberta", &bert_keys, read_roberta};
+constinit const Family xlm_roberta_family{"xlm-roberta", &bert_keys, read_xlm_roberta};
 
 }  // namespace regard::model

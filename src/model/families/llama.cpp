@@ -19,7 +19,7 @@ constexpr KnownKeys llama_keys{
         "use_sliding_window=false partial_rotary_factor=1 rope_interleaved=false "
         "use_mrope=false attention_chunk_size"};
 
-Architecture read_llama(const Settings& config, const std::string& stem) {
+Architecture read_like_llama(const Settings& config, const std::string& stem) {
   const bool qwen = stem == "Qwen2";
   for (const std::string& key : config.members("layer_types")) {
     if (config.text(key) != "full_attention") config.refuse_value(key, "full_attention");
@@ -66,11 +66,17 @@ Architecture read_llama(const Settings& config, const std::string& stem) {
   return model;
 }
 
+Architecture read_llama(const Settings& config) {
+  return read_like_llama(config, "Llama");
+}
+
+Architecture read_qwen2(const Settings& config) {
+  return read_like_llama(config, "Qwen2");
+}
+
 }  // namespace
 
-constinit const Family llama_family{
-    "llama", &llama_keys, [](const Settings& config) { return read_llama(config, "Llama"); }};
-constinit const Family qwen2_family{
-    "qwen2", &llama_keys, [](const Settings& config) { return read_llama(config, "Qwen2"); }};
+constinit const Family llama_family{"llama", &llama_keys, read_llama};
+constinit const Family qwen2_family{"qwen2", &llama_keys, read_qwen2};
 
 }  // namespace regard::model

@@ -35,7 +35,7 @@ void refuse_keys(const Settings& settings, const KnownKeys& keys, const std::str
     const std::optional<std::string_view> allowed = find_word(keys.refused, key);
     if (!allowed) return;
     const std::string value = settings.shown(path);
-    if (value.empty() || value == *allowed || value == printable(std::string(*allowed))) return;
+    if (value.empty() || value == *allowed || value == printable(*allowed)) return;
     settings.refuse_value(path, allowed->empty() ? "none" : *allowed);
   });
 }

@@ -187,6 +187,7 @@ def test_patch_breaks_no_code_that_holds_pytorchs_function():
     torch.testing.assert_close(traced(q), held(q, q, q))
 
 
+@pytest.mark.slow
 def test_patch_lasts_without_a_with_block_and_compiles():
     code = """
     import gc, torch, regard.torch

@@ -43,6 +43,7 @@ def assert_equal_to_rounding(ours, stock, **inputs):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_gpt2_logits_on_1024_tokens(gpt2, calls):
     tokenizer, stock, ours = gpt2
     inputs = tokenizer(demo_text(), truncation=True, return_tensors="pt")
@@ -74,7 +75,11 @@ def test_gpt2_generates_the_same_tokens(gpt2, calls, cache, texts):
 
 @torch.no_grad()
 @pytest.mark.parametrize(
-    "name", ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"]
+    "name",
+    [
+        "sentence-transformers/all-MiniLM-L6-v2",
+        pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.slow),
+    ],
 )
 def test_encoders_on_a_padded_batch(calls, name):
     stock, ours = both(AutoModel, name)
@@ -98,6 +103,7 @@ def test_t5_on_a_padded_batch(calls):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_vit(calls):
     stock, ours = both(transformers.AutoModelForImageClassification, "google/vit-base-patch16-224")
     assert_close_to_stock(ours, stock, pixel_values=normal(2, 3, 224, 224))
@@ -105,6 +111,7 @@ def test_vit(calls):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_whisper_on_a_padded_batch(calls):
     stock, ours = both(transformers.AutoModelForSpeechSeq2Seq, "openai/whisper-tiny")
     sounds = [torch.arange(length).pow(1.3).div(40).sin().numpy() for length in (16000, 40000)]
@@ -130,6 +137,7 @@ def test_smollm_on_a_padded_batch_with_the_cache(calls):
     assert set(calls()) == {"regard"}
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_the_stock_loss_curve(calls):
     name = "distilbert/distilgpt2"
     tokens = AutoTokenizer.from_pretrained(name)(demo_text(), return_tensors="pt").input_ids[0]

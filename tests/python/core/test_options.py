@@ -7,6 +7,7 @@ import inspect
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,6 +120,8 @@ def test_the_lists_agree():
     assert set(OPTIONS) == {*examples(2), *OTHERS}
     for name, option in OPTIONS.items():
         assert f"{name}: {option.doc[:20]}" in regard.attention.__doc__
+    page = (Path(__file__).parents[3] / "docs/attention.md").read_text("utf-8")
+    assert [name for name in _core.option_names if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("isa", regard.cpu_info().available)

@@ -28,7 +28,11 @@ def test_the_package_is_typed_and_imports_no_framework():
 
 
 @pytest.mark.parametrize(
-    "order", list(itertools.permutations(["torch", "sklearn.cluster", "regard"])), ids="-".join
+    "order",
+    [
+        pytest.param(order, id="-".join(order), marks=[pytest.mark.slow] * (at > 0))
+        for at, order in enumerate(itertools.permutations(["torch", "sklearn.cluster", "regard"]))
+    ],
 )
 def test_company_in_the_process(order):
     code = f"""
@@ -126,6 +130,7 @@ def test_131072_causal_tokens_need_under_32_megabytes():
     assert least == pytest.approx(1) == most
 
 
+@pytest.mark.slow
 def test_training_on_65536_causal_tokens_needs_under_64_megabytes():
     """In bfloat16, which needs the most: its sums for dK and dV are kept apart, in float32."""
     code = f"""

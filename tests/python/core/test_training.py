@@ -257,7 +257,10 @@ def model_step(q, k, v, bias, w):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-@pytest.mark.parametrize(("backend", "dynamic"), [("inductor", False), ("aot_eager", True)])
+@pytest.mark.parametrize(
+    ("backend", "dynamic"),
+    [pytest.param("inductor", False, marks=pytest.mark.slow), ("aot_eager", True)],
+)
 def test_compiles_to_one_graph(backend, dynamic, calls):
     torch.compiler.reset()
     compiled = torch.compile(model_step, fullgraph=True, backend=backend, dynamic=dynamic)

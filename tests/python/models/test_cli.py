@@ -28,6 +28,7 @@ def test_demo_runs_on_the_widest_path_and_ends_with_a_report(tmp_path, monkeypat
     assert "gpt2" in (tmp_path / "regard-report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_demo_trains_a_model_without_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = python("-m", "regard", "demo", HF_HUB_CACHE=str(tmp_path), HF_HUB_OFFLINE="1")
@@ -35,6 +36,7 @@ def test_demo_trains_a_model_without_the_hub(tmp_path, monkeypatch):
     assert "A tiny model" in (tmp_path / "regard-report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_bench_compares_a_custom_shape_with_every_peer():
     report = json.loads(
         command(
