@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from regard import _core
-from regard._kinds import refuse_dtype, refuse_rank
+from regard._kinds import DTYPE_NUMBERS, refuse_dtype, refuse_rank
 from regard._scalars import refuse_type
 
 if TYPE_CHECKING:
     from regard._core import Description
 
-DTYPES = [
-    np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in _core.dtype_names
-]
-_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+_NUMBERS = {np.dtype(name): at for name, at in DTYPE_NUMBERS.items() if name != "bfloat16"}
+
+
+@functools.cache
+def numpy_type(dtype: int) -> np.dtype[Any]:
+    name = _core.dtype_names[dtype]
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # It takes longer than all else that a command imports.
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def adopt(function: str, name: str, value: Any) -> NDArray[Any]:
@@ -38,7 +45,9 @@ def describe(function: str, name: str, array: NDArray[Any]) -> Description:
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     dtype = _NUMBERS.get(native)
     if dtype is None:
-        refuse_dtype(function, name, array.dtype)
+        if native.name != "bfloat16":
+            refuse_dtype(function, name, array.dtype)
+        dtype = _NUMBERS[native] = DTYPE_NUMBERS["bfloat16"]
     size = array.itemsize
     # The only arrays that are copied: those of foreign byte order, and fields of packed records.
     if not array.dtype.isnative or any(stride % size for stride in array.strides):
@@ -53,7 +62,7 @@ def views(**arrays: NDArray[Any] | None) -> _core.Views:
 
 
 def empty(shape: Sequence[int], dtype: int) -> NDArray[Any]:
-    return np.empty(shape, DTYPES[dtype])
+    return np.empty(shape, numpy_type(dtype))
 
 
 def fit(gradient: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:

@@ -50,8 +50,10 @@ class OnEveryTarget : public testing::TestWithParam<TestedTarget> {
 
 }  // namespace regard::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): Suite is a name.
 #define REGARD_SUITE_ON(Suite, targets) \
   using Suite = OnEveryTarget;          \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(targets), testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 #define ON_EVERY_TARGET(Suite) REGARD_SUITE_ON(Suite, tested_targets())
 #define ON_EVERY_KERNEL(Suite) REGARD_SUITE_ON(Suite, tested_kernels())

@@ -166,7 +166,7 @@ def _limit(work: Workload, kind: Kind, dtype: str) -> _Limit:
         return _peak(kind, dtype, work.flop)
     begin, end = work.key_range()
     keys = int((end.max(axis=1) - begin.min(axis=1)).sum())
-    size = _arrays.DTYPES[DTYPE_NUMBERS[dtype]].itemsize
+    size = _arrays.numpy_type(DTYPE_NUMBERS[dtype]).itemsize
     return _bandwidth(kind, 2 * keys * work.kv_heads * work.head_dim * size)
 
 

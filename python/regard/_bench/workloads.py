@@ -80,7 +80,7 @@ class Workload:
         keys = (self.batch, self.kv_heads, self.key_len, self.head_dim)
         return [
             generator.standard_normal(shape, np.float32).astype(
-                _arrays.DTYPES[DTYPE_NUMBERS[dtype]]
+                _arrays.numpy_type(DTYPE_NUMBERS[dtype])
             )
             for shape in (queries, keys, keys, queries)
         ]

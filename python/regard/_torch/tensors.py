@@ -34,7 +34,7 @@ def adopt(function: str, name: str, value: Any) -> torch.Tensor:
     if dtype is None:
         refuse_dtype(function, name, array.dtype)
     # A copy, because torch takes neither read-only memory nor negative strides; nor ml_dtypes.
-    copy = array.astype(_arrays.DTYPES[dtype], order="C")
+    copy = array.astype(_arrays.numpy_type(dtype), order="C")
     return torch.from_numpy(copy.view(f"i{copy.itemsize}")).view(DTYPES[dtype])
 
 

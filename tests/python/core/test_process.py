@@ -22,7 +22,7 @@ def test_the_package_is_typed_and_imports_no_framework():
     code = """
         import sys, numpy, regard
         regard.attention(*numpy.ones((3, 4, 4)))
-        print([name for name in ("torch", "transformers") if name in sys.modules])
+        print([name for name in ("torch", "transformers", "ml_dtypes") if name in sys.modules])
     """
     assert script(code) == "[]"
 
