@@ -19,11 +19,16 @@ struct Exchange {
   int (*borrow)(void* object, nb::dlpack::dltensor* tensor);
 };
 
+/// A getter of PyTorch's stable C interface. Its handle points to an at::Tensor, which is just the
+/// pointer that `_cdata` gives.
+using Getter = std::int32_t (*)(void** tensor, std::int64_t* result);
+
 struct Registered {
   nb::handle type;
   nb::handle is_neg;
-  nb::handle storage;
-  nb::handle storage_offset;
+  nb::handle cdata;
+  Getter storage_bytes = nullptr;
+  Getter storage_offset = nullptr;
   const Exchange* exchange = nullptr;
 };
 Registered registered;
@@ -44,14 +49,17 @@ std::optional<DType> to_dtype(nb::dlpack::dtype dtype) {
 
 /// A storage can be resized under its views, as sharded training does.
 bool fits_its_storage(nb::handle array, const nb::dlpack::dltensor& tensor) {
-  std::int64_t last = PyLong_AsLongLong(registered.storage_offset(array).ptr());
+  void* handle = PyLong_AsVoidPtr(nb::getattr(array, registered.cdata).ptr());
+  std::int64_t bytes = 0;
+  std::int64_t last = 0;
+  if (registered.storage_bytes(&handle, &bytes) != 0 ||
+      registered.storage_offset(&handle, &last) != 0)
+    return false;
   for (int axis = 0; axis < tensor.ndim; ++axis) {
     if (tensor.shape[axis] == 0) return true;
     last += (tensor.shape[axis] - 1) * tensor.strides[axis];
   }
-  static const nb::handle nbytes = PyUnicode_InternFromString("nbytes");
-  return (last + 1) * (tensor.dtype.bits / 8) <=
-         PyLong_AsLongLong(registered.storage(array).attr(nbytes)().ptr());
+  return (last + 1) * (tensor.dtype.bits / 8) <= bytes;
 }
 
 }  // namespace
@@ -77,15 +85,20 @@ std::optional<View> plain_tensor_view(nb::handle array) {
 }
 
 void bind_exchange(nb::module_& module) {
-  module.def("register_tensor_type", [](nb::handle type) {
+  module.def("register_tensor_type", [](nb::handle type, nb::handle storage_bytes,
+                                        nb::handle storage_offset) {
     const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
     constexpr const char* name = "dlpack_exchange_api";
     if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return false;
     const auto* exchange = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), name));
     if (exchange->major != 1 || exchange->borrow == nullptr) return false;
-    registered = {type.inc_ref(), nb::getattr(type, "is_neg").release(),
-                  nb::getattr(type, "untyped_storage").release(),
-                  nb::getattr(type, "storage_offset").release(), exchange};
+    registered = {
+        .type = type.inc_ref(),
+        .is_neg = nb::getattr(type, "is_neg").release(),
+        .cdata = PyUnicode_InternFromString("_cdata"),
+        .storage_bytes = reinterpret_cast<Getter>(PyLong_AsVoidPtr(storage_bytes.ptr())),
+        .storage_offset = reinterpret_cast<Getter>(PyLong_AsVoidPtr(storage_offset.ptr())),
+        .exchange = exchange};
     return true;
   });
 }

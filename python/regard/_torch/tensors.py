@@ -20,8 +20,24 @@ DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _core.dtype_names]
 NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
 _CPU = torch.device("cpu")
 
+
+def _address_of(function: str) -> int:
+    """Found at run time among the libraries that torch has loaded, so the build needs no torch."""
+    try:
+        found = getattr(ctypes.CDLL(torch._C.__file__), function)
+    except AttributeError:
+        raise RuntimeError(
+            f"torch is version {torch.__version__}, expected 2.10 or later"
+        ) from None
+    return ctypes.cast(found, ctypes.c_void_p).value or 0
+
+
 # Where this succeeds, plain tensors are read without `describe`.
-_core.register_tensor_type(torch.Tensor)
+_core.register_tensor_type(
+    torch.Tensor,
+    _address_of("aoti_torch_get_storage_size"),
+    _address_of("aoti_torch_get_storage_offset"),
+)
 
 
 def adopt(function: str, name: str, value: Any) -> torch.Tensor:
@@ -78,14 +94,7 @@ def executor() -> _core.Executor:
 
 @functools.cache
 def executor_of(threads: int) -> _core.Executor:
-    # Found at run time among the libraries that torch has loaded, so the build needs no torch.
-    try:
-        function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
-    except AttributeError:
-        raise RuntimeError(
-            f"torch is version {torch.__version__}, expected 2.10 or later"
-        ) from None
-    return _core.TorchExecutor(ctypes.cast(function, ctypes.c_void_p).value or 0, threads)
+    return _core.TorchExecutor(_address_of("torch_parallel_for"), threads)
 
 
 def autocast(tensor: torch.Tensor) -> torch.Tensor:

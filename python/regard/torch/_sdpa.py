@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_torch_function_mode_enabled
 
 from regard import _core
 from regard._request import make_request, run
@@ -113,7 +114,9 @@ def _directly(
         grouped is True or (grouped is False and q.shape[:2] == k.shape[:2])
     ):
         return None
-    options = {"scale": scale, "causal": causal, "query_offset": 0}
+    options: dict[str, Any] = {} if causal is False else {"causal": causal, "query_offset": 0}
+    if scale is not None:
+        options["scale"] = scale
     if mask is not None:
         if (
             type(mask) is not Tensor
@@ -143,7 +146,7 @@ def scaled_dot_product_attention(
     A call that the kernel cannot take, such as one on a GPU, is handed on to PyTorch.
     `regard.torch.call_counts()` says how many were, and why.
     """
-    if is_intercepted():
+    if _is_torch_function_mode_enabled() and is_intercepted():
         count_handed_on(MODE_REASON)
         return offer(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
