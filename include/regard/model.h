@@ -112,9 +112,6 @@ struct GenerationOptions {
   /// cache it has one of its own, in float32.
   KVCache* cache = nullptr;
   std::int64_t sequence = 0;
-  /// The tokens that this sequence holds already, which the model's repetition penalty counts.
-  std::vector<std::int64_t> earlier_tokens{};
-
   /// For a model with rotary positions: the most tokens that the cache holds. When it is full, it
   /// evicts the `window` / 8 tokens that follow its first 4. Any length then fits.
   std::optional<std::int64_t> window{};
@@ -122,6 +119,8 @@ struct GenerationOptions {
   double tolerance = 0;
   SkipReport* report = nullptr;
   Executor* executor = nullptr;
+  /// The tokens that `sequence` holds already, which the model's repetition penalty counts.
+  std::vector<std::int64_t> earlier_tokens{};
 };
 
 /// Continues a prompt, a token at a time: `while (const auto token = generation.next())`.

@@ -65,22 +65,19 @@ std::span<const std::int64_t> to_integers(const std::optional<View>& view);
 nb::list to_texts(const std::vector<std::string>& texts);
 
 bool on_main_thread();
-bool sigint_is_pending();
+bool take_sigint();
 
-/// Runs `call` without the GIL. At Ctrl-C it is given up, and the handler runs. If that raises
-/// nothing the call starts again, or, unless it `may_repeat`, ends with KeyboardInterrupt.
+/// Runs `call` without the GIL. Ctrl-C ends it, unless the program has a handler of its own.
 template <class Call>
-auto interruptibly(const Call& call, bool may_repeat = true) {
-  while (true) {
-    try {
-      const nb::gil_scoped_release release;
-      if (!on_main_thread()) return call();
-      const Interrupt interrupt(sigint_is_pending);
-      return call();
-    } catch (const Interrupted&) {
-      if (PyErr_CheckSignals() == 0 && !may_repeat) PyErr_SetNone(PyExc_KeyboardInterrupt);
-      if (PyErr_Occurred() != nullptr) throw nb::python_error();
-    }
+auto interruptibly(const Call& call) {
+  try {
+    const nb::gil_scoped_release release;
+    if (!on_main_thread()) return call();
+    const Interrupt interrupt(take_sigint);
+    return call();
+  } catch (const Interrupted&) {
+    PyErr_SetNone(PyExc_KeyboardInterrupt);
+    throw nb::python_error();
   }
 }
 

@@ -31,12 +31,10 @@ void bind_probe(nb::module_& module) {
             observe(heads_first_array(q), heads_first_array(k), given.scale, given.causal);
           };
         }
-        interruptibly(
-            [&] {
-              model::Probe::embed(model, to_integers(arrays.at("ids")), watch,
-                                  static_cast<float*>(arrays.at("out").data()));
-            },
-            observe.is_none());
+        interruptibly([&] {
+          model::Probe::embed(model, to_integers(arrays.at("ids")), watch,
+                              static_cast<float*>(arrays.at("out").data()));
+        });
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("probe_loss",
@@ -115,10 +113,11 @@ void bind_model(nb::module_& module) {
                             .top_p = top_p,
                             .seed = seed,
                             .cache = &cache,
-                            .earlier_tokens = {prompt.begin(), prompt.begin() + skipped},
+
                             .window = window,
                             .tolerance = tolerance,
-                            .report = &report});
+                            .report = &report,
+                            .earlier_tokens = {prompt.begin(), prompt.begin() + skipped}});
           },
           nb::arg("model"), nb::arg("arrays"), nb::arg("cache"), nb::arg("skipped"),
           nb::arg("max_tokens").none(), nb::arg("temperature"), nb::arg("top_k").none(),

@@ -26,7 +26,8 @@ def numpy_type(dtype: int) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # It takes longer than all else that a command imports.
 
-    return np.dtype(ml_dtypes.bfloat16)
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
 
 
 def adopt(function: str, name: str, value: Any) -> NDArray[Any]:

@@ -80,7 +80,7 @@ struct RowList {
 };
 
 /// The decode kernels finish this many keys before they start on the next, so that they read memory
-/// at an even pace. Passes over a whole tile lost a fifth of the bandwidth on Zen 5.
+/// at an even pace. Passes over a whole tile cost a Zen 5 a fifth of its bandwidth.
 constexpr int segment_keys = 16;
 
 /// A tile's keys or values as segments of equally spaced rows. A null segment is not needed.

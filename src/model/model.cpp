@@ -34,9 +34,9 @@ Model::State::State(const Checker& check, const std::filesystem::path& folder,
   Architecture architecture = read_architecture(config);
   const bool generates = architecture.head == Head::linear;
   Warnings warnings = architecture.warnings;
-  pooling = Pooling::read(check, folder, architecture.name.ends_with("ForCausalLM"), warnings);
   generation.emplace(check, folder, config, warnings);
-  embedding.emplace(check, folder, architecture.embedding.width, warnings);
+  embedding.emplace(check, folder, architecture.embedding.width,
+                    architecture.name.ends_with("ForCausalLM"), warnings);
   const WeightFiles files(check, folder, architecture);
   if (architecture.head == Head::masked && !files.has("head.dense.weight"))
     architecture.head = Head::none;
@@ -162,8 +162,8 @@ void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets
     const Matrix pooled = pass.temporary(end - first, states.columns);
     run_tasks(pass.executor(), workers_for_elements(pass.executor(), states.size()), end - first,
               [&](int64_t text, int /*worker*/) {
-                state_->pooling.pool(states.part(own[text], own[text + 1] - own[text]),
-                                     pooled.row(text));
+                state_->embedding->pooling.pool(states.part(own[text], own[text + 1] - own[text]),
+                                                pooled.row(text));
                 std::copy_n(pooled.row(text), columns, result.matrix().row(first + text));
               });
   }

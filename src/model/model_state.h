@@ -2,7 +2,6 @@
 
 #include "model/files/use_settings.h"
 #include "model/network.h"
-#include "model/pooling.h"
 #include "regard/model.h"
 
 namespace regard {
@@ -16,7 +15,6 @@ struct Model::State {
 
   std::optional<layers::WeightSet> weights;
   std::optional<model::Network> network;
-  model::Pooling pooling{};
   std::optional<model::GenerationSettings> generation;
   std::optional<model::EmbeddingSettings> embedding;
   ModelInfo info;

@@ -1,4 +1,4 @@
-// The public layers on every target. tests/python/test_layers.py compares them with PyTorch's.
+// The public layers on every target. test_layers.py compares them with PyTorch's.
 #include <numeric>
 
 #include "regard/regard.h"

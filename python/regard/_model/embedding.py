@@ -1,7 +1,10 @@
 """From texts to the ids that are embedded, as a model's sentence-transformers files say."""
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
+
+from tokenizers import normalizers
 
 from regard._model.folder import SENTENCE_CONFIGS, Folder
 from regard._model.long_text import enough_of, frame
@@ -54,17 +57,27 @@ class EmbeddingSettings:
             self.model.refuse("default_prompt_name", "the name of one of its prompts")
         return str(prompts.get(name or "", str, default=""))
 
+    def _classes(self) -> list[str]:
+        config = Settings.read(self.folder.path / "config.json")
+        return list(map(str, config.get("architectures", list, default=[])))
+
     def review(self) -> None:
-        needed = ("modules.json", "config_sentence", "sentence_", "tokenizer")
         for name in sorted(self.folder.unknown):
-            if name.startswith(needed) or "/" in name:
-                raise ValueError(
-                    f"Model.embed: the cache has no {name} for this model, and the Hugging Face "
-                    "Hub cannot be asked for it: load the model once while online, or give its "
-                    f"folder, {str(self.folder.path)!r}, if it has no such file"
-                )
+            if name != "modules.json" and "/" not in name:
+                continue
+            cause = (
+                f"the cache has no {name} for this model, and the Hugging Face Hub cannot be asked "
+                "for it: load the model once while online, or give its folder, "
+                f"{str(self.folder.path)!r}, if it has no such file"
+            )
+            # A model with a head of its own seldom has such files.
+            if self.is_listed or not any(re.search("For|Head", x) for x in self._classes()):
+                raise ValueError(f"Model.embed: {cause}")
+            warn([cause])
         self.module.review("sentence_bert_config.json")
         self.processing.review("processing_kwargs")
+        for name in ("model_kwargs", "model_args", "config_kwargs", "config_args"):
+            self.module.object(name).review("model_kwargs")
         for call in self.calls:
             call.review("processing_kwargs/text")
         text = self.module.object("modality_config").object("text")
@@ -74,10 +87,9 @@ class EmbeddingSettings:
 
     def purpose(self) -> str | None:
         """What the model is for, if that is not embedding."""
-        config = Settings.read(self.folder.path / "config.json")
         kinds = [self.model.get("model_type", str, default="")]
         if not self.is_listed:
-            kinds += map(str, config.get("architectures", list, default=[]))
+            kinds += self._classes()
         return next(
             (
                 f"{use} ({kind})"
@@ -92,11 +104,14 @@ class EmbeddingSettings:
 class Embedder:
     def __init__(self, settings: EmbeddingSettings, own_tokens: Callable[[], Tokens]) -> None:
         settings.review()
-        changed = settings.tokenizer.values
+        lowers = settings.module.get("do_lower_case", bool)
+        changed = settings.tokenizer.values or lowers
         tokens = Tokens(settings.folder.path, settings.tokenizer) if changed else own_tokens()
         self._tokenizer, self._cuts_start = tokens.plain, tokens.cuts_start
         self._prompt = settings.default_prompt()
-        self._lowers = settings.module.get("do_lower_case", bool)
+        if lowers:
+            steps = filter(None, (normalizers.Lowercase(), tokens.plain.normalizer))
+            tokens.plain.normalizer = normalizers.Sequence(list(steps))
         framed = settings.of_call("add_special_tokens", bool)
         self._frame = frame(tokens.plain) if framed else ([], [])
         self._cuts = settings.cuts
@@ -117,8 +132,6 @@ class Embedder:
         start, room = self._prompt if prefix is None else prefix, self._room
         parts = [enough_of(self._tokenizer, start + x, room, self._cuts_start) for x in texts]
         is_cut = [len(part) < len(start) + len(x) for part, x in zip(parts, texts, strict=True)]
-        if self._lowers:
-            parts = [part.lower() for part in parts]
         before, after = self._frame
         encoded: list[list[int]] = []
         ends = itertools.accumulate(map(len, parts))

@@ -42,9 +42,21 @@ class _Download:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._commit: str | None = None
+        self._snapshot: Path | None = None
         self._failure = ""
         self.unknown: set[str] = set()
+
+    @property
+    def _commit(self) -> str | None:
+        return self._snapshot.name if self._snapshot else None
+
+    def _note_absence(self, file: str) -> None:
+        """As the Hub's library does itself, but not for the answers of a mirror."""
+        assert self._snapshot is not None
+        mark = self._snapshot.parents[1] / ".no_exist" / self._snapshot.name / file
+        with contextlib.suppress(OSError):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
 
     def optional(self, file: str) -> Path | None:
         import huggingface_hub as hub
@@ -58,10 +70,11 @@ class _Download:
             except Exception as error:  # Its own errors and its HTTP client's have no common base.
                 response = getattr(error.__cause__ or error, "response", None)
                 if self._commit and getattr(response, "status_code", None) == 404:
+                    self._note_absence(file)
                     return None
                 self._failure = str(error).strip().partition("\n")[0] or type(error).__name__
             else:
-                self._commit = self._commit or path.parent.name
+                self._snapshot = self._snapshot or path.parent
                 return path
         self.unknown.add(file)
         return None
@@ -92,8 +105,9 @@ class _Download:
             if not self.optional(name) and "pooling" not in name.lower():
                 self.unknown.discard(name)
         self.optional("config_sentence_transformers.json")
-        if any(map(self.optional, SENTENCE_CONFIGS)):
-            self.unknown -= set(SENTENCE_CONFIGS)
+        any(map(self.optional, SENTENCE_CONFIGS))
+        # Whatever fetched modules.json asked for these too.
+        self.unknown -= {"config_sentence_transformers.json", *SENTENCE_CONFIGS}
 
 
 def _names_in(path: Path, key: str) -> list[str]:

@@ -190,6 +190,8 @@ class Model:
         from regard._model.generation import Generation, Options
 
         self._warn_if_unknown("generation_config.json")
+        if self._tokens.chat_template is None:
+            self._warn_if_unknown("chat_template.jinja")
         return Generation(self._model, self._tokens, prompt, Options(**options))
 
     def stream(

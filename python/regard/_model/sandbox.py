@@ -43,11 +43,11 @@ def _size(value: Any, most: float = float("inf")) -> int:
 
 
 class _Budget:
-    """It grows with what the template is given."""
+    """It grows with what the template is given. Many compare each message with every other."""
 
-    def __init__(self, given: int) -> None:
+    def __init__(self, given: int, messages: int) -> None:
         self.most = _SIZE + 16 * given
-        self._seconds = _SECONDS + given / 1e6
+        self._seconds = _SECONDS + given / 1e6 + (messages / 100) ** 2
         self._deadline = time.thread_time() + self._seconds
         self.written = 0
 
@@ -170,7 +170,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         template = self.from_string(tree.set_environment(self))
 
         def render(**variables: Any) -> str:
-            token = _budget.set(_Budget(_size(variables) + len(source)))
+            token = _budget.set(_Budget(_size(variables) + len(source), len(variables["messages"])))
             try:
                 return template.render(**variables)
             finally:

@@ -38,6 +38,27 @@ def _as_byte_level(tokenizer: Tokenizer, settings: Settings) -> None:
         step.add_prefix_space = settings.get("add_prefix_space", bool, default=False)
 
 
+def _as_gpt2(tokenizer: Tokenizer, settings: Settings) -> None:
+    _as_byte_level(tokenizer, settings)
+    if settings.get("add_prefix_space", bool) and _steps(tokenizer, pre_tokenizers.ByteLevel):
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel()  # Not one space for each part.
+
+
+def _as_another(tokenizer: Tokenizer, settings: Settings) -> None:
+    """For a class that is not listed, the settings that it is given mean what they usually do."""
+    names = {
+        "do_lower_case": "lowercase",
+        "strip_accents": "strip_accents",
+        "tokenize_chinese_chars": "handle_chinese_chars",
+    }
+    for key, name in names.items():
+        if key in settings.values and isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+            given = settings.get(key, bool)
+            setattr(tokenizer.normalizer, name, given if name == key else given is not False)
+    if "add_prefix_space" in settings.values:
+        _as_gpt2(tokenizer, settings)
+
+
 def _as_xlm_roberta(tokenizer: Tokenizer, settings: Settings) -> None:
     if _steps(tokenizer, pre_tokenizers.Metaspace):
         scheme = "always" if settings.get("add_prefix_space", bool, default=True) else "never"
@@ -61,13 +82,14 @@ def _as_llama(tokenizer: Tokenizer, settings: Settings) -> None:
 # For each class, how it takes its settings, and the special tokens that it has by default.
 _CLASSES: dict[str, tuple[Callable[[Tokenizer, Settings], None], dict[str, str]]] = {
     "Bert": (_as_bert, {x: f"[{x.upper()}]" for x in ("unk", "sep", "pad", "cls", "mask")}),
-    "GPT2": (_as_byte_level, dict.fromkeys(("unk", "bos", "eos"), _END)),
+    "GPT2": (_as_gpt2, dict.fromkeys(("unk", "bos", "eos"), _END)),
     "Qwen2": (_as_byte_level, dict.fromkeys(("unk", "eos", "pad"), _END)),
-    "Roberta": (_as_byte_level, _ROBERTA),
+    "Roberta": (_as_gpt2, _ROBERTA),
     "XLMRoberta": (_as_xlm_roberta, _ROBERTA),
     "Llama": (_as_llama, _SENTENCEPIECE),
+    "Another": (_as_another, {}),
 }
-_AS_ANOTHER = {"distilbert": "bert", "electra": "bert", "mobilebert": "bert"}
+_WITHOUT_SETTINGS = ("pretrained", "tokenizersbackend")
 
 
 def _class_of(settings: Settings, config: Settings) -> str | None:
@@ -75,7 +97,9 @@ def _class_of(settings: Settings, config: Settings) -> str | None:
     named = settings.get("tokenizer_class", str) or config.get("tokenizer_class", str) or family
     name = family if family == "qwen2" else named.removesuffix("Fast").removesuffix("Tokenizer")
     name = name.lower().replace("-", "")
-    return next((each for each in _CLASSES if each.lower() == _AS_ANOTHER.get(name, name)), None)
+    if name in _WITHOUT_SETTINGS:
+        return None
+    return next((each for each in _CLASSES if each.lower() == name), "Another")
 
 
 def _token(settings: Settings, key: str, value: Any, **flags: bool) -> AddedToken:

@@ -43,7 +43,10 @@ def _subject(model: Any, tokenizer: Any, needs_tokenizer: bool) -> Subject:
         refuse_type("inspect", "tokenizer", None, "the Transformers model's own")
     from regard.transformers._subject import TransformersSubject
 
-    return TransformersSubject(model, tokenizer)
+    subject = TransformersSubject(model, tokenizer)
+    if needs_tokenizer and subject.tokenizer is None:
+        refuse_type("inspect", "text", "", f"inputs that have the model's {model.main_input_name}")
+    return subject
 
 
 def _probe(subject: Subject, seed: int) -> dict[int, NDArray[Any]]:
@@ -188,6 +191,8 @@ def inspect(
     ids = passage.ids if passage else text
     if isinstance(text, Mapping):
         mask = text.get("attention_mask")
+        if any(isinstance(text.get(name), list) for name in ("input_ids", "attention_mask")):
+            raise TypeError('inspect: the inputs are lists, expected return_tensors="pt"')
         if max_tokens is not None or (mask is not None and not mask.all()):
             raise ValueError(
                 "inspect: the inputs are padded, or max_tokens is given: expected neither"

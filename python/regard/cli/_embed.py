@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from regard import _core
 from regard._model.model import TEXTS_AT_ONCE
+from regard._outputs import check_replaceable
 from regard._scalars import text
 from regard._text_files import open_text
 from regard.cli._records import Record, Records
@@ -74,6 +76,11 @@ def _json_line(record: dict[str, Any], row: NDArray[Any]) -> str:
     return json.dumps({**record, "embedding": [float(f"{x:.9g}") for x in row.tolist()]}) + "\n"
 
 
+def _is_no_data_set(start: bytes) -> bool:
+    """JSON Lines are also what people keep their texts in."""
+    return b'"embedding": [' in start or not re.search(b'["{]', start[:16])
+
+
 class _Output:
     """A file appears only when it is whole."""
 
@@ -82,6 +89,8 @@ class _Output:
         if suffix not in (".npy", ".jsonl", ".ndjson"):
             raise ValueError(f"--output is {str(path)!r}, expected a name ending in .npy or .jsonl")
         self.as_array = suffix == ".npy"
+        if path is not None and not self.as_array:
+            check_replaceable(path, "an earlier output", _is_no_data_set)
         self._file = None if path is None else _core.ReplacingFile(os.fsencode(path))
         self._bytes = 0
         self.rows = 0

@@ -14,7 +14,10 @@ from regard.cli._tables import Table
 _JSON = (".jsonl", ".ndjson", ".json")
 _TABLES = (".csv", ".tsv", ".tab")
 _ARRAY = re.compile(r'\[\s*([{"\]]|$)')
-_HEADER = re.compile(r'"?\w*"?([,;\t]"?\w+"?)+')
+# Names with no space after their separators, or with a telling one among them; or a JSON object.
+_HEADER = re.compile(
+    r'(?i)[\w "]{0,40}([,;\t|]"?\w[\w "]{0,40})+|(?=.*\b(text|id)\b)\w+([,;|] \w+)+|\{'
+)
 
 
 class Record(NamedTuple):
@@ -62,7 +65,8 @@ class Records:
         elif suffix in _JSON or first.startswith("{") or self._is_lone_string(suffix, value):
             self.all = self._json_lines()
         else:
-            self.all = self._table(Table(file.name, self._lines, field), field)
+            unsure = isinstance(value, str) and suffix not in _TABLES
+            self.all = self._table(Table(file.name, self._lines, field), field, unsure)
 
     def _is_lone_string(self, suffix: str, value: Any) -> bool:
         """It may also be a header in quotes."""
@@ -76,9 +80,10 @@ class Records:
         for number, line in enumerate(map(str.strip, self._lines), 1):
             yield Record(number, line or None, {"text": line})
 
-    def _table(self, table: Table, field: str | None) -> Iterator[Record]:
-        if field is None and table.columns and table.field.casefold() != "text":
-            warn([f"the first row of {self._name}, {table.field[:40]!r}, is taken as its header"])
+    def _table(self, table: Table, field: str | None, unsure: bool) -> Iterator[Record]:
+        unnamed = field is None and table.field.casefold() != "text"
+        if len(table.columns) == 1 and (unsure or unnamed or table.has_title):
+            warn([f"in {self._name}, the row {table.field[:40]!r} is taken as its header"])
         names = list(table.columns)
         for at, name in enumerate(names):
             if name in names[:at]:

@@ -1,4 +1,4 @@
-"""A `TorchFunctionMode` gets the calls that it would get without Regard."""
+"""Modes and tensors with their own `__torch_function__` get the calls that they would anyway."""
 
 import threading
 from typing import Any
@@ -18,6 +18,11 @@ def is_intercepted() -> bool:
         not type(mode).__module__.startswith("torch.")
         for mode in _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
     )
+
+
+def intercepts(tensor: Tensor) -> bool:
+    own = getattr(type(tensor).__torch_function__, "__module__", None) or "torch"
+    return own.partition(".")[0] != "torch"
 
 
 def offer(*arguments: Any, **options: Any) -> Tensor:

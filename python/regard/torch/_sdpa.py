@@ -14,7 +14,7 @@ from regard._scalars import flag, number
 from regard._torch import direct
 from regard._torch.tensors import autocast
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
-from regard.torch._modes import MODE_REASON, is_intercepted, offer
+from regard.torch._modes import MODE_REASON, intercepts, is_intercepted, offer
 
 _FUNCTION = "scaled_dot_product_attention"
 _pytorch_attention = torch._C._nn.scaled_dot_product_attention
@@ -82,7 +82,7 @@ def _check(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool
         return
     if is_causal:
         raise ValueError(f"{_FUNCTION}: attn_mask is given with is_causal=True, expected only one")
-    if mask.dim() < 2 and q.dim() == k.dim() == v.dim() == 4:
+    if mask.dim() < 2 and q.dim() == 4 and q.shape[:2] == k.shape[:2] == v.shape[:2]:
         raise ValueError(
             f"{_FUNCTION}: attn_mask has shape {tuple(mask.shape)}, expected (..., L, S)"
         )
@@ -174,6 +174,8 @@ def scaled_dot_product_attention(
             if offset and (bias.seq_len_q, bias.seq_len_kv) != (query.shape[-2], key.shape[-2]):
                 raise ArgumentError(f"{_FUNCTION}: the CausalBias is for other lengths than these")
     reason = reason_to_hand_on(tensors)
+    if reason is None and any(type(x) is not Tensor and intercepts(x) for x in tensors):
+        reason = "a tensor's __torch_function__"
     if reason is None and not all(
         2 <= x.dim() <= _core.max_rank and 1 <= x.shape[-1] <= _core.max_head_dim
         for x in tensors[:3]
@@ -182,7 +184,7 @@ def scaled_dot_product_attention(
     if reason is not None:
         count_handed_on(reason)
         # A CausalBias knows PyTorch's function by its place, where `patch` may have put this one.
-        function: Any = _pytorch_attention if bias is None else bias._dispatch
+        function: Any = offer if bias is None else bias._dispatch
         handed_on: Tensor = function(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )

@@ -13,6 +13,7 @@ from regard._request import make_request, run
 from regard._skipping import SkipReport
 from regard._torch import direct
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
+from regard.torch._modes import MODE_REASON, is_intercepted
 from regard.transformers._masks import CompactMask, Pattern
 
 watcher: ContextVar[Callable[..., None] | None] = ContextVar("watcher", default=None)
@@ -154,11 +155,15 @@ def attend(
     )
     options = {"scale": scaling, "window": (left, right), "softcap": softcap, "sinks": sinks}
     dense = {**options, "query_offset": offset, "mask": mask, "bias": bias}
-    if offsets is None and not (dropout or watch or skipping):
+    # A mode gets the calls that PyTorch's attention can take.
+    intercepted = (
+        is_intercepted() and not (watch or skipping or offsets or softcap) and sinks is None
+    )
+    if offsets is None and not (dropout or watch or skipping or intercepted):
         out = direct.attend(query, key, value, dense, None, True)
         if out is not None:
             return out, None
-    reason = reason_to_hand_on((*arrays, sinks))
+    reason = MODE_REASON if intercepted else reason_to_hand_on((*arrays, sinks))
     if watch is not None and (reason is not None or offsets is not None):
         raise ValueError(f"inspect: cannot read this attention: {reason or 'packed sequences'}")
     if reason is not None:

@@ -1,6 +1,5 @@
 """A Transformers model, as `regard.inspect` needs it."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,23 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
+from regard._model.settings import warn
 from regard._report.subjects import Observer
 from regard.transformers._attention import watcher
-
-_CROSS_ATTENTION = re.compile(r"cross_?att|EncDecAttention|encoder_attn", re.IGNORECASE)
-
-
-def _is_cross_attention(module: Module, path: str) -> bool:
-    """Its keys are of another text, which may happen to be as long."""
-    named = _CROSS_ATTENTION.search(f"{path} {type(module).__name__}")
-    return bool(named or getattr(module, "is_cross_attention", False))
-
-
-def _layer_number(module: Module, path: str) -> int:
-    """In a hybrid model not every layer has attention."""
-    own = getattr(module, "layer_idx", None)
-    listed = re.search(r"\.(\d+)\.", f".{path}.")
-    return own if isinstance(own, int) else int(listed[1]) if listed else 0
+from regard.transformers._layers import Layers
 
 
 class TransformersSubject:
@@ -35,7 +21,6 @@ class TransformersSubject:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.name = model.name_or_path or type(model).__name__
-        self._paths = {module: path for path, module in self._model.named_modules()}
         self._is_part = self._model is not model
         if self._is_part:
             self.name += " (encoder)"
@@ -46,7 +31,7 @@ class TransformersSubject:
         ]
         self.window = min((limit for limit in limits if limit), default=2**31)
         self.tokenizer = None
-        if tokenizer is not None:
+        if tokenizer is not None and model.main_input_name == "input_ids":
             backend = getattr(tokenizer, "backend_tokenizer", None)
             if backend is None:
                 raise TypeError("inspect: the tokenizer gives no offsets, expected a fast one")
@@ -56,23 +41,25 @@ class TransformersSubject:
             self.tokenizer.no_truncation()
 
     def _run(self, model: Any, ids: Any, watch: Callable[..., None], **options: Any) -> Any:
-        inputs = ids if isinstance(ids, Mapping) else {"input_ids": torch.tensor([ids])}
-        if self._is_part:
-            inputs = {name: x for name, x in inputs.items() if not name.startswith("decoder_")}
-        last = -1
+        given = ids if isinstance(ids, Mapping) else {"input_ids": torch.tensor([ids])}
+        if given.get("past_key_values") is not None:
+            raise ValueError("inspect: the inputs have past_key_values, expected a whole input")
+        left_out = ("labels", "decoder_") if self._is_part else ("labels",)
+        inputs = {name: x for name, x in given.items() if not name.startswith(left_out)}
+        layers = Layers(model)
 
         def watch_layers(module: Module, q: Tensor, k: Tensor, *others: Any) -> None:
-            nonlocal last
-            path = self._paths.get(module, "")
-            if q.shape[2] == k.shape[2] and not _is_cross_attention(module, path):
-                # Layers that share a module, or that follow another stack, are counted on.
-                last = max(_layer_number(module, path), last + 1)
-                watch(last, q, k, *others)
+            if layers.is_cross_attention(module):
+                return
+            if q.shape[2] == k.shape[2]:
+                watch(layers.number(module), q, k, *others)
+            else:
+                warn(["inspect: attention whose keys are not the input's own tokens is left out"])
 
         modes = [(module, module.training) for module in model.modules()]
         token = watcher.set(watch_layers)
         try:
-            with torch.no_grad():
+            with torch.no_grad(), layers.following():
                 return model.eval()(**inputs, **options)
         finally:
             watcher.reset(token)
@@ -80,12 +67,16 @@ class TransformersSubject:
                 module.training = training
 
     def observe(self, ids: Any, observer: Observer) -> None:
+        seen: set[int] = set()
+
         def watch(layer: int, q: Tensor, k: Tensor, options: dict[str, Any], _out: Tensor) -> None:
             if len(q) != 1:
                 raise ValueError(f"inspect: attention has a batch of {len(q)}, expected one input")
             arrays = {name: options[name] for name in ("mask", "bias")}
             firsts = {name: x[0] for name, x in arrays.items() if x is not None and x.dim() == 4}
-            observer(layer, q[0], k[0], options | firsts)
+            if layer not in seen:  # A layer may apply its weights to several values.
+                seen.add(layer)
+                observer(layer, q[0], k[0], options | firsts)
 
         self._run(self._model.base_model, ids, watch)
 
@@ -95,7 +86,9 @@ class TransformersSubject:
                 out[:, :, silenced[1]] = 0
 
         if self.generates:
-            labels = ids["input_ids"] if isinstance(ids, Mapping) else torch.tensor([ids])
+            labels = ids.get("input_ids") if isinstance(ids, Mapping) else torch.tensor([ids])
+            if labels is None:
+                raise ValueError("inspect: to ablate, a language model's inputs need input_ids")
             return float(self._run(self._model, ids, watch, labels=labels).loss)
         states = self._run(self._model.base_model, ids, watch)[0]
         embedding: NDArray[Any] = states[0].float().mean(0).numpy()

@@ -47,7 +47,7 @@ void Plan::plan_decoding(int workers) {
 
   // A block of several heads reads longer runs of memory if they lie interleaved, and has less to
   // set up if they are short.
-  constexpr int64_t long_run = 256;  // Rows. With runs of 64, Zen 5 read a fifth slower.
+  constexpr int64_t long_run = 256;  // Rows. Zen 5 reads runs of 64 a fifth slower.
   const InputSlice& k = problem.k.first();
   if (keys > shortest_chunk && std::abs(k.head_stride) >= long_run * std::abs(k.row_stride)) return;
   block_heads_ = static_cast<int>(

@@ -1,12 +1,13 @@
 // Giving up a long call, as for Ctrl-C.
 //
-// Only work that changes nothing but its own outputs looks for an interrupt: the walk over tiles,
-// and the linear layers' product. It ends early, and `run_workers` then throws.
+// The walk over tiles and the linear layers' product look for an interrupt. They end early, and
+// `run_workers` then throws. Neither changes a cache, and a model takes back what it has appended.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <thread>
 #include <utility>
 
 namespace regard {
@@ -27,12 +28,35 @@ class Interrupt {
     /// While one lives, `poll` on this thread serves the job.
     class Worker {
      public:
-      explicit Worker(Job& job) : outer_(std::exchange(serving, &job)) {}
-      ~Worker() { serving = outer_; }
+      explicit Worker(Job& job) : job_(job), outer_(std::exchange(serving, &job)) {
+        if (is_helper()) ++job_.helpers_;
+      }
+      ~Worker() {
+        if (is_helper()) {
+          --job_.helpers_;
+        } else if (job_.interrupt_ != nullptr) {
+          listen_for_the_helpers();
+        }
+        serving = outer_;
+      }
       Worker(const Worker&) = delete;
       Worker& operator=(const Worker&) = delete;
 
      private:
+      bool is_helper() const { return job_.interrupt_ != nullptr && job_.interrupt_ != own; }
+
+      /// Only the caller can ask, and a helper may hold a task of seconds.
+      void listen_for_the_helpers() const {
+        for (int turn = 0; job_.helpers_ > 0 && !poll(); ++turn) {
+          if (turn > 20'000) {
+            std::this_thread::sleep_for(std::chrono::microseconds(100));
+          } else if (turn > 5'000) {
+            std::this_thread::yield();
+          }
+        }
+      }
+
+      Job& job_;
       Job* outer_;
     };
 
@@ -44,6 +68,7 @@ class Interrupt {
     friend class Interrupt;
     Interrupt* interrupt_ = own;
     std::atomic<bool> abandoned_ = false;
+    std::atomic<int> helpers_ = 0;  // At work now.
   };
 
   /// Whether a worker should leave out what is left of its job. Call it every few microseconds to
@@ -51,7 +76,7 @@ class Interrupt {
   static bool poll() {
     Job* job = serving;
     if (job == nullptr || job->interrupt_ == nullptr) return false;
-    if (job->interrupt_ == own && own->is_wanted()) job->abandoned_ = true;
+    if (job->interrupt_ == own && !job->abandoned_ && own->is_wanted()) job->abandoned_ = true;
     return job->abandoned_.load(std::memory_order_relaxed);
   }
 

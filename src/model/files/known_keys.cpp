@@ -32,11 +32,11 @@ constinit const KnownKeys rotary_keys{
 constinit const KnownKeys generation_keys{
     .name = "generation_config.json",
     .honoured = "eos_token_id repetition_penalty",
-    // The call's own arguments take the place of those for length and sampling.
+    // The call's own arguments take the place of those for the longest length and the search.
     .harmless =
         "max_length max_new_tokens max_time do_sample temperature top_k top_p min_p top_h "
         "typical_p epsilon_cutoff eta_cutoff num_return_sequences early_stopping "
-        "length_penalty num_beam_groups diversity_penalty low_memory renormalize_logits "
+        "length_penalty num_beams num_beam_groups diversity_penalty low_memory renormalize_logits "
         "remove_invalid_values use_cache cache_implementation cache_config max_cache_len "
         "output_attentions output_hidden_states output_scores output_logits "
         "return_dict_in_generate pad_token_id bos_token_id decoder_start_token_id use_mtp "
@@ -46,7 +46,7 @@ constinit const KnownKeys generation_keys{
         "compile_config disable_compile continuous_batching_config prefill_chunk_size "
         "_from_model_config transformers_version",
     .refused =
-        "min_length=0 min_new_tokens=0 stop_strings num_beams=1 encoder_repetition_penalty=1 "
+        "min_length=0 min_new_tokens=0 stop_strings encoder_repetition_penalty=1 "
         "no_repeat_ngram_size=0 encoder_no_repeat_ngram_size=0 bad_words_ids "
         "forced_bos_token_id forced_eos_token_id exponential_decay_length_penalty "
         "suppress_tokens begin_suppress_tokens sequence_bias token_healing=false "
@@ -80,12 +80,20 @@ constexpr KnownKeys sentence_module_keys{
     .name = "sentence_bert_config.json",
     .honoured =
         "max_seq_length do_lower_case modality_config processing_kwargs processor_kwargs "
-        "tokenizer_args",
+        "tokenizer_args model_kwargs model_args config_kwargs config_args",
     // The lengths are for encode_query and encode_document.
     .harmless = "unpad_inputs query_length document_length query_expansion backend cache_dir",
     .refused =
-        "transformer_task=feature-extraction module_output_name=token_embeddings model_kwargs "
-        "model_args config_kwargs config_args tokenizer_name_or_path"};
+        "transformer_task=feature-extraction module_output_name=token_embeddings "
+        "tokenizer_name_or_path"};
+
+// Any other would change the model's configuration.
+constexpr KnownKeys loading_keys{
+    .name = "model_kwargs",
+    .harmless =
+        "trust_remote_code dtype torch_dtype attn_implementation use_safetensors "
+        "low_cpu_mem_usage device_map add_pooling_layer",
+    .refused = "*"};
 
 constexpr KnownKeys processing_keys{.name = "processing_kwargs",
                                     .honoured = "text common",
@@ -116,7 +124,8 @@ constexpr KnownKeys tokenizer_keys{
         "trim_offsets use_default_system_prompt response_template response_schema "
         "chat_control_tokens vocab vocab_file merges merges_file tokenizer_file "
         "special_tokens_map_file full_tokenizer_file do_basic_tokenize never_split "
-        "sp_model_kwargs spaces_between_special_tokens use_fast from_slow vocab_size unk_id",
+        "sp_model_kwargs spaces_between_special_tokens use_fast from_slow vocab_size unk_id "
+        "trust_remote_code",
     .refused =
         "sanitize_control_tokens=false fix_mistral_regex=false fast_tokenizer_files "
         "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output=false"};
@@ -127,7 +136,7 @@ std::span<const KnownKeys* const> all_known_keys() {
   static constexpr const KnownKeys* all[] = {
       &config_keys,     &rotary_keys,          &generation_keys,     &module_keys,
       &pooling_keys,    &normalize_keys,       &sentence_model_keys, &sentence_module_keys,
-      &processing_keys, &text_processing_keys, &tokenizer_keys};
+      &processing_keys, &text_processing_keys, &tokenizer_keys,      &loading_keys};
   return all;
 }
 

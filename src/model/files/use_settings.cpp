@@ -9,27 +9,30 @@ GenerationSettings::GenerationSettings(const Checker& check, const std::filesyst
   const std::filesystem::path path = folder / "generation_config.json";
   const bool has_file = std::filesystem::exists(path);
   const Settings own = has_file ? Settings::read(check, path) : config;
-  const Settings& stops = own.has("eos_token_id") ? own : config;
-  for (const std::string& key : stops.members("eos_token_id")) {
-    stop_tokens.push_back(stops.integer(key, -1, INT32_MAX));
-  }
   if (has_file) warn_of_keys(own, {&generation_keys}, warnings);
   try {
+    const Settings& stops = own.has("eos_token_id") ? own : config;
+    for (const std::string& key : stops.members("eos_token_id")) {
+      stop_tokens.push_back(stops.integer(key, -1, INT32_MAX));
+    }
     refuse_keys(own, generation_keys);
     const double penalty = own.number("repetition_penalty", 1);
     if (!(penalty >= 1e-6 && penalty <= 1e6)) own.refuse_value("repetition_penalty", "1e-6 to 1e6");
     repetition_penalty = static_cast<float>(penalty);
-  } catch (const std::invalid_argument&) {
-    refusal = std::current_exception();
+  } catch (const std::invalid_argument& error) {
+    refusal = std::make_exception_ptr(
+        std::invalid_argument(std::string(error.what()) +
+                              ": to generate without it, take it out of a copy of the folder"));
   }
 }
 
 EmbeddingSettings::EmbeddingSettings(const Checker& check, const std::filesystem::path& folder,
-                                     int64_t width, Warnings& warnings)
+                                     int64_t width, bool last_by_default, Warnings& warnings)
     : columns(width) {
-  const std::filesystem::path path = folder / "config_sentence_transformers.json";
-  if (!std::filesystem::exists(path)) return;
   try {
+    pooling = Pooling::read(check, folder, last_by_default, warnings);
+    const std::filesystem::path path = folder / "config_sentence_transformers.json";
+    if (!std::filesystem::exists(path)) return;
     const Settings own = Settings::read(check, path);
     review_keys(own, sentence_model_keys, warnings);
     columns = std::min(own.integer("truncate_dim", 1, INT32_MAX, width), width);

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "model/files/known_keys.h"
+#include "model/pooling.h"
 
 namespace regard::model {
 
@@ -19,10 +20,11 @@ struct GenerationSettings {
 };
 
 struct EmbeddingSettings {
-  /// From config_sentence_transformers.json. `width` is the model's.
+  /// From sentence-transformers' files. `width` is the model's.
   EmbeddingSettings(const Checker& check, const std::filesystem::path& folder, int64_t width,
-                    Warnings& warnings);
+                    bool last_by_default, Warnings& warnings);
 
+  Pooling pooling{};
   int64_t columns;
   std::exception_ptr refusal;
 };

@@ -188,3 +188,17 @@ def test_a_torch_function_mode_gets_the_call(calls):
     with torch.device("cpu"):
         ours(x, x, x)
     assert calls() == {"regard": 1}
+
+
+def test_a_tensor_with_its_own_torch_function_gets_the_call():
+    class Answering(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return (
+                42
+                if function is stock
+                else super().__torch_function__(function, types, args, kwargs)
+            )
+
+    x = normal(1, 2, 5, 8)
+    assert ours(x.as_subclass(Answering), x, x) == 42

@@ -332,3 +332,19 @@ def test_packed_texts_stay_apart_in_a_compiled_model():
     torch.compiler.reset()
     with pytest.raises(Exception, match="reads the values of cu_seq_lens_q"):
         torch.compile(model, backend="eager", fullgraph=True)(**packed)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("llama", 2), ("gemma2", 0)])
+def test_a_torch_function_mode_gets_the_calls_that_sdpa_can_take(name, expected):
+    class Listing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    model, seen = tiny(name, "regard"), []
+    with Listing():
+        out = model(IDS, attention_mask=PADDING["right"])[0]
+    torch.testing.assert_close(
+        out, model(IDS, attention_mask=PADDING["right"])[0], atol=1e-4, rtol=1e-4
+    )
+    assert seen.count(torch.nn.functional.scaled_dot_product_attention) == expected

@@ -199,6 +199,7 @@ def test_an_exported_program_loads_in_a_new_process(tmp_path):
     [
         "regard.attention(x, x, x)",
         "regard.attention_backward(x, x, x, x, x[..., :2], x)",
+        "regard.attention_backward(*[y] * 4, y[..., :2], y, key_lengths=[1, 2**19])",
         "regard.attention_stats(x, x)",
         "cache.attend([0], x[None])",
     ],
@@ -208,6 +209,7 @@ def test_ctrl_c_ends_a_call_of_many_minutes(call):
         import os, signal, threading, numpy, regard
         signal.alarm(30)
         x = numpy.ones((1, 2**20, 32), "f")
+        y = x.reshape(2, 1, -1, 32)
         cache = regard.KVCache(1, 1, 32)
         cache.append(cache.new_sequence(), x, x)
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -217,6 +219,21 @@ def test_ctrl_c_ends_a_call_of_many_minutes(call):
             print(cache.length(0), cache.attend([0], x[None, :, :1]).mean())
     """
     assert script(code) == f"{2**20} 1.0"
+
+
+def test_a_handler_of_the_program_s_own_runs_once_after_the_call():
+    code = """
+        import os, signal, threading, numpy, regard
+        heard = []
+        signal.signal(signal.SIGINT, lambda *_: heard.append(1))
+        x = numpy.ones((1, 2**15, 64), "f")
+        timer = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
+        timer.start()
+        least = regard.attention(x, x, x).min()
+        timer.join()
+        print(least, heard)
+    """
+    assert script(code) == "1.0 [1]"
 
 
 def test_a_child_forked_during_attend_can_append():

@@ -202,3 +202,29 @@ def test_t5_s_stacks_are_inspected_one_at_a_time():
         inputs = {"input_ids": ids[:, :11], "encoder_hidden_states": normal(1, length, 512)}
         heads = regard.inspect(model.decoder, inputs).heads
         assert [head.layer for head in heads] == sorted([*range(6)] * 8)
+
+
+SMALL = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+
+
+@pytest.mark.parametrize("kind", ["AlbertConfig", "DiffLlamaConfig"])
+def test_a_module_that_attends_several_times_is_numbered_by_layer(kind):
+    config = getattr(transformers, kind)(**SMALL, num_hidden_layers=3)
+    model = transformers.AutoModel.from_config(config, attn_implementation="regard")
+    report = regard.inspect(model, {"input_ids": torch.arange(1, 12)[None]})
+    assert [head.layer for head in report.heads] == [0, 0, 1, 1, 2, 2]
+
+
+def test_two_towers_are_not_taken_for_one():
+    tower = SMALL | {"num_hidden_layers": 1}
+    config = transformers.CLIPConfig(
+        text_config=tower | {"bos_token_id": 0, "eos_token_id": 1},
+        vision_config=tower | {"image_size": 8, "patch_size": 4},
+    )
+    model = transformers.AutoModel.from_config(config, attn_implementation="regard")
+    ids = {"input_ids": torch.arange(5)[None]}
+    with pytest.raises(ValueError, match=r"both vision_model\S* and text_model"):
+        regard.inspect(model, ids | {"pixel_values": normal(1, 3, 8, 8)})
+    assert len(regard.inspect(model.text_model, ids).heads) == 2
+    with pytest.raises(TypeError, match="return_tensors"):
+        regard.inspect(model.text_model, {"input_ids": [1, 2]})

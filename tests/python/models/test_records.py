@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import regard
-from helpers import TINY, python, refusal
+from helpers import TINY, command, python, refusal
 from regard._text_files import open_text, read_text
 from regard.cli._records import Records
 
@@ -47,7 +47,7 @@ FORMS = {
     "strings": json.dumps(TEXTS),
     "lines": "\n".join(map(json.dumps, TEXTS)),
     "one-column.csv": table([row[1:] for row in ROWS]),
-    "quoted-column": table([row[1:] for row in ROWS], quoting=csv.QUOTE_ALL),
+    "quoted-one-column.csv": table([row[1:] for row in ROWS], quoting=csv.QUOTE_ALL),
 }
 
 
@@ -59,19 +59,61 @@ def test_each_record_is_one_text(texts_in, name):
 @pytest.mark.parametrize("name", [x for x in FORMS if x.lower().endswith("sv") and "one" not in x])
 @pytest.mark.parametrize("field", [None, "absent"])
 def test_several_columns_are_listed(texts_in, name, field):
-    with pytest.raises(ValueError, match=r"has the columns 'id', 'Body': name one .* --field"):
+    with pytest.raises(
+        ValueError, match=r"has the columns 'id', 'Body'( on line \d)?: name one .* --field"
+    ):
         texts_in(name, FORMS[name], field)
+
+
+@pytest.mark.parametrize(
+    ("content", "field", "expected"),
+    [
+        ("Reviews,,\n,,\nid,reviews,stars\n1,good,5\n2,bad,1\n", "reviews", ["good", "bad"]),
+        ("Description\nid,Description\n1,a\n2,b\n", "description", ["a", "b"]),
+        ("review\nGood, but slow\nBad, and loud\n", "review", ["Good, but slow", "Bad, and loud"]),
+        (",review\n0,a\n1,b\n", None, ["a", "b"]),
+        (
+            'id\ttext\n1\t"Open\n2\tb\n3\t6\' 2"\n4\t"Hi" she',
+            "text",
+            ['"Open', "b", "6' 2\"", '"Hi" she'],
+        ),
+    ],
+)
+def test_tables_that_could_be_read_in_two_ways(texts_in, content, field, expected):
+    assert texts_in("a.csv", content, field) == expected
+
+
+def test_a_cell_is_not_taken_for_the_header(texts_in):
+    with pytest.warns(UserWarning, match="'word' is taken as its header"):
+        assert texts_in("a.csv", "word\ncat\ntext\nfish\n") == ["cat", "text", "fish"]
+    with pytest.raises(ValueError, match="has the columns 'id', 'kind'"):
+        texts_in("a.csv", "id,kind\n1,image\n2,text\n3,video\n", "text")
+    with pytest.raises(ValueError, match="has the columns 'id', 'body'"):
+        texts_in("a.csv", 'id,body\n1,"one\n\ntext\nthree"\n2,b\n')
+
+
+def test_an_output_replaces_no_data_set(tmp_path):
+    (tmp_path / "in").write_text("a" * 5000)
+    arguments = ["embed", TINY, tmp_path / "in", "-o", tmp_path / "out.jsonl"]
+    (tmp_path / "out.jsonl").write_text('{"text": "precious"}\n')
+    assert "is not an earlier output" in refusal(*arguments)
+    (tmp_path / "out.jsonl").write_text("")
+    assert command(*arguments) == command(*arguments)
 
 
 def test_one_column_needs_no_field(texts_in):
     assert texts_in("a.csv", "Text\nsalt, water\nmist, fog\n") == ["salt, water", "mist, fog"]
-    with pytest.warns(UserWarning, match="'salt', is taken as its header"):
+    with pytest.warns(UserWarning, match="'salt' is taken as its header"):
         assert texts_in("a.csv", "salt\nmist\n") == ["mist"]
+    with pytest.warns(UserWarning, match="'text' is taken as its header"):
+        assert texts_in("piped", '"text"\n"mist"\n', "text") == ["mist"]
     with pytest.raises(ValueError, match="has the columns 'id', 'text'"):
         texts_in("a.csv", "id,text\n1,salt\n")
 
 
-@pytest.mark.parametrize("content", ['{"text": "a"}\n', '[\n"a"]', "id,text\n1,a\n"])
+@pytest.mark.parametrize(
+    "content", ['{"text": "a"}\n', '[\n"a"]', "id,text\n1,a\n", "id|a b\n", "id, text\n"]
+)
 def test_records_that_are_read_as_lines_get_a_warning(texts_in, content):
     with pytest.warns(UserWarning, match="--field"):
         assert texts_in("piped", content) == content.splitlines()

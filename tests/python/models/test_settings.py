@@ -72,12 +72,13 @@ def test_a_length_counts_wherever_it_stands(minilm, name, settings):
         {"processing_kwargs": {"text": {"truncation": False}}, "max_seq_length": 4},
         {"processor_kwargs": {"truncation_side": "left"}, "max_seq_length": 4},
         {"processor_kwargs": {"do_lower_case": False}},
+        {"model_args": {"trust_remote_code": True}, "tokenizer_args": {"trust_remote_code": True}},
         {"processor_kwargs": {"do_lower_case": False}, "do_lower_case": True},
     ],
 )
 def test_other_settings_of_the_module(minilm, settings):
     change(minilm / "sentence_bert_config.json", **settings)
-    embed_as_the_library_does(minilm, "Salt water Mist")
+    embed_as_the_library_does(minilm, "Salt water Mist [MASK] ΟΔΟΣ")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_other_settings_of_the_module(minilm, settings):
         ("config_sentence_transformers.json", {"prompts": ["a"]}, "'prompts'"),
         ("config_sentence_transformers.json", {"default_prompt_name": "x"}, "default_prompt_name"),
         ("config_sentence_transformers.json", {"truncate_dim": "64"}, "truncate_dim"),
-        ("sentence_bert_config.json", {"model_args": {"is_decoder": True}}, "model_args"),
+        ("sentence_bert_config.json", {"model_args": {"is_decoder": True}}, "is_decoder"),
         ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "transformer_task"),
         ("sentence_bert_config.json", {"max_seq_length": "long"}, "max_seq_length"),
         ("1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
@@ -156,6 +157,25 @@ def test_offline_a_file_that_was_never_fetched_is_named(original, tmp_path):
     assert script(code, HF_HUB_OFFLINE="1") == "(384,)"
 
 
+def test_offline_what_the_model_lacks_is_not_missed():
+    regard.Model.load("openai-community/gpt2")
+    code = """
+        import warnings, regard
+        warnings.simplefilter("error")
+        model = regard.Model.load("openai-community/gpt2")
+        print(model.embed("a").shape, repr(model.generate("a", 0)))
+    """
+    assert script(code, HF_HUB_OFFLINE="1") == "(768,) ''"
+
+
+def test_a_setting_for_embedding_stops_only_that(folder):
+    (folder / "modules.json").write_text('[{"type": "sentence_transformers.models.Dense"}]')
+    model = regard.Model.load(folder)
+    assert model.generate("a", 1)
+    with pytest.raises(ValueError, match=r"modules\.json"):
+        model.embed("a")
+
+
 @pytest.mark.parametrize("penalty", [1.1, 3.0])
 def test_the_repetition_penalty_applies_in_greedy_decoding(folder, model, tmp_path, penalty):
     change(folder / "generation_config.json", repetition_penalty=penalty)
@@ -169,7 +189,7 @@ def test_the_repetition_penalty_applies_in_greedy_decoding(folder, model, tmp_pa
 
 
 def test_a_setting_for_generation_stops_only_that(folder):
-    change(folder / "generation_config.json", no_repeat_ngram_size=3, num_beams=1)
+    change(folder / "generation_config.json", no_repeat_ngram_size=3, num_beams=4)
     model = regard.Model.load(folder)
     assert model.logits([1]).shape == (1, 400)
     with pytest.raises(ValueError, match=r"generation_config\.json.*no_repeat_ngram_size"):

@@ -18,7 +18,7 @@ from regard._model.tokens import Tokens
 
 MINILM, GPT2 = "sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2"
 XLMR = "FacebookAI/xlm-roberta-base"
-TEXTS = ["café Tide", "a</s>b <s> c", " 潮海 , isn't it ?", "x<new>y [MASK] <|endoftext|>  z\n"]
+TEXTS = ["café Tide 123", "a</s>b <s> c", " 潮海 , isn't it ?", "x<new>y [MASK] <|endoftext|>  z\n"]
 NEW = {"content": "<new>", "special": True, "normalized": False}
 
 
@@ -67,6 +67,8 @@ def save(name, folder, **changes):
         (MINILM, {"added_tokens_decoder": {"30522": NEW}}),
         (GPT2, {"add_prefix_space": True, "additional_special_tokens": ["<new>"]}),
         (GPT2, {"image_token": "<new>", "add_bos_token": True}),
+        (MINILM, {"tokenizer_class": "DistilBertTokenizer", "do_lower_case": False}),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {"add_prefix_space": True}),
         (XLMR, {"add_prefix_space": False}),
         ("llama2", {"legacy": False}),
         ("llama2", {"legacy": True}),
