@@ -56,11 +56,46 @@ void bind_probe(nb::module_& module) {
       nb::call_guard<nb::gil_scoped_release>());
 }
 
+void bind_generation(nb::module_& module) {
+  using std::int64_t;
+  nb::class_<Generation>(module, "Generation")
+      .def(
+          "__init__",
+          [](Generation* generation, const Model& model, const Views& arrays, KVCache& cache,
+             int64_t skipped, std::optional<int64_t> max_tokens, double temperature,
+             std::optional<int64_t> top_k, double top_p, std::optional<std::uint64_t> seed,
+             std::optional<int64_t> window, double tolerance, SkipReport& report) {
+            const std::span<const int64_t> prompt = to_integers(arrays.at("prompt"));
+            new (generation)
+                Generation(model, prompt.subspan(skipped),
+                           {.max_tokens = max_tokens,
+                            .temperature = temperature,
+                            .top_k = top_k,
+                            .top_p = top_p,
+                            .seed = seed,
+                            .cache = &cache,
+
+                            .window = window,
+                            .tolerance = tolerance,
+                            .report = &report,
+                            .earlier_tokens = {prompt.begin(), prompt.begin() + skipped}});
+          },
+          nb::arg("model"), nb::arg("arrays"), nb::arg("cache"), nb::arg("skipped"),
+          nb::arg("max_tokens").none(), nb::arg("temperature"), nb::arg("top_k").none(),
+          nb::arg("top_p"), nb::arg("seed").none(), nb::arg("window").none(), nb::arg("tolerance"),
+          nb::arg("report"), nb::keep_alive<1, 4>(), nb::keep_alive<1, 13>())
+      .def("read",
+           [](Generation& generation) {
+             return interruptibly([&] { return generation.read_prompt(); });
+           })
+      .def("next",
+           [](Generation& generation) { return interruptibly([&] { return generation.next(); }); });
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
   bind_probe(module);
-  using std::int64_t;
   const nb::call_guard<nb::gil_scoped_release> unlocked;
 
   nb::class_<ModelInfo>(module, "ModelInfo")
@@ -97,38 +132,7 @@ void bind_model(nb::module_& module) {
         });
       });
 
-  nb::class_<Generation>(module, "Generation")
-      .def(
-          "__init__",
-          [](Generation* generation, const Model& model, const Views& arrays, KVCache& cache,
-             int64_t skipped, std::optional<int64_t> max_tokens, double temperature,
-             std::optional<int64_t> top_k, double top_p, std::optional<std::uint64_t> seed,
-             std::optional<int64_t> window, double tolerance, SkipReport& report) {
-            const std::span<const int64_t> prompt = to_integers(arrays.at("prompt"));
-            new (generation)
-                Generation(model, prompt.subspan(skipped),
-                           {.max_tokens = max_tokens,
-                            .temperature = temperature,
-                            .top_k = top_k,
-                            .top_p = top_p,
-                            .seed = seed,
-                            .cache = &cache,
-
-                            .window = window,
-                            .tolerance = tolerance,
-                            .report = &report,
-                            .earlier_tokens = {prompt.begin(), prompt.begin() + skipped}});
-          },
-          nb::arg("model"), nb::arg("arrays"), nb::arg("cache"), nb::arg("skipped"),
-          nb::arg("max_tokens").none(), nb::arg("temperature"), nb::arg("top_k").none(),
-          nb::arg("top_p"), nb::arg("seed").none(), nb::arg("window").none(), nb::arg("tolerance"),
-          nb::arg("report"), nb::keep_alive<1, 4>(), nb::keep_alive<1, 13>())
-      .def("read",
-           [](Generation& generation) {
-             return interruptibly([&] { return generation.read_prompt(); });
-           })
-      .def("next",
-           [](Generation& generation) { return interruptibly([&] { return generation.next(); }); });
+  bind_generation(module);
 }
 
 }  // namespace regard::python

@@ -5,6 +5,7 @@ from helpers import ROOT, python
 from regard.distributed import ring_attention
 
 
+@pytest.mark.slow
 def test_up_to_four_ranks_match_one_process_refuse_together_and_outlive_a_death():
     launcher = "-m torch.distributed.run --nproc-per-node=4 --rdzv-backend=c10d "
     launcher += "--rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"

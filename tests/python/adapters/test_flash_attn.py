@@ -202,6 +202,7 @@ def test_a_refused_call_writes_nothing(changes, message):
     assert not caches.any()
 
 
+@pytest.mark.slow
 def test_install_stands_in_only_for_a_missing_package(tmp_path):
     code = """
     import regard.flash_attn

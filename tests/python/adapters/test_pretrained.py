@@ -90,6 +90,7 @@ def test_encoders_on_a_padded_batch(calls, name):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_t5_on_a_padded_batch(calls):
     stock, ours = both(transformers.AutoModelForSeq2SeqLM, "google-t5/t5-small")
     texts = [f"translate English to German: {text}" for text in TEXTS[::2]]
@@ -125,6 +126,7 @@ def test_whisper_on_a_padded_batch(calls):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_smollm_on_a_padded_batch_with_the_cache(calls):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     stock, ours = both(AutoModelForCausalLM, name)

@@ -248,6 +248,7 @@ def test_a_long_padded_batch_allocates_nothing_quadratic():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_a_compiled_model_generates_with_a_static_cache(calls):
     options = {
         "attention_mask": PADDING["left"],

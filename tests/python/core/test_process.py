@@ -28,12 +28,9 @@ def test_the_package_is_typed_and_imports_no_framework():
 
 
 @pytest.mark.parametrize(
-    "order",
-    [
-        pytest.param(order, id="-".join(order), marks=[pytest.mark.slow] * (at > 0))
-        for at, order in enumerate(itertools.permutations(["torch", "sklearn.cluster", "regard"]))
-    ],
+    "order", list(itertools.permutations(["torch", "sklearn.cluster", "regard"])), ids="-".join
 )
+@pytest.mark.slow
 def test_company_in_the_process(order):
     code = f"""
         import {", ".join(order)}
@@ -99,6 +96,7 @@ def test_a_forked_child_gets_a_pool_of_its_own():
     assert script(code, REGARD_NUM_THREADS="3") == "3"
 
 
+@pytest.mark.slow
 def test_a_data_loader_forks_workers_that_attend():
     code = """
         import torch, regard

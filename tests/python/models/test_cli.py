@@ -124,6 +124,7 @@ def test_a_peer_that_fails_or_disagrees_is_listed_and_not_timed(monkeypatch):
     ],
     ids=lambda task: task.kind,
 )
+@pytest.mark.slow
 def test_tasks_agree_with_their_peer(task):
     result = measure(task, "float32", ["pytorch"], 0)
     assert [peer.error for peer in result.peers.values()] == [None] * (1 + (task.kind == "prompt"))

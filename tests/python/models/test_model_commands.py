@@ -147,7 +147,9 @@ def test_sampling_flags_without_a_temperature_get_a_note():
     assert "Without a --temperature" in said
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize(
+    "how", [pytest.param(signal.SIGKILL, marks=pytest.mark.slow), signal.SIGINT]
+)
 def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, story, how):
     arguments = ["train", story, *SMALL, "--steps", "400", "--checkpoint-every", "20", "-o"]
     with subprocess.Popen(

@@ -34,7 +34,10 @@ def test_logits_and_greedy_tokens_match_transformers(name):
 
 @pytest.mark.parametrize(
     ("name", "prefix"),
-    [("sentence-transformers/all-MiniLM-L6-v2", ""), ("intfloat/e5-small-v2", "query: ")],
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", ""),
+        pytest.param("intfloat/e5-small-v2", "query: ", marks=pytest.mark.slow),
+    ],
 )
 def test_embeddings_match_sentence_transformers(name, prefix):
     ours = regard.Model.load(name).embed(TEXTS, prefix=prefix)

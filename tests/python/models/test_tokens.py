@@ -101,7 +101,9 @@ def test_a_stray_byte_is_one_mark(tmp_path):
     assert "".join(tokens.pieces(tokens.encode("海" * 50), sea[1:])) == "海"
 
 
-@pytest.mark.parametrize("name", [MINILM, GPT2, XLMR, "llama2"])
+@pytest.mark.parametrize(
+    "name", [MINILM, GPT2, pytest.param(XLMR, marks=pytest.mark.slow), "llama2"]
+)
 def test_pieces_of_a_text_give_the_tokens_of_the_whole(tmp_path, monkeypatch, name):
     tokenizer = save(name, tmp_path).plain
     monkeypatch.setattr(long_text, "_PIECE", 1500)
