@@ -36,11 +36,11 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*
 list(FILTER sources EXCLUDE REGEX "^src/cpu/targets/")
 add_library(regard ${sources} src/cpu/targets/scalar.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  target_sources(regard PRIVATE
-    src/cpu/targets/avx2.cpp src/cpu/targets/avx512.cpp src/cpu/targets/avx512_bf16.cpp)
+  file(GLOB targets CONFIGURE_DEPENDS src/cpu/targets/avx*.cpp)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  target_sources(regard PRIVATE src/cpu/targets/neon.cpp)
+  file(GLOB targets CONFIGURE_DEPENDS src/cpu/targets/neon*.cpp)
 endif()
+target_sources(regard PRIVATE ${targets})
 add_library(regard::regard ALIAS regard)
 regard_configure(regard)
 # Each target has its own instruction set, and so stays a unit of its own.

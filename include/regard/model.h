@@ -35,13 +35,20 @@ struct ModelInfo {
   std::int64_t embedding_width = 0;
   /// They name the settings in its files that are unknown, and so ignored. Show them to the user.
   std::vector<std::string> warnings{};
+  /// The formats of its quantised matrices, such as "int8" or "Q4_K, Q6_K". Empty if it has none.
+  std::string quantization{};
 };
+
+/// How to quantise matrices as they load. Activations then become 8-bit integers too.
+enum class Quantize : std::uint8_t { none, int8, int4 };
 
 struct LoadOptions {
   /// The type to keep the matrices in. By default each keeps the one that its file has.
   std::optional<DType> dtype{};
   /// Null stands for `default_executor()`, here and below.
   Executor* executor = nullptr;
+  /// It cannot be given with `dtype`. Neither changes a matrix that a GGUF file has quantised.
+  Quantize quantize = Quantize::none;
 };
 
 struct LogitsOptions {
@@ -63,13 +70,13 @@ struct Probe;
 class Stream;
 }  // namespace model
 
-/// Copies share their weights, and any number of threads may use one. The arithmetic is float32.
-/// A call that throws leaves a cache as it was.
+/// Copies share their weights, and any number of threads may use one. The arithmetic is float32,
+/// except with quantised matrices. A call that throws leaves a cache as it was.
 class REGARD_API Model {
  public:
-  /// Reads a Hugging Face folder. Throws std::invalid_argument for what it cannot run, and
-  /// std::filesystem::filesystem_error for what the operating system refuses.
-  static Model load(const std::filesystem::path& folder, const LoadOptions& options = {});
+  /// Reads a Hugging Face folder or a GGUF file. Throws std::invalid_argument for what it cannot
+  /// run, and std::filesystem::filesystem_error for what the operating system refuses.
+  static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 
   const ModelInfo& info() const;
 
@@ -109,7 +116,7 @@ struct GenerationOptions {
   std::optional<std::vector<std::int64_t>> stop_tokens{};
 
   /// The prompt continues this sequence of the cache, which must outlive the generation. Without a
-  /// cache it has one of its own, in float32.
+  /// cache it has one of its own: in float32, or in float16 if the model is quantised.
   KVCache* cache = nullptr;
   std::int64_t sequence = 0;
   /// For a model with rotary positions: the most tokens that the cache holds. When it is full, it

@@ -110,15 +110,18 @@ void bind_model(nb::module_& module) {
       .def_ro("max_length", &ModelInfo::max_length)
       .def_ro("weight_bytes", &ModelInfo::weight_bytes)
       .def_ro("embedding_width", &ModelInfo::embedding_width)
+      .def_ro("quantization", &ModelInfo::quantization)
       .def_prop_ro("warnings", [](const ModelInfo& info) { return to_texts(info.warnings); });
 
   nb::class_<Model>(module, "Model")
       .def_static(
           "load",
-          [](const std::filesystem::path& folder, std::optional<int> dtype) {
-            return Model::load(folder, {dtype ? std::optional(DType(*dtype)) : std::nullopt});
+          [](const std::filesystem::path& folder, std::optional<int> dtype, int quantize) {
+            return Model::load(folder,
+                               {.dtype = dtype ? std::optional(DType(*dtype)) : std::nullopt,
+                                .quantize = Quantize(quantize)});
           },
-          nb::arg(), nb::arg().none(), unlocked)
+          nb::arg(), nb::arg().none(), nb::arg(), unlocked)
       .def("info", &Model::info, nb::rv_policy::reference_internal)
       .def("cache_metadata", [](const Model& model) { return model.cache_options().metadata; })
       .def("logits",

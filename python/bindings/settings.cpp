@@ -3,11 +3,23 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "base/files/gguf.h"
 #include "bindings.h"
 #include "model/families/family.h"
 #include "model/files/use_settings.h"
 
 namespace regard::python {
+namespace {
+
+nb::object to_object(const auto& number) {
+  return nb::cast(number);
+}
+
+nb::object to_object(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+}  // namespace
 
 nb::list to_texts(const std::vector<std::string>& texts) {
   nb::list list;
@@ -22,6 +34,19 @@ void bind_settings(nb::module_& module) {
     const Checker check("Model.load");
     model::refuse_adapter(check, folder);
     model::read_architecture(Settings::read(check, folder / "config.json"));
+  });
+  module.def("gguf_tokenizer", [](const std::filesystem::path& path) {
+    const GgufFile file(Checker("Model"), path);
+    nb::dict entries;
+    for (const std::string& key : file.keys()) {
+      if (!key.starts_with("tokenizer.")) continue;
+      nb::list values;
+      for (const GgufFile::Scalar& value : file.values(key)) {
+        std::visit([&](const auto& each) { values.append(to_object(each)); }, value);
+      }
+      entries[to_object(key)] = file.is_array(key) ? nb::object(values) : values[0];
+    }
+    return entries;
   });
   module.def("review_keys", [](std::string_view list, std::string name, const std::string& json) {
     const Settings settings(Checker("Model"), std::move(name), json);

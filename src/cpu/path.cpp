@@ -44,9 +44,9 @@ void Path::refuse(const Format& left, const Format& right) const {
 std::span<const Target* const> compiled_targets() {
   static constexpr std::array targets{
 #ifdef __x86_64__
-      &avx512_bf16_target, &avx512_target, &avx2_target,
+      &avx512_bf16_target, &avx512_vnni_target, &avx512_target, &avx_vnni_target, &avx2_target,
 #elif defined(__aarch64__)
-      &neon_target,
+      &neon_i8mm_target, &neon_dot_target, &neon_target,
 #endif
       &scalar_target};
   return targets;

@@ -6,15 +6,25 @@
 #include "cpu/path.h"
 
 namespace regard::cpu {
+namespace {
+
+auto multiplier_of(const Format& format) {
+  const Path& path = active_path();
+  if (format == formats::int8) {
+    return path.find<IntegerProducts>(format, formats::rotated_int8)
+        .target.probes.multiply_integers;
+  }
+  return format == formats::float64
+             ? path.find<TileProducts<double>>(format, format).target.probes.multiply_float64
+             : path.find<TileProducts<float>>(format, format).target.probes.multiply;
+}
+
+}  // namespace
 
 double exercise(DType dtype, int64_t rounds, Executor& executor) {
   // Many small tasks, so that a worker that wakes late does not lower the figure.
   constexpr int64_t task_rounds = 10000;
-  const Format& format = format_of(dtype);
-  const auto loop =
-      dtype == DType::float64
-          ? active_path().find<TileProducts<double>>(format, format).target.probes.multiply_float64
-          : active_path().find<TileProducts<float>>(format, format).target.probes.multiply;
+  const auto loop = multiplier_of(format_of(dtype));
   const int workers = executor.worker_count();
   std::atomic<double> operations = 0;
   run_tasks(executor, workers, workers * ceil_div(rounds, task_rounds),

@@ -10,7 +10,7 @@
 namespace regard::cpu {
 
 /// Runs, on registers alone, the instruction that multiplies inputs of type `dtype`. Returns the
-/// number of floating-point operations.
+/// number of operations.
 double exercise(DType dtype, int64_t rounds, Executor& executor);
 
 /// Reads `values`, less at most 1 KB for each worker. Returns the number of bytes read.

@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "base/os/system.h"
+#include "cpu/integer_kernels.h"
 #include "cpu/layer_kernels.h"
 #include "cpu/tile_kernels.h"
 
@@ -17,14 +18,16 @@ namespace regard::cpu {
 struct ProductRow {
   const Format* left;
   const Format* right;
-  std::variant<const TileProducts<float>*, const TileProducts<double>*, const PanelProducts*>
+  std::variant<const TileProducts<float>*, const TileProducts<double>*, const PanelProducts*,
+               const IntegerProducts*>
       product;
 };
 
 /// Loops that run at the hardware's limits, for the benchmark to compare the kernels with.
 struct Probes {
   /// Runs the products' instruction on registers alone, and returns the operations done.
-  double (*multiply)(int64_t rounds);
+  double (*multiply)(int64_t rounds) = nullptr;
+  double (*multiply_integers)(int64_t rounds) = nullptr;
   double (*multiply_float64)(int64_t rounds) = nullptr;
   /// Reads `count` values, a multiple of 256, as fast as memory gives them. Returns their sum.
   float (*read_through)(const float* values, int64_t count) = nullptr;
@@ -43,9 +46,13 @@ struct Target {
 
 extern const Target scalar_target;
 extern const Target avx2_target;
+extern const Target avx_vnni_target;
 extern const Target avx512_target;
+extern const Target avx512_vnni_target;
 extern const Target avx512_bf16_target;
 extern const Target neon_target;
+extern const Target neon_dot_target;
+extern const Target neon_i8mm_target;
 
 /// float64 has the portable path only.
 extern const Kernels<double> float64_kernels;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "layers/quantised/integer_product.h"
+
 namespace regard::layers {
 namespace {
 
@@ -146,6 +148,12 @@ class Task {
 }  // namespace
 
 void multiply(Pass& pass, std::span<const Product> products) {
+  if (std::ranges::all_of(products, &Product::is_quantised))
+    return multiply_quantised(pass, products);
+  if (std::ranges::any_of(products, &Product::is_quantised)) {
+    for (const Product& product : products) multiply(pass, {&product, 1});
+    return;
+  }
   const auto scope = pass.scope();
   // With few rows the time goes on reading the weights.
   const auto work_of = [](const Product& product) {

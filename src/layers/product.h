@@ -24,6 +24,8 @@ struct Product {
   const float* bias = nullptr;
   const float* addend = nullptr;  // It may be C.
   cpu::PanelLayout addend_layout{};
+
+  bool is_quantised() const { return weights != nullptr && weights->format().is_quantised(); }
 };
 
 /// Runs products that do not depend on each other as one job. Each has at least one step.

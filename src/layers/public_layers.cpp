@@ -86,7 +86,7 @@ std::shared_ptr<const Core> make_core(Core core, const Options& options, std::mt
   const Checker check(core.name);
   check_options(check, options);
   check_weight_type(check, dtype);
-  const auto set = std::make_shared<WeightSet>(all_of(dtype));
+  const auto set = std::make_shared<WeightSet>(all_of(format_of(dtype)));
   Inner layer(*set, "", options);
   set->allocate();
   for (Weights& weights : set->all()) {

@@ -46,14 +46,15 @@ void with_copy(std::byte* to, DType to_type, const std::byte* from, DType from_t
 
 }  // namespace
 
-Weights::Weights(std::string name, const Dims& shape, DType dtype, float start)
+Weights::Weights(std::string name, const Dims& shape, const Format& format, float start)
     : name_(std::move(name)),
       shape_(shape),
-      dtype_(is_matrix() ? dtype : DType::float32),
+      format_(is_matrix() ? format : formats::float32),
       start_(start),
       // The backward pass transposes squares, so inputs are padded too.
       panel_stride_((is_matrix() ? round_up(inputs(), cpu::panel_columns) : 1) *
-                    cpu::panel_columns) {}
+                    cpu::panel_columns),
+      panel_bytes_(format_.bytes(panel_stride_ / cpu::panel_columns) * cpu::panel_columns) {}
 
 int64_t Weights::size() const {
   return round_up(outputs(), cpu::widest_columns) / cpu::panel_columns * panel_stride_;
@@ -79,8 +80,7 @@ void Weights::unpack(const Array& from, const View& block, int64_t output) const
 
 void Weights::clear_padding() const {
   const bool whole_panels = inputs() * cpu::panel_columns == panel_stride_;
-  const int64_t full = whole_panels ? outputs() / cpu::panel_columns * panel_stride_ : 0;
-  std::fill(data_ + format().bytes(full), data_ + bytes(), std::byte{});
+  std::fill(segment(0, whole_panels ? outputs() : 0), data_ + bytes(), std::byte{});
 }
 
 void Weights::initialise(std::mt19937_64& random) const {
@@ -91,7 +91,7 @@ void Weights::initialise(std::mt19937_64& random) const {
       // The standard's distributions differ between libraries.
       const float value =
           is_matrix() ? (static_cast<float>(random() >> 40) * 0x1p-23F - 1) * bound : start_;
-      write_real(data_ + format().bytes(layout().at(input, output)), dtype_, value);
+      write_real(data_ + format().bytes(layout().at(input, output)), dtype(), value);
     }
   }
 }
@@ -110,8 +110,8 @@ Memory zeros_like(const Weights& weights) {
 }
 
 Weights* WeightSet::add(std::string name, const Dims& shape, float start) {
-  const DType dtype = choose_(name, shape);
-  return &all_.emplace_back(std::move(name), shape, dtype, start);
+  const Format& format = choose_(name, shape);
+  return &all_.emplace_back(std::move(name), shape, format, start);
 }
 
 void WeightSet::allocate() {

@@ -19,12 +19,13 @@ namespace regard::layers {
 /// Its padding is 0. Gradients and an optimiser's moments have the same layout.
 class Weights {
  public:
-  Weights(std::string name, const Dims& shape, DType dtype, float start);
+  Weights(std::string name, const Dims& shape, const Format& format, float start);
 
   const std::string& name() const { return name_; }
   const Dims& shape() const { return shape_; }
-  DType dtype() const { return dtype_; }
-  const Format& format() const { return format_of(dtype_); }
+  const Format& format() const { return format_; }
+  /// Of weights that are not quantised, as are `layout`, `address` and the arrays.
+  DType dtype() const { return dtype_of(format_); }
   bool is_matrix() const { return shape_.size() == 2; }
   int64_t outputs() const { return shape_[0]; }
   int64_t inputs() const { return is_matrix() ? shape_[1] : 1; }
@@ -33,7 +34,13 @@ class Weights {
   cpu::PanelLayout layout() const { return {cpu::panel_columns, panel_stride_}; }
   /// In elements, with the padding.
   int64_t size() const;
-  int64_t bytes() const { return format().bytes(size()); }
+  int64_t panel_bytes() const { return panel_bytes_; }
+  int64_t bytes() const { return size() / panel_stride_ * panel_bytes_; }
+  /// The segment of a panel that begins with this input.
+  std::byte* segment(int64_t input, int64_t output) const {
+    return data_ + output / cpu::panel_columns * panel_bytes_ +
+           format_.bytes(input) * cpu::panel_columns;
+  }
   /// Of a weight that begins one of the format's units.
   const std::byte* address(int64_t input, int64_t output) const {
     return data_ + format().bytes(layout().at(input, output));
@@ -50,7 +57,7 @@ class Weights {
     std::byte* data;
     DType dtype;
   };
-  Array values() const { return {data_, dtype_}; }
+  Array values() const { return {data_, dtype()}; }
   static Array array(float* data) { return {reinterpret_cast<std::byte*>(data), DType::float32}; }
 
   /// Both copy a block of any floating type and strides, whose corner is (output, input).
@@ -66,9 +73,10 @@ class Weights {
 
   std::string name_;
   Dims shape_;
-  DType dtype_;
+  const Format& format_;
   float start_;
   int64_t panel_stride_;
+  int64_t panel_bytes_;
   std::byte* data_ = nullptr;
   Memory gradient_;
 };
@@ -82,10 +90,10 @@ Memory zeros_like(const Weights& weights);
 /// pages too.
 class WeightSet {
  public:
-  /// Gives a matrix's type. It is asked about vectors too, and may refuse either.
-  using ChooseType = std::function<DType(const std::string& name, const Dims& shape)>;
+  /// Gives a matrix's format. It is asked about vectors too, and may refuse either.
+  using ChooseFormat = std::function<const Format&(const std::string& name, const Dims& shape)>;
 
-  explicit WeightSet(ChooseType choose) : choose_(std::move(choose)) {}
+  explicit WeightSet(ChooseFormat choose) : choose_(std::move(choose)) {}
 
   /// The result keeps its address, and has no memory before `allocate`.
   Weights* add(std::string name, const Dims& shape, float start = 0);
@@ -95,13 +103,15 @@ class WeightSet {
   const std::deque<Weights>& all() const { return all_; }
 
  private:
-  ChooseType choose_;
+  ChooseFormat choose_;
   std::deque<Weights> all_;
   Memory memory_;
 };
 
-inline WeightSet::ChooseType all_of(DType dtype) {
-  return [dtype](const std::string& /*name*/, const Dims& /*shape*/) { return dtype; };
+inline WeightSet::ChooseFormat all_of(const Format& format) {
+  return [&format](const std::string& /*name*/, const Dims& /*shape*/) -> const Format& {
+    return format;
+  };
 }
 
 }  // namespace regard::layers

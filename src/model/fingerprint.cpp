@@ -43,7 +43,8 @@ Described describe(const BlockSpec& block) {
 
 }  // namespace
 
-std::string fingerprint_of(const Architecture& model, std::uint32_t tensors, DType rounded_to) {
+std::string fingerprint_of(const Architecture& model, std::uint32_t tensors, DType rounded_to,
+                           const std::string& quantization) {
   std::uint32_t sum = tensors;
   const auto add = [&](const auto& values) { sum = crc32(std::as_bytes(std::span(values)), sum); };
   const Described first = describe(model.first());
@@ -64,7 +65,8 @@ std::string fingerprint_of(const Architecture& model, std::uint32_t tensors, DTy
     add_changes(own.fixed, first.fixed);
     add_changes(own.by_name, defaults.by_name);
   }
-  return model.family + "-" + std::to_string(sum);
+  const std::string name = model.family + "-" + std::to_string(sum);
+  return quantization.empty() ? name : name + " in " + quantization;
 }
 
 }  // namespace regard::model

@@ -1,8 +1,10 @@
 #include "regard/model.h"
 
+#include <set>
+
 #include "attention/call.h"
 #include "layers/view_rows.h"
-#include "model/files/weight_files.h"
+#include "model/files/model_files.h"
 #include "model/fingerprint.h"
 #include "model/model_state.h"
 
@@ -15,47 +17,57 @@ constexpr const char* fingerprint_key = "regard.model";
 /// Texts are packed up to this many tokens, so that a layer's rows stay in the caches.
 constexpr int64_t tokens_at_once = 1024;
 
-/// A file may hold a tied matrix under either of its names.
-void name_embedding_as_head(Architecture& architecture) {
-  std::vector<Naming>& names = architecture.names;
-  const auto head = std::ranges::find(names, "head.output.", &Naming::ours);
-  if (head != names.end())
-    names.insert(names.begin(), Naming{"embedding.weight", std::string(head->theirs) + "weight"});
+const Format& quantised_format(Quantize how, const std::string& name, const Format& stored) {
+  // These tables are small, and are never multiplied.
+  if (name == "embedding.positions" || name == "token_types") return stored;
+  // The output layer is the most sensitive, and the embedding is often the same matrix.
+  const bool in_block = name.starts_with("blocks.");
+  return how == Quantize::int4 && in_block ? formats::rotated_int4 : formats::rotated_int8;
+}
+
+/// The names of the quantised formats in a set.
+std::string quantization_of(const layers::WeightSet& set) {
+  std::set<std::string_view> names;
+  for (const layers::Weights& each : set.all()) {
+    if (each.format().is_quantised()) names.insert(each.format().name);
+  }
+  std::string text;
+  for (const std::string_view name : names) text.append(text.empty() ? "" : ", ").append(name);
+  return text;
 }
 
 }  // namespace
 }  // namespace model
 
-Model::State::State(const Checker& check, const std::filesystem::path& folder,
+Model::State::State(const Checker& check, const std::filesystem::path& path,
                     const LoadOptions& options) {
   using namespace model;
-  refuse_adapter(check, folder);
-  const Settings config = Settings::read(check, folder / "config.json");
-  Architecture architecture = read_architecture(config);
-  const bool generates = architecture.head == Head::linear;
+  const std::unique_ptr<ModelFiles> files =
+      std::filesystem::is_regular_file(path) ? open_gguf(check, path) : open_folder(check, path);
+  const Architecture& architecture = files->architecture;
+  generation = files->generation;
+  embedding = files->embedding;
   Warnings warnings = architecture.warnings;
-  generation.emplace(check, folder, config, warnings);
-  embedding.emplace(check, folder, architecture.embedding.width,
-                    architecture.name.ends_with("ForCausalLM"), warnings);
-  const WeightFiles files(check, folder, architecture);
-  if (architecture.head == Head::masked && !files.has("head.dense.weight"))
-    architecture.head = Head::none;
-  if (architecture.tied && !files.has("embedding.weight"))
-    name_embedding_as_head(architecture);
-  else if (files.has("head.output.weight"))
-    architecture.tied = false;
 
   DType rounded_to = DType::float32;
-  weights.emplace([&](const std::string& name, const Dims& shape) {
-    const DType stored = files.expect(name, shape);
-    const DType kept = options.dtype.value_or(stored);
-    if (shape.size() == 2 && kept != stored) rounded_to = kept;
-    return kept;
+  bool came_quantised = false;
+  weights.emplace([&](const std::string& name, const Dims& shape) -> const Format& {
+    const Format& stored = files->expect(name, shape);
+    came_quantised |= stored.is_quantised();
+    if (stored.is_quantised() || shape.size() != 2) return stored;
+    if (options.quantize != Quantize::none) return quantised_format(options.quantize, name, stored);
+    if (!options.dtype || format_of(*options.dtype) == stored) return stored;
+    rounded_to = *options.dtype;
+    return format_of(rounded_to);
   });
   network.emplace(architecture, *weights);
+  if (came_quantised && (options.dtype || options.quantize != Quantize::none)) {
+    warnings.push_back(std::string(options.dtype ? "dtype" : "quantize") +
+                       " does not change the matrices that the GGUF file has quantised");
+  }
   const MultiHeadAttentionOptions& attention = architecture.first().attention;
   info = {.family = architecture.family,
-          .generates = generates,
+          .generates = architecture.head == Head::linear,
           .vocabulary = architecture.embedding.vocabulary,
           .width = attention.width,
           .layers = architecture.layers(),
@@ -63,11 +75,12 @@ Model::State::State(const Checker& check, const std::filesystem::path& folder,
           .kv_heads = *attention.kv_heads,
           .head_dim = *attention.head_dim,
           .max_length = architecture.max_length,
-          .stop_tokens = generation->stop_tokens,
-          .embedding_width = embedding->columns,
-          .warnings = warnings};
-  const std::uint32_t checksum = files.read(*weights, executor_or_default(options.executor));
-  fingerprint = fingerprint_of(architecture, checksum, rounded_to);
+          .stop_tokens = generation.stop_tokens,
+          .embedding_width = embedding.columns,
+          .warnings = warnings,
+          .quantization = quantization_of(*weights)};
+  const std::uint32_t checksum = files->read(*weights, executor_or_default(options.executor));
+  fingerprint = fingerprint_of(architecture, checksum, rounded_to, info.quantization);
   for (const layers::Weights& each : weights->all()) info.weight_bytes += each.bytes();
 }
 
@@ -94,10 +107,15 @@ void Model::State::check_sequence(const Checker& check, layers::Integers ids,
 
 Model::Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-Model Model::load(const std::filesystem::path& folder, const LoadOptions& options) {
+Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
   const Checker check("Model.load");
   if (options.dtype) layers::check_weight_type(check, *options.dtype);
-  return Model(std::make_shared<const State>(check, folder, options));
+  check.in_range("quantize", static_cast<int>(options.quantize), 0,
+                 static_cast<int>(Quantize::int4));
+  if (options.dtype && options.quantize != Quantize::none) {
+    check.refuse("dtype and quantize are both given, expected at most one");
+  }
+  return Model(std::make_shared<const State>(check, path, options));
 }
 
 const ModelInfo& Model::info() const {
@@ -142,7 +160,7 @@ void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets
     check.refuse("text ", empty - offsets.begin(), " has no tokens, expected at least one");
   }
   const int64_t texts = std::ssize(offsets) - 1;
-  if (state_->embedding->refusal) std::rethrow_exception(state_->embedding->refusal);
+  if (state_->embedding.refusal) std::rethrow_exception(state_->embedding.refusal);
   const bool whole = out.rank() == 2 && out.shape()[1] == info().width;
   const int64_t columns = whole ? info().width : info().embedding_width;
   check_result(check, "out", out, {texts, columns});
@@ -162,8 +180,8 @@ void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets
     const Matrix pooled = pass.temporary(end - first, states.columns);
     run_tasks(pass.executor(), workers_for_elements(pass.executor(), states.size()), end - first,
               [&](int64_t text, int /*worker*/) {
-                state_->embedding->pooling.pool(states.part(own[text], own[text + 1] - own[text]),
-                                                pooled.row(text));
+                state_->embedding.pooling.pool(states.part(own[text], own[text + 1] - own[text]),
+                                               pooled.row(text));
                 std::copy_n(pooled.row(text), columns, result.matrix().row(first + text));
               });
   }

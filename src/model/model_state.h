@@ -7,7 +7,7 @@
 namespace regard {
 
 struct Model::State {
-  State(const Checker& check, const std::filesystem::path& folder, const LoadOptions& options);
+  State(const Checker& check, const std::filesystem::path& path, const LoadOptions& options);
 
   /// Refuses what `Model::logits` cannot do with these ids.
   void check_sequence(const Checker& check, layers::Integers ids,
@@ -15,8 +15,8 @@ struct Model::State {
 
   std::optional<layers::WeightSet> weights;
   std::optional<model::Network> network;
-  std::optional<model::GenerationSettings> generation;
-  std::optional<model::EmbeddingSettings> embedding;
+  model::GenerationSettings generation;
+  model::EmbeddingSettings embedding;
   ModelInfo info;
   std::string fingerprint;
 };

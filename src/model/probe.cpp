@@ -24,8 +24,8 @@ Matrix watched_states(Pass& pass, const Network& network, Integers ids,
 
 void Probe::embed(const Model& model, Integers ids, const layers::Watch& watch, float* out) {
   Pass pass(nullptr);
-  model.state_->embedding->pooling.pool(watched_states(pass, *model.state_->network, ids, watch),
-                                        out);
+  model.state_->embedding.pooling.pool(watched_states(pass, *model.state_->network, ids, watch),
+                                       out);
 }
 
 double Probe::loss(const Model& model, Integers ids, const layers::Watch& watch) {

@@ -102,11 +102,13 @@ class EmbeddingSettings:
 
 
 class Embedder:
-    def __init__(self, settings: EmbeddingSettings, own_tokens: Callable[[], Tokens]) -> None:
+    def __init__(
+        self, settings: EmbeddingSettings, tokens_with: Callable[[Settings | None], Tokens]
+    ) -> None:
         settings.review()
         lowers = settings.module.get("do_lower_case", bool)
         changed = settings.tokenizer.values or lowers
-        tokens = Tokens(settings.folder.path, settings.tokenizer) if changed else own_tokens()
+        tokens = tokens_with(settings.tokenizer if changed else None)
         self._tokenizer, self._cuts_start = tokens.plain, tokens.cuts_start
         self._prompt = settings.default_prompt()
         if lowers:

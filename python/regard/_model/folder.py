@@ -1,13 +1,14 @@
-"""A model's folder: on the disk, or fetched from the Hugging Face Hub."""
+"""A model's folder or GGUF file: on the disk, or fetched from the Hugging Face Hub."""
 
 import contextlib
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from regard import _core
-from regard._scalars import file_path
+from regard._scalars import file_path, text
 
 SENTENCE_CONFIGS = [
     f"sentence_{kind}_config.json"
@@ -15,8 +16,7 @@ SENTENCE_CONFIGS = [
 ]
 """The first of these that a folder has counts."""
 
-_OPTIONAL = [
-    "generation_config.json",
+_TOKENIZER_FILES = [
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -32,6 +32,7 @@ class UnavailableError(OSError):
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    """A GGUF file is like a folder with none of the files of settings."""
     unknown: frozenset[str] = frozenset()
     """Files that the model may have: they are not in the cache, and the Hub gives no answer."""
 
@@ -40,8 +41,9 @@ class _Download:
     """File by file, since only so can a file that the model lacks be told from one that an
     earlier program had no use for."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, revision: str | None = None) -> None:
         self._name = name
+        self._revision = revision
         self._snapshot: Path | None = None
         self._failure = ""
         self.unknown: set[str] = set()
@@ -61,12 +63,13 @@ class _Download:
     def optional(self, file: str) -> Path | None:
         import huggingface_hub as hub
 
-        cached = hub.try_to_load_from_cache(self._name, file, revision=self._commit)
+        revision = self._commit or self._revision
+        cached = hub.try_to_load_from_cache(self._name, file, revision=revision)
         if self._commit and cached is not None:  # A path, or a mark that there is no such file.
             return Path(cached) if isinstance(cached, str) else None
         if not self._failure:
             try:
-                path = Path(hub.hf_hub_download(self._name, file, revision=self._commit))
+                path = Path(hub.hf_hub_download(self._name, file, revision=revision))
             except Exception as error:  # Its own errors and its HTTP client's have no common base.
                 response = getattr(error.__cause__ or error, "response", None)
                 if self._commit and getattr(response, "status_code", None) == 404:
@@ -74,7 +77,7 @@ class _Download:
                     return None
                 self._failure = str(error).strip().partition("\n")[0] or type(error).__name__
             else:
-                self._snapshot = self._snapshot or path.parent
+                self._snapshot = self._snapshot or path.parents[file.count("/")]
                 return path
         self.unknown.add(file)
         return None
@@ -82,9 +85,11 @@ class _Download:
     def required(self, file: str) -> Path:
         if path := self.optional(file):
             return path
+        wants_file = file == "config.json" and "gguf" in self._name.lower()
+        advice = f". For a GGUF file, add its name: {self._name}/FILE.gguf" if wants_file else ""
         raise UnavailableError(
             f"Model.load: {self._name!r} is not a folder, and its {file} cannot be fetched from "
-            f"the Hugging Face Hub: {self._failure or 'the model has no such file'}"
+            f"the Hugging Face Hub: {self._failure or 'the model has no such file'}{advice}"
         )
 
     def weights(self) -> None:
@@ -120,27 +125,88 @@ def _names_in(path: Path, key: str) -> list[str]:
     return []
 
 
-def _download(name: str) -> Folder:
-    download = _Download(name)
+def _first(download: _Download, file: str, name: str) -> Path:
     try:
-        folder = download.required("config.json").parent
+        return download.required(file)
     except ValueError:  # No repository can have this name.
         raise FileNotFoundError(f"Model.load: there is no folder {name!r}") from None
+
+
+def _download(name: str, revision: str | None) -> Folder:
+    download = _Download(name, revision)
+    folder = _first(download, "config.json", name).parent
     download.optional("adapter_config.json")
     _core.check_config(folder)  # What cannot run is refused before gigabytes are fetched.
-    for file in _OPTIONAL:
+    for file in ("generation_config.json", *_TOKENIZER_FILES):
         download.optional(file)
     download.sentence_files()
     download.weights()
     return Folder(folder, frozenset(download.unknown))
 
 
-def find_folder(name_or_folder: str | os.PathLike[str]) -> Folder:
-    path = Path(os.fsdecode(file_path("Model.load", name_or_folder))).expanduser()
-    if path.is_dir():
-        return Folder(path.absolute())
+def _download_gguf(name: str, revision: str | None) -> Folder:
+    found = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)/(.+)", name)
+    if not found or Path(found[1]).is_dir() or ".." in found[2].split("/"):
+        raise FileNotFoundError(f"Model.load: there is no file {name!r}")
+    download = _Download(found[1], revision)
+    first, *others = gguf_parts(found[2])
+    path = _first(download, first, name)
+    for other in others:
+        download.required(other)
+    return Folder(path)
+
+
+def gguf_parts(name: str) -> list[str]:
+    """The first has the metadata."""
+    found = re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", name, re.DOTALL)
+    numbers = range(1, int(found[2]) + 1) if found else []
+    return [f"{found[1]}-{number:05}-of-{found[2]}.gguf" for number in numbers if found] or [name]
+
+
+def _local(given: str | os.PathLike[str]) -> Path | None:
+    """None for what may be a name on the Hub."""
+    path = Path(os.fsdecode(file_path("Model.load", given))).expanduser()
     if path.exists():
-        raise NotADirectoryError(f"Model.load: {str(path)!r} is a file, expected a model's folder")
-    if not isinstance(name_or_folder, str):
-        raise FileNotFoundError(f"Model.load: there is no folder {str(path)!r}")
-    return _download(name_or_folder)
+        return path.absolute()
+    if not isinstance(given, str):
+        kind = "file" if path.suffix.lower() in (".gguf", ".json") else "folder"
+        raise FileNotFoundError(f"Model.load: there is no {kind} {str(path)!r}")
+    return None
+
+
+def _is_gguf(path: Path) -> bool:
+    """Ollama's files have no suffix."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".gguf" or file.read(4) == b"GGUF"
+
+
+def find_folder(name_or_folder: str | os.PathLike[str], revision: str | None = None) -> Folder:
+    if revision is not None:
+        text("Model.load", "revision", revision)
+    path = _local(name_or_folder)
+    if path is None:
+        name = str(name_or_folder)
+        is_file = name.lower().endswith(".gguf")
+        return (_download_gguf if is_file else _download)(name, revision)
+    if revision is not None:
+        raise ValueError(
+            f"Model.load: revision is given, expected none for {str(path)!r} on the disk"
+        )
+    if not path.is_dir() and not _is_gguf(path):
+        raise NotADirectoryError(
+            f"Model.load: {str(path)!r} is a file, expected a model's folder or a GGUF file"
+        )
+    return Folder(path)
+
+
+def find_tokenizer(given: str | os.PathLike[str]) -> Path:
+    """A folder, or a tokenizer.json."""
+    if path := _local(given):
+        return path
+    download = _Download(str(given))
+    folder = _first(download, "tokenizer.json", str(given)).parent
+    for file in ("config.json", *_TOKENIZER_FILES):
+        download.optional(file)
+    return folder

@@ -179,9 +179,8 @@ class Generation:
             loaded.truncate(0, self.skipped)
             if self._save_to is None:
                 return loaded
-        cache = KVCache(
-            info.layers, info.kv_heads, info.head_dim, dtype=name or "float32", metadata=metadata
-        )
+        name = name or ("float16" if info.quantization else "float32")
+        cache = KVCache(info.layers, info.kv_heads, info.head_dim, dtype=name, metadata=metadata)
         cache.new_sequence()
         if loaded is not None:  # A cache's metadata cannot change.
             for layer in range(info.layers):

@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,8 +18,8 @@ from numpy.typing import NDArray
 from regard import _arrays, _core
 from regard._cache import stored_type
 from regard._kinds import DTYPE_NUMBERS, is_tensor
-from regard._model.folder import find_folder
-from regard._model.settings import warn
+from regard._model.folder import Folder, find_folder, find_tokenizer
+from regard._model.settings import Settings, warn
 from regard._scalars import refuse_type
 from regard._scalars import text as checked_text
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_TOKENS = 256
 TEXTS_AT_ONCE = 256
+QUANTIZE = (None, "int8", "int4")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,8 @@ class ModelInfo:
     """The columns that `embed` gives."""
     embedding_length: int = 0
     """The tokens that `embed` cuts a text to."""
+    quantization: str = ""
+    """The formats of its quantised matrices, such as "int8" or "Q4_K, Q6_K"."""
 
 
 def token_ids(function: str, ids: Any) -> NDArray[np.int64]:
@@ -61,26 +65,53 @@ def token_ids(function: str, ids: Any) -> NDArray[np.int64]:
 class Model:
     """A pretrained transformer that runs in C++. Make one with `Model.load`."""
 
+    _folder: Folder
+    _tokenizer: Path | None
+    _name: str
+    _model: _core.Model
+
     def __init__(self) -> None:
         raise TypeError("make a Model with Model.load(name_or_folder)")
 
     @classmethod
-    def load(cls, name_or_folder: str | os.PathLike[str], *, dtype: Any = None) -> Self:
-        """Reads a folder, or else fetches the model of that name from the Hugging Face Hub.
+    def load(
+        cls,
+        name_or_folder: str | os.PathLike[str],
+        *,
+        dtype: Any = None,
+        quantize: str | None = None,
+        revision: str | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Reads a folder or a GGUF file, or else fetches the model from the Hugging Face Hub.
 
-        `dtype` is the type to keep the matrices in: "float32", "bfloat16" or "float16". By default
-        each keeps the type that its file has. The arithmetic is always float32.
+        Args:
+            name_or_folder: A GGUF file on the Hub is "owner/repository/file.gguf".
+            dtype: The type to keep the matrices in: "float32", "bfloat16" or "float16". By default
+                each keeps the type that its file has. The arithmetic stays float32.
+            quantize: "int8" or "int4" quantises the matrices as they load, and multiplies in
+                integers. It is several times as fast, and not exact.
+            revision: A branch, a tag or a commit on the Hub.
+            tokenizer: A folder, a tokenizer.json or a name on the Hub, in place of the model's own.
         """
         name = None if dtype is None else stored_type("Model.load", "dtype", dtype, int8=False)
+        if quantize is not None and not isinstance(quantize, str):
+            refuse_type("Model.load", "quantize", quantize, '"int8", "int4" or None')
+        if quantize not in QUANTIZE:
+            raise ValueError(f"Model.load: quantize is {quantize!r}, expected int8 or int4")
+        if name and quantize:  # Before anything is fetched.
+            raise ValueError("Model.load: dtype and quantize are both given, expected at most one")
         self = cls.__new__(cls)
-        self._open(name_or_folder, DTYPE_NUMBERS[name] if name else None)
-        return self
-
-    def _open(self, name_or_folder: str | os.PathLike[str], dtype: int | None) -> None:
-        self._folder = find_folder(name_or_folder)
+        self._tokenizer = None if tokenizer is None else find_tokenizer(tokenizer)
+        self._folder = find_folder(name_or_folder, revision)
         self._name = os.fsdecode(name_or_folder)
-        self._model = _core.Model.load(os.fsencode(self._folder.path), dtype)
+        self._model = _core.Model.load(
+            os.fsencode(self._folder.path),
+            DTYPE_NUMBERS[name] if name else None,
+            QUANTIZE.index(quantize),
+        )
         warn(self._model.info().warnings)
+        return self
 
     @functools.cached_property
     def info(self) -> ModelInfo:
@@ -97,24 +128,30 @@ class Model:
         info = self.info
         return (
             f"<Model {info.family} of {info.layers} layers × {info.heads} heads, "
-            f"{info.weight_bytes / 1e6:,.0f} MB>"
+            f"{info.weight_bytes / 1e6:,.0f} MB{info.quantization and ' in '}{info.quantization}>"
         )
 
     def __reduce__(self) -> Any:
         raise TypeError("a Model cannot be pickled or copied: load it again")
 
-    @functools.cached_property
-    def _tokens(self) -> Tokens:
+    def _tokens_with(self, changes: Settings | None) -> Tokens:
         from regard._model.tokens import Tokens
 
+        return Tokens(self._folder.path, self._tokenizer, changes)
+
+    @functools.cached_property
+    def _tokens(self) -> Tokens:
         self._warn_if_unknown("tokenizer_config.json")
-        return Tokens(self._folder.path)
+        return self._tokens_with(None)
 
     @functools.cached_property
     def _embedder(self) -> Embedder:
         from regard._model.embedding import Embedder, EmbeddingSettings
 
-        return Embedder(EmbeddingSettings(self._folder, self.info.max_length), lambda: self._tokens)
+        return Embedder(
+            EmbeddingSettings(self._folder, self.info.max_length),
+            lambda changes: self._tokens_with(changes) if changes else self._tokens,
+        )
 
     def _warn_if_unknown(self, file: str) -> None:
         if file in self._folder.unknown:
@@ -222,7 +259,8 @@ class Model:
             seed: Makes sampling repeatable.
             chat: Whether to use the model's chat template. By default it is used if there is one.
             system: A system message for that template.
-            cache_dtype: "float32", "bfloat16", "float16" or "int8".
+            cache_dtype: "float32", "bfloat16", "float16" or "int8". The default is float32, or
+                float16 for a quantised model.
             window: The most tokens that the cache holds, for a model with rotary positions. It
                 keeps the first four and the recent ones, so any length fits in constant memory.
             tolerance: As in `attention`.

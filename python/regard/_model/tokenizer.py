@@ -95,6 +95,8 @@ _WITHOUT_SETTINGS = ("pretrained", "tokenizersbackend")
 def _class_of(settings: Settings, config: Settings) -> str | None:
     family = config.get("model_type", str)
     named = settings.get("tokenizer_class", str) or config.get("tokenizer_class", str) or family
+    if named is None:
+        return None
     name = family if family == "qwen2" else named.removesuffix("Fast").removesuffix("Tokenizer")
     name = name.lower().replace("-", "")
     if name in _WITHOUT_SETTINGS:
@@ -136,7 +138,7 @@ def _listed_tokens(folder: Path, settings: Settings, special: set[str]) -> dict[
 
 
 def _read(folder: Path) -> Tokenizer:
-    path = folder / "tokenizer.json"
+    path = folder if folder.is_file() else folder / "tokenizer.json"
     if not path.exists():
         raise ValueError(f"{str(folder)!r} has no tokenizer.json, which text needs")
     try:

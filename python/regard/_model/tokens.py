@@ -1,4 +1,4 @@
-"""Between text and token ids, as a model's folder says."""
+"""Between text and token ids, as a model's files say."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tokenizers import models
 
+from regard._model.gguf_tokenizer import GgufTokenizer
 from regard._model.long_text import enough_of, frame, in_pieces
 from regard._model.settings import Settings
 from regard._model.tokenizer import load_tokenizer
@@ -23,14 +24,19 @@ class TooManyTokensError(Exception):
 
 
 class Tokens:
-    def __init__(self, folder: Path, changes: Settings | None = None) -> None:
-        """`changes` go before the settings in tokenizer_config.json."""
-        self._folder = folder
+    def __init__(self, model: Path, given: Path | None, changes: Settings | None = None) -> None:
+        """`model` is a folder or a GGUF file, and `given` a folder or a tokenizer.json to use in its
+        place. `changes` go before the settings in tokenizer_config.json."""
+        self._folder = folder = given or model
         self.settings = Settings.read(folder / "tokenizer_config.json")
         for settings in filter(None, (self.settings, changes)):
             settings.review("tokenizer_config.json")
             self.settings.values |= settings.values
-        self.plain, self.special = load_tokenizer(folder, self.settings)
+        self._gguf = GgufTokenizer(model) if model.is_file() else None
+        if self._gguf and not given:
+            self.plain, self.special = self._gguf.build()
+        else:
+            self.plain, self.special = load_tokenizer(folder, self.settings)
         side = (self.plain.truncation or {}).get("direction")
         self.cuts_start = self.settings.get("truncation_side", str, default=side) == "left"
         self.plain.no_padding()
@@ -93,4 +99,4 @@ class Tokens:
             template = template.get("default")
         if not isinstance(template, str | None):
             self.settings.refuse("chat_template", "text, or a list of named templates")
-        return template
+        return template or (self._gguf.chat_template if self._gguf else template)

@@ -7,7 +7,7 @@ import itertools
 import json
 import statistics
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich import box
@@ -18,6 +18,7 @@ import regard
 from regard._bench.measure import INT8, PAGED, WITHOUT_DROPOUT, PeerResult, Result, measure
 from regard._bench.tasks import SAVED_CONTEXT, TASKS, Task, check_type
 from regard._bench.workloads import WORKLOADS, Workload
+from regard.cli._bench_quantised import GROUP, contests_named, measure_contest, print_rows
 from regard.cli._shared import progress_bar
 
 _PEERS = {
@@ -44,7 +45,9 @@ def _named_workloads(names: list[str]) -> list[Workload | Task]:
         matches = [work for work in every if name in (work.name, work.group)]
         if not matches:
             known = dict.fromkeys([*(work.name for work in every), *(work.group for work in every)])
-            raise ValueError(f"the workload is {name!r}, expected one of {', '.join(known)}")
+            raise ValueError(
+                f"the workload is {name!r}, expected one of {', '.join([*known, GROUP])}"
+            )
         chosen += matches
     return list(dict.fromkeys(chosen))
 
@@ -134,10 +137,8 @@ def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterato
         yield f"{name} on {', '.join(workloads)}: {error}"
 
 
-def _print_table(header: dict[str, Any], results: list[Result], peers: list[str]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+def _print_table(console: Console, results: list[Result], peers: list[str]) -> None:
     console.width = max(console.width, 60 + 15 * len(peers))  # Narrower, the figures would wrap.
-    console.print("{cpu}, {isa}, {threads} threads, {dtype}".format_map(header))
     table = Table("workload", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in ("ms", "speed", "of limit", *(f"vs {peer}" for peer in peers)):
         table.add_column(title, justify="right")
@@ -160,7 +161,8 @@ def bench(
         typer.Argument(
             metavar="[WORKLOAD]...",
             help="Names, or groups: prefill, masked, additive, decoding, training and dropout, "
-            "which are the default; linear; and models, which downloads some.",
+            "which are the default; linear; models, which downloads some; and quantised, or its "
+            "parts smollm2, llama1b, minilm and product, beside llama.cpp and ONNX Runtime.",
         ),
     ] = None,
     shape: Annotated[
@@ -189,11 +191,14 @@ def bench(
         raise ValueError(
             "--causal, --window and --backward describe your shape, so they need --shape"
         )
-    workloads = _named_workloads(names or [])
+    contests = list(dict.fromkeys(each for name in names or [] for each in contests_named(name)))
+    workloads = _named_workloads([name for name in names or [] if not contests_named(name)])
     if shape is not None:
         workloads.append(
             dataclasses.replace(_custom_workload(shape, causal, window), backward=backward)
         )
+    if not workloads and not contests:
+        workloads = list(WORKLOADS)
     for work in workloads:
         if isinstance(work, Task):
             check_type(work, dtype.value)
@@ -208,22 +213,34 @@ def bench(
         "threads": cpu.threads,
         "dtype": dtype.value,
     }
-    if chosen:
+    if chosen and workloads:
         from regard._torch.peers import start_torch
 
         header["torch"] = start_torch(cpu.threads)
 
-    # Redrawn only between workloads: a drawing thread would disturb the timing.
-    results = []
+        # Redrawn only between workloads: a drawing thread would disturb the timing.
+    results, rows = [], []
     with progress_bar(auto_refresh=False) as progress:
-        task = progress.add_task("", total=len(workloads or WORKLOADS))
-        for done, work in enumerate(workloads or WORKLOADS):
+        task = progress.add_task("", total=len(workloads) + len(contests))
+        for done, work in enumerate(workloads):
             progress.update(task, description=work.name, completed=done, refresh=True)
             results.append(measure(work, dtype.value, chosen, seconds))
+        for done, contest in enumerate(contests, len(workloads)):
+            progress.update(task, description=contest.name, completed=done, refresh=True)
+            rows += measure_contest(contest, seconds)
 
     if as_json:
-        means = _geometric_means(results, chosen)
-        rows = [dataclasses.asdict(result) for result in results]
-        print(json.dumps({**header, "results": rows, "geometric_means": means}, indent=2))
-    else:
-        _print_table(header, results, chosen)
+        found = {
+            "results": [dataclasses.asdict(result) for result in results],
+            "geometric_means": _geometric_means(results, chosen),
+            **({GROUP: [dataclasses.asdict(row) for row in rows]} if rows else {}),
+        }
+        print(json.dumps(header | found, indent=2))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    title = "{cpu}, {isa}, {threads} threads" + (", {dtype}" if results else "")
+    console.print(title.format_map(header), soft_wrap=True)
+    if results:
+        _print_table(console, results, chosen)
+    if rows:
+        print_rows(console, rows)

@@ -23,6 +23,9 @@ from regard.cli._records import Record, Records
 from regard.cli._shared import (
     Encoding,
     ModelName,
+    Quantize,
+    Revision,
+    TokenizerName,
     WeightType,
     check_output,
     counted,
@@ -150,6 +153,9 @@ def embed(
     ] = None,
     encoding: Encoding = "utf-8",
     dtype: WeightType = None,
+    quantize: Quantize = None,
+    revision: Revision = None,
+    tokenizer: TokenizerName = None,
 ) -> None:
     """Embed each line or record of a file. Blank ones are skipped."""
     text("embed", "--prefix", prefix or "")
@@ -168,7 +174,9 @@ def embed(
     with open_text(file, encoding) as source:
         out = _Output(output)
         records = Records(source, file.suffix.lower(), field)
-        model = load_model(name, dtype)
+        model = load_model(
+            name, dtype=dtype, quantize=quantize, revision=revision, tokenizer=tokenizer
+        )
         started = time.perf_counter()
         where = f"{source.name}: {records.unit}"
         with progress_bar(shown=output is not None or not sys.stdout.isatty()) as progress:

@@ -12,6 +12,9 @@ from regard._text_files import read_text
 from regard.cli._shared import (
     Encoding,
     ModelName,
+    Quantize,
+    Revision,
+    TokenizerName,
     WeightType,
     check_output,
     counted,
@@ -40,7 +43,10 @@ def generate(
     ] = None,
     system: Annotated[str | None, typer.Option(help="A system message for the template.")] = None,
     cache_dtype: Annotated[
-        str | None, typer.Option(help="float32 (the default), bfloat16, float16 or int8.")
+        str | None,
+        typer.Option(
+            help="float32, bfloat16, float16 or int8. Default: float32, or float16 if quantised."
+        ),
     ] = None,
     window: Annotated[
         int | None, typer.Option(help="Keep only so many tokens, the first and the recent ones.")
@@ -56,13 +62,16 @@ def generate(
     ] = None,
     encoding: Encoding = "utf-8",
     dtype: WeightType = None,
+    quantize: Quantize = None,
+    revision: Revision = None,
+    tokenizer: TokenizerName = None,
 ) -> None:
     """Continue a text, or answer it with a chat model."""
     check_output("--save-context", save_context, file)
     document = "" if file is None else read_text(file, encoding)
     if not prompt and not document and context is None:
         raise ValueError("there is no text: give a PROMPT, a --file or a --context")
-    model = load_model(name, dtype)
+    model = load_model(name, dtype=dtype, quantize=quantize, revision=revision, tokenizer=tokenizer)
     model.encode("")  # Loads the tokenizer, which is not part of the times below.
     started = time.perf_counter()
     generation = model._generation(

@@ -14,6 +14,9 @@ from regard._text_files import read_text
 from regard.cli._shared import (
     Encoding,
     ModelName,
+    Quantize,
+    Revision,
+    TokenizerName,
     WeightType,
     check_output,
     load_model,
@@ -70,6 +73,9 @@ def inspect(
     seed: Annotated[int, typer.Option(min=0, help="Of the random tokens in the probes.")] = 0,
     encoding: Encoding = "utf-8",
     dtype: WeightType = None,
+    quantize: Quantize = None,
+    revision: Revision = None,
+    tokenizer: TokenizerName = None,
 ) -> None:
     """Show what each attention head does with a text."""
     if (text is None) == (file is None):
@@ -84,7 +90,7 @@ def inspect(
     if json is not None and html is not None and json.resolve() == html.resolve():
         raise ValueError("--json and --html must be different files")
     text = text or (read_text(file, encoding) if file else "")
-    model = load_model(name, dtype)
+    model = load_model(name, dtype=dtype, quantize=quantize, revision=revision, tokenizer=tokenizer)
     with progress_bar() as bar:
         task = bar.add_task("Probing", total=None)
         progress.set(

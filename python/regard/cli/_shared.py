@@ -14,12 +14,24 @@ import regard
 from regard import _core
 
 ModelName = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A folder, or a name on the Hugging Face Hub.")
+    str,
+    typer.Argument(
+        metavar="MODEL", help="A folder or a GGUF file, on the disk or on the Hugging Face Hub."
+    ),
 ]
 Encoding = Annotated[str, typer.Option(help="Of a file without a byte order mark.")]
 WeightType = Annotated[
     str | None,
     typer.Option(help="Keep the weights as float32, bfloat16 or float16. Default: as stored."),
+]
+Quantize = Annotated[
+    str | None,
+    typer.Option(help="int8 or int4: quantise the weights as they load. Default: exact."),
+]
+Revision = Annotated[str | None, typer.Option(help="A branch, a tag or a commit on the Hub.")]
+TokenizerName = Annotated[
+    str | None,
+    typer.Option(help="A folder, a tokenizer.json or a name on the Hub. Default: the model's own."),
 ]
 
 _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
@@ -66,11 +78,11 @@ def check_output(flag: str, path: Path | None, source: Path | None) -> None:
     _core.ReplacingFile(os.fsencode(path))
 
 
-def load_model(name: str, dtype: str | None = None) -> regard.Model:
+def load_model(name: str, **options: str | None) -> regard.Model:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    return regard.Model.load(name, dtype=dtype)
+    return regard.Model.load(name, **options)
 
 
 def counted(number: int, noun: str) -> str:

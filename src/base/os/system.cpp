@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include <algorithm>
@@ -49,6 +51,13 @@ CpuFeatures cpu_features() {
     features |= feature::avx512;
   }
   if (__builtin_cpu_supports("avx512bf16")) features |= feature::avx512_bf16;
+  if (__builtin_cpu_supports("avx512vnni")) features |= feature::avx512_vnni;
+  if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0) {
+    features |= feature::avx_vnni;
+  }
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) features |= feature::neon_dot;
+  if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) features |= feature::neon_i8mm;
 #endif
   return features;
 }

@@ -13,6 +13,10 @@ namespace feature {
 constexpr CpuFeatures avx2 = 1 << 0;    // With FMA and F16C.
 constexpr CpuFeatures avx512 = 1 << 1;  // F, BW, DQ and VL.
 constexpr CpuFeatures avx512_bf16 = 1 << 2;
+constexpr CpuFeatures avx512_vnni = 1 << 3;
+constexpr CpuFeatures avx_vnni = 1 << 4;
+constexpr CpuFeatures neon_dot = 1 << 5;
+constexpr CpuFeatures neon_i8mm = 1 << 6;
 }  // namespace feature
 
 /// Those that both the processor and the operating system support.

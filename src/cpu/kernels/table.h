@@ -1,6 +1,8 @@
 // Gathers one ISA's kernels into the table that the algorithms call.
 #pragma once
 
+#include "cpu/integers/table.h"
+#include "cpu/integers/totals.h"
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/additive.h"
 #include "cpu/kernels/dropout.h"
@@ -55,6 +57,8 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
 template <class Isa>
 consteval LayerKernels make_layer_kernels() noexcept {
   return {.transpose = transpose_square<Isa>,
+          .start_totals = start_totals<Isa>,
+          .store_totals = store_totals<Isa>,
           .normalise = normalise<Isa>,
           .normalise_backward = normalise_backward<Isa>,
           .activate = activate<Isa>,
@@ -102,6 +106,7 @@ consteval Target make_target(std::string_view name, CpuFeatures needs,
           .layers = &layer_kernels_of<Isa>,
           .products = products,
           .probes = {.multiply = exercise<Isa, FusedMultiplyAdd<Isa>>,
+                     .multiply_integers = exercise_integers<Isa>,
                      .multiply_float64 = multiply_float64,
                      .read_through = read_through<Isa>}};
 }

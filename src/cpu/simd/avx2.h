@@ -5,11 +5,13 @@
 
 namespace regard::cpu::simd {
 
+/// Two targets compile this with different features. `Owner` keeps their copies apart.
+template <class Owner>
 struct Avx2 {
   using Real = float;
   using Word = std::uint32_t;
-  using Vec [[gnu::vector_size(32)]] = Real;
-  using Bits [[gnu::vector_size(32)]] = Word;
+  using Vec [[gnu::vector_size(32)]] = float;
+  using Bits [[gnu::vector_size(32)]] = std::uint32_t;
   using Wide [[gnu::vector_size(32)]] = std::uint64_t;
   static constexpr int lanes = 8;
 
@@ -61,6 +63,27 @@ struct Avx2 {
     store_half(_mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT), address);
   }
 
+  /// The products of unsigned and signed bytes, summed in pairs. A sum past 16 bits saturates.
+  static Bits multiply_bytes(Bits a, Bits b) { return bits(_mm256_maddubs_epi16(raw(a), raw(b))); }
+  /// The products of signed 16-bit halves, summed in pairs.
+  static Bits multiply_halves(Bits a, Bits b) { return bits(_mm256_madd_epi16(raw(a), raw(b))); }
+  /// The bytes of `a`, negated where those of `signs` are negative. Where they are 0, any value.
+  static Bits with_signs(Bits a, Bits signs) { return bits(_mm256_sign_epi8(raw(a), raw(signs))); }
+
+  static Bits look_up(const std::uint8_t (&table)[16], Bits indices) {
+    const __m128i half = load_half(reinterpret_cast<const std::byte*>(table));
+    return bits(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(half), raw(indices)));
+  }
+
+  static void store_low_bytes(const Bits (&vectors)[4], std::int8_t* to) {
+    const auto pack = [&](int i) {
+      return _mm256_packus_epi32(raw(vectors[i] & 0xff), raw(vectors[i + 1] & 0xff));
+    };
+    const Bits mixed = bits(_mm256_packus_epi16(pack(0), pack(2)));
+    const Bits ordered = __builtin_shufflevector(mixed, mixed, 0, 4, 1, 5, 2, 6, 3, 7);
+    std::memcpy(to, &ordered, sizeof ordered);
+  }
+
   REGARD_INLINE static void transpose(Vec (&rows)[lanes]) {
     Vec quads[lanes];  // 4 × 4 transposes within each 128-bit half
     REGARD_UNROLL
@@ -80,6 +103,10 @@ struct Avx2 {
       rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
     }
   }
+
+ protected:
+  static __m256i raw(Bits vector) { return reinterpret_cast<__m256i>(vector); }
+  static Bits bits(__m256i vector) { return reinterpret_cast<Bits>(vector); }
 
  private:
   static constexpr Bits lane_numbers{0, 1, 2, 3, 4, 5, 6, 7};

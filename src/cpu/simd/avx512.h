@@ -5,7 +5,7 @@
 
 namespace regard::cpu::simd {
 
-/// Two targets compile this with different features. `Owner` keeps their copies apart.
+/// Several targets compile this with different features. `Owner` keeps their copies apart.
 template <class Owner>
 struct Avx512 {
   using Real = float;
@@ -64,6 +64,28 @@ struct Avx512 {
     store_half(_mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT), address);
   }
 
+  static Bits multiply_bytes(Bits a, Bits b) { return bits(_mm512_maddubs_epi16(raw(a), raw(b))); }
+  static Bits multiply_halves(Bits a, Bits b) { return bits(_mm512_madd_epi16(raw(a), raw(b))); }
+  static Bits with_signs(Bits a, Bits signs) {
+    return bits(_mm512_mask_sub_epi8(raw(a), _mm512_movepi8_mask(raw(signs)), __m512i{}, raw(a)));
+  }
+
+  static Bits look_up(const std::uint8_t (&table)[16], Bits indices) {
+    __m128i quarter;
+    std::memcpy(&quarter, table, sizeof quarter);
+    return bits(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(quarter), raw(indices)));
+  }
+
+  static void store_low_bytes(const Bits (&vectors)[4], std::int8_t* to) {
+    const auto pack = [&](int i) {
+      return _mm512_packus_epi32(raw(vectors[i] & 0xff), raw(vectors[i + 1] & 0xff));
+    };
+    const Bits mixed = bits(_mm512_packus_epi16(pack(0), pack(2)));
+    const Bits ordered =
+        __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    std::memcpy(to, &ordered, sizeof ordered);
+  }
+
   REGARD_INLINE static void transpose(Vec (&rows)[lanes]) {
     Vec quads[lanes];  // 4 × 4 transposes within each 128-bit quarter
     REGARD_UNROLL
@@ -89,6 +111,10 @@ struct Avx512 {
       rows[i + 12] = _mm512_shuffle_f32x4(odd01, odd23, 0xdd);
     }
   }
+
+ protected:
+  static __m512i raw(Bits vector) { return reinterpret_cast<__m512i>(vector); }
+  static Bits bits(__m512i vector) { return reinterpret_cast<Bits>(vector); }
 
  private:
   static __m256i load_half(const std::byte* address) {

@@ -5,6 +5,8 @@
 
 namespace regard::cpu::simd {
 
+/// Several targets compile this with different features. `Owner` keeps their copies apart.
+template <class Owner>
 struct Neon {
   using Real = float;
   using Word = std::uint32_t;
@@ -46,6 +48,28 @@ struct Neon {
   }
   static void store(Float16 /*type*/, Vec vector, std::byte* address) {
     write(address, vcvt_f16_f32(vector));
+  }
+
+  /// As `dot_bytes`, with both operands signed.
+  static Bits dot_signed_bytes(Bits sums, Bits a, Bits b) {
+    const int8x16_t left = vreinterpretq_s8_u32(a);
+    const int8x16_t right = vreinterpretq_s8_u32(b);
+    // An activation is never -128, so two products fit in 16 bits.
+    const int16x8_t pairs =
+        vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
+    return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sums), pairs));
+  }
+
+  static Bits look_up(const std::uint8_t (&table)[16], Bits indices) {
+    return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(indices)));
+  }
+
+  static void store_low_bytes(const Bits (&vectors)[4], std::int8_t* to) {
+    const auto halves = [&](int i) {
+      return vreinterpretq_s8_u16(
+          vuzp1q_u16(vreinterpretq_u16_u32(vectors[i]), vreinterpretq_u16_u32(vectors[i + 1])));
+    };
+    vst1q_s8(to, vuzp1q_s8(halves(0), halves(2)));
   }
 
   static void transpose(Vec (&rows)[lanes]) {

@@ -69,6 +69,38 @@ struct Portable {
     }
   }
 
+  /// For the integer products. An ISA has `dot_bytes` or `dot_signed_bytes`, or else the three
+  /// operations that avx2.h makes a dot product of. To each lane of `sums` this adds the products
+  /// of that lane's four unsigned bytes in `a` and four signed ones in `b`.
+  static Bits dot_bytes(Bits sums, Bits a, Bits b) {
+    using Halves [[gnu::vector_size(16)]] = std::int16_t;
+    using Ints [[gnu::vector_size(16)]] = std::int32_t;
+    const auto add = [&](Bits unsigned_bytes, Bits high_bytes) {
+      const auto products =
+          reinterpret_cast<Bits>(reinterpret_cast<Halves>(unsigned_bytes & 0x00ff00ff) *
+                                 (reinterpret_cast<Halves>(high_bytes) >> 8));
+      sums += reinterpret_cast<Bits>((reinterpret_cast<Ints>(products << 16) >> 16) +
+                                     (reinterpret_cast<Ints>(products) >> 16));
+    };
+    add(a, b << 8);
+    add(a >> 8, b);
+    return sums;
+  }
+
+  /// Replaces each byte, which is below 16, by that entry of the table.
+  static Bits look_up(const std::uint8_t (&table)[16], Bits indices) {
+    auto bytes = std::bit_cast<std::array<std::uint8_t, 16>>(indices);
+    for (std::uint8_t& byte : bytes) byte = table[byte];
+    return std::bit_cast<Bits>(bytes);
+  }
+
+  /// Stores the low byte of each lane of four vectors.
+  static void store_low_bytes(const Bits (&vectors)[4], std::int8_t* to) {
+    for (const Bits& vector : vectors) {
+      for (int lane = 0; lane < lanes; ++lane) *to++ = static_cast<std::int8_t>(vector[lane]);
+    }
+  }
+
   static void transpose(Vec (&rows)[lanes]) {
     for (int row = 0; row < lanes; ++row) {
       for (int column = 0; column < row; ++column) {

@@ -10,13 +10,16 @@ namespace {
 
 // 4 × 3 accumulators, 3 loaded vectors and a broadcast fill the 16 registers. It needs fewer loads
 // than 6 × 2, and 4 divides tiles and the usual head sizes.
-struct Tuned : simd::Avx2 {
+struct Tuned : simd::Avx2<Tuned> {
   static constexpr int strip_vectors = 3;
   static constexpr int accumulators = 12;
   static constexpr int decode_rows = 12;
+  static constexpr int integer_rows = 4;
+  static constexpr int integer_vectors = 2;
+  static constexpr int few_vectors = 2;
 };
 
-constexpr auto rows = make_float_rows<Tuned>();
+constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>());
 
 }  // namespace
 

@@ -13,9 +13,12 @@ struct Tuned : simd::Avx512<Tuned> {
   static constexpr int strip_vectors = 4;
   static constexpr int accumulators = 24;
   static constexpr int decode_rows = 28;
+  static constexpr int integer_rows = 4;
+  static constexpr int integer_vectors = 4;
+  static constexpr int few_vectors = 4;
 };
 
-constexpr auto rows = make_float_rows<Tuned>();
+constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>());
 
 }  // namespace
 

@@ -7,13 +7,16 @@ namespace regard::cpu {
 namespace {
 
 // 6 × 4 accumulators, 4 loaded vectors and a broadcast take 29 of the 32 registers.
-struct Tuned : simd::Neon {
+struct Tuned : simd::Neon<Tuned> {
   static constexpr int strip_vectors = 4;
   static constexpr int accumulators = 24;
   static constexpr int decode_rows = 8;
+  static constexpr int integer_rows = 4;
+  static constexpr int integer_vectors = 4;
+  static constexpr int few_vectors = 4;
 };
 
-constexpr auto rows = make_float_rows<Tuned>();
+constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>());
 
 }  // namespace
 

@@ -12,10 +12,13 @@ struct Tuned : simd::Portable<Real> {
   static constexpr int strip_vectors = 4;
   static constexpr int accumulators = 8;
   static constexpr int decode_rows = 4;
+  static constexpr int integer_rows = 2;
+  static constexpr int integer_vectors = 2;
+  static constexpr int few_vectors = 2;
 };
 
-constexpr auto rows = make_float_rows<Tuned<float>>(
-    ProductRow{&formats::float64, &formats::float64, &widening_products<Tuned<double>>});
+constexpr auto rows = with_integer_rows<Tuned<float>>(make_float_rows<Tuned<float>>(
+    ProductRow{&formats::float64, &formats::float64, &widening_products<Tuned<double>>}));
 
 }  // namespace
 

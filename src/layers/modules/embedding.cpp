@@ -1,6 +1,7 @@
 #include "layers/modules/embedding.h"
 
 #include "base/rotary.h"
+#include "layers/quantised/quantised_weights.h"
 
 namespace regard::layers {
 namespace {
@@ -39,6 +40,7 @@ void check_options(const Checker& check, const EmbeddingOptions& options) {
 }
 
 void add_table_row(const Weights& table, int64_t index, float scale, float* sum) {
+  if (table.format().is_quantised()) return add_quantised_row(table, index, scale, sum);
   with_floating_type(table.dtype(), [&]<class T>(T) {
     const auto* row = reinterpret_cast<const T*>(table.data()) + table.layout().at(0, index);
     const int64_t width = table.inputs();

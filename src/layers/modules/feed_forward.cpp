@@ -1,5 +1,7 @@
 #include "layers/modules/feed_forward.h"
 
+#include "layers/quantised/integer_product.h"
+
 namespace regard::layers {
 
 void check_options(const Checker& check, const FeedForwardOptions& options) {
@@ -32,6 +34,13 @@ FeedForward::FeedForward(WeightSet& set, const std::string& prefix,
 FeedForward::Saved FeedForward::forward(Pass& pass, const ConstMatrix& x, const Matrix& y,
                                         const ConstMatrix& addend) const {
   const auto scope = pass.scope();
+  const Product firsts[] = {before_.product(x, {}), factor_.value_or(before_).product(x, {})};
+  const std::span first(firsts, factor_ ? 2 : 1);
+  const Product last = down_.product({nullptr, x.rows, down_.inputs()}, y, addend);
+  if (fuses_feed_forward(pass, first, last)) {
+    feed_forward_quantised(pass, first, activation_, last);
+    return {};
+  }
   const auto hidden = [&] { return pass.keep(x.rows, before_.outputs()); };
   const Matrix before = hidden();
   const Saved saved{x, before, factor_ ? hidden() : Matrix{}, pass.trains() ? hidden() : before};

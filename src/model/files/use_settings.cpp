@@ -4,8 +4,10 @@
 
 namespace regard::model {
 
-GenerationSettings::GenerationSettings(const Checker& check, const std::filesystem::path& folder,
-                                       const Settings& config, Warnings& warnings) {
+GenerationSettings GenerationSettings::read(const Checker& check,
+                                            const std::filesystem::path& folder,
+                                            const Settings& config, Warnings& warnings) {
+  GenerationSettings settings;
   const std::filesystem::path path = folder / "generation_config.json";
   const bool has_file = std::filesystem::exists(path);
   const Settings own = has_file ? Settings::read(check, path) : config;
@@ -13,32 +15,39 @@ GenerationSettings::GenerationSettings(const Checker& check, const std::filesyst
   try {
     const Settings& stops = own.has("eos_token_id") ? own : config;
     for (const std::string& key : stops.members("eos_token_id")) {
-      stop_tokens.push_back(stops.integer(key, -1, INT32_MAX));
+      settings.stop_tokens.push_back(stops.integer(key, -1, INT32_MAX));
     }
     refuse_keys(own, generation_keys);
-    const double penalty = own.number("repetition_penalty", 1);
-    if (!(penalty >= 1e-6 && penalty <= 1e6)) own.refuse_value("repetition_penalty", "1e-6 to 1e6");
-    repetition_penalty = static_cast<float>(penalty);
+    settings.read_penalty(own, "repetition_penalty");
   } catch (const std::invalid_argument& error) {
-    refusal = std::make_exception_ptr(
+    settings.refusal = std::make_exception_ptr(
         std::invalid_argument(std::string(error.what()) +
                               ": to generate without it, take it out of a copy of the folder"));
   }
+  return settings;
 }
 
-EmbeddingSettings::EmbeddingSettings(const Checker& check, const std::filesystem::path& folder,
-                                     int64_t width, bool last_by_default, Warnings& warnings)
-    : columns(width) {
+void GenerationSettings::read_penalty(const Settings& settings, const std::string& key) {
+  const double penalty = settings.number(key, 1);
+  if (!(penalty >= 1e-6 && penalty <= 1e6)) settings.refuse_value(key, "1e-6 to 1e6");
+  repetition_penalty = static_cast<float>(penalty);
+}
+
+EmbeddingSettings EmbeddingSettings::read(const Checker& check, const std::filesystem::path& folder,
+                                          int64_t width, bool last_by_default, Warnings& warnings) {
+  EmbeddingSettings settings;
+  settings.columns = width;
   try {
-    pooling = Pooling::read(check, folder, last_by_default, warnings);
+    settings.pooling = Pooling::read(check, folder, last_by_default, warnings);
     const std::filesystem::path path = folder / "config_sentence_transformers.json";
-    if (!std::filesystem::exists(path)) return;
+    if (!std::filesystem::exists(path)) return settings;
     const Settings own = Settings::read(check, path);
     review_keys(own, sentence_model_keys, warnings);
-    columns = std::min(own.integer("truncate_dim", 1, INT32_MAX, width), width);
+    settings.columns = std::min(own.integer("truncate_dim", 1, INT32_MAX, width), width);
   } catch (const std::invalid_argument&) {
-    refusal = std::current_exception();
+    settings.refusal = std::current_exception();
   }
+  return settings;
 }
 
 void refuse_adapter(const Checker& check, const std::filesystem::path& folder) {

@@ -11,8 +11,10 @@ namespace regard::model {
 
 struct GenerationSettings {
   /// From generation_config.json, or without one from `config`.
-  GenerationSettings(const Checker& check, const std::filesystem::path& folder,
-                     const Settings& config, Warnings& warnings);
+  static GenerationSettings read(const Checker& check, const std::filesystem::path& folder,
+                                 const Settings& config, Warnings& warnings);
+
+  void read_penalty(const Settings& settings, const std::string& key);
 
   std::vector<int64_t> stop_tokens;
   float repetition_penalty = 1;
@@ -21,11 +23,11 @@ struct GenerationSettings {
 
 struct EmbeddingSettings {
   /// From sentence-transformers' files. `width` is the model's.
-  EmbeddingSettings(const Checker& check, const std::filesystem::path& folder, int64_t width,
-                    bool last_by_default, Warnings& warnings);
+  static EmbeddingSettings read(const Checker& check, const std::filesystem::path& folder,
+                                int64_t width, bool last_by_default, Warnings& warnings);
 
   Pooling pooling{};
-  int64_t columns;
+  int64_t columns = 0;
   std::exception_ptr refusal;
 };
 

@@ -19,7 +19,8 @@ Stream::Stream(const Checker& check, const Model& model, Integers ids,
                  ", expected one that predicts the next token");
   }
   if (options.cache == nullptr) {
-    own_cache_ = std::make_unique<KVCache>(model.cache_options());
+    own_cache_ = std::make_unique<KVCache>(
+        model.cache_options(model.info().quantization.empty() ? DType::float32 : DType::float16));
     place_.cache = own_cache_.get();
     place_.sequence = own_cache_->new_sequence();
   }
@@ -37,7 +38,7 @@ Stream::Stream(const Checker& check, const Model& model, Integers ids,
 }
 
 const GenerationSettings& Stream::settings() const {
-  return *model_.state_->generation;
+  return model_.state_->generation;
 }
 
 std::optional<int64_t> Stream::room() const {

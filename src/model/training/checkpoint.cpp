@@ -2,7 +2,7 @@
 #include <charconv>
 
 #include "base/files/own_format.h"
-#include "model/files/weight_files.h"
+#include "model/files/tensors.h"
 #include "model/training/trainer_state.h"
 
 namespace regard {
@@ -83,12 +83,12 @@ Trainer Trainer::load(const std::filesystem::path& path) {
   const auto steps = file.number<int64_t>("steps");
   if (steps > int64_t{1} << 62) file.refuse("is damaged: it has ", steps, " steps");
 
-  auto state =
-      std::make_unique<State>(check, options, [&](const std::string& name, const Dims& shape) {
+  auto state = std::make_unique<State>(
+      check, options, [&](const std::string& name, const Dims& shape) -> const Format& {
         for (const char* kind : {"weights.", "means.", "squares."}) {
           file.expect({kind + name, DType::float32, shape});
         }
-        return DType::float32;
+        return formats::float32;
       });
   for (const Weights& weights : state->weights->all()) weights.clear_padding();
   model::each_tensor(state->optimiser, [&](const std::string& name, const Weights& weights,

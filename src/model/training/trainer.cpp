@@ -2,7 +2,7 @@
 
 #include "layers/training/loss.h"
 #include "layers/view_rows.h"
-#include "model/files/weight_files.h"
+#include "model/files/tensors.h"
 #include "model/training/trainer_state.h"
 
 namespace regard {
@@ -82,7 +82,7 @@ double run_batch(const Checker& check, const Network& network, Pass& pass, const
 }  // namespace model
 
 Trainer::State::State(const Checker& check, const TrainerOptions& given,
-                      layers::WeightSet::ChooseType choose)
+                      layers::WeightSet::ChooseFormat choose)
     : options(model::checked(check, given)),
       config(model::config_text(options)),
       weights(std::make_shared<layers::WeightSet>(std::move(choose))),
@@ -96,7 +96,7 @@ Trainer::Trainer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 Trainer::Trainer(const TrainerOptions& options)
     : Trainer(
-          std::make_unique<State>(Checker("Trainer"), options, layers::all_of(DType::float32))) {
+          std::make_unique<State>(Checker("Trainer"), options, layers::all_of(formats::float32))) {
   std::mt19937_64 random(options.seed);
   for (const layers::Weights& each : state_->weights->all()) each.initialise(random);
 }

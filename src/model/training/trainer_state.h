@@ -8,7 +8,7 @@ namespace regard {
 
 struct Trainer::State {
   /// The weights are allocated once `choose` has accepted each, and hold nothing yet.
-  State(const Checker& check, const TrainerOptions& given, layers::WeightSet::ChooseType choose);
+  State(const Checker& check, const TrainerOptions& given, layers::WeightSet::ChooseFormat choose);
 
   TrainerOptions options;
   std::string config;  // The text of config.json.

@@ -1,6 +1,5 @@
 """ONNX Runtime and OpenVINO. Each operator gets its inputs in its own layout, before the timing."""
 
-import sys
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from regard._bench.openvino import import_openvino
 from regard._bench.workloads import Workload
 
 
@@ -129,11 +129,8 @@ def onnxruntime(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Callable[[],
 
 def openvino(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Any]:
     _refuse_unless_plain(work, q)
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("openvino_telemetry", None)  # Otherwise the import reports to its maker.
-    import openvino
-    from openvino import opset13
-
+    openvino = import_openvino()
+    opset13 = openvino.opset13
     mask = _dense_mask(work)
     group = work.heads // work.kv_heads
     if mask is None and not work.causal:  # The operator has no grouped heads, but this is the same.

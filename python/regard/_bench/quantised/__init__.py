@@ -1,0 +1,1 @@
+"""Quantised models beside llama.cpp and ONNX Runtime. docs/benchmarks.md has the method."""

@@ -1,0 +1,24 @@
+#include "cpu/prelude.h"
+
+REGARD_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#include "cpu/integers/table.h"
+#include "cpu/simd/avx512_vnni.h"
+REGARD_END_TARGET
+
+namespace regard::cpu {
+namespace {
+
+struct Tuned : simd::Avx512Vnni<Tuned> {
+  static constexpr int integer_rows = 6;
+  static constexpr int integer_vectors = 4;
+  static constexpr int few_vectors = 4;
+};
+
+constexpr auto rows = with_integer_rows<Tuned>();
+
+}  // namespace
+
+constinit const Target avx512_vnni_target = make_integer_target<Tuned>(
+    "avx512_vnni", feature::avx2 | feature::avx512 | feature::avx512_vnni, rows);
+
+}  // namespace regard::cpu
