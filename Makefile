@@ -85,7 +85,7 @@ format: .venv/test.stamp
 tidy: wheel configure-asan configure-aarch64
 	@sed -n 's/^ *"file": "\([^"]*\)".*/\1/p' build/release/compile_commands.json | grep -v /nanobind/ \
 	  | xargs -d '\n' -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/release
-	$(BIN)/clang-tidy --quiet -p build/aarch64 src/cpu/targets/neon.cpp
+	$(BIN)/clang-tidy --quiet -p build/aarch64 src/cpu/targets/neon.cpp src/cpu/targets/neon_i8mm.cpp
 	$(BIN)/clang-tidy --quiet -p build/asan $(filter tests/fuzz/%.cpp,$(CXX_FILES))
 
 test-release: wheel

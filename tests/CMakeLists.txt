@@ -50,18 +50,19 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(x86 ON)
 endif()
 
-file(STRINGS /proc/cpuinfo has_every_target REGEX "avx512_bf16" LIMIT_COUNT 1)
+file(STRINGS /proc/cpuinfo has_every_target REGEX "avx_vnni.*avx512_bf16" LIMIT_COUNT 1)
 if(x86 AND REGARD_TEST_MODELS AND NOT has_every_target)
   # The real targets' source again, under other names.
-  add_library(modelled_targets OBJECT ../src/cpu/targets/avx512.cpp ../src/cpu/targets/avx512_bf16.cpp)
+  add_library(modelled_targets OBJECT)
+  foreach(name avx_vnni avx512 avx512_vnni avx512_bf16)
+    target_sources(modelled_targets PRIVATE ../src/cpu/targets/${name}.cpp)
+    target_compile_definitions(modelled_targets PRIVATE ${name}_target=modelled_${name}_target)
+  endforeach()
   regard_configure(modelled_targets)
   target_include_directories(modelled_targets PRIVATE .)
   target_link_libraries(modelled_targets PRIVATE regard)
   target_compile_options(modelled_targets PRIVATE -O1)
-  target_compile_definitions(modelled_targets PRIVATE
-    REGARD_SOFTWARE_ISA="support/avx512_model.h"
-    avx512_target=modelled_avx512_target
-    avx512_bf16_target=modelled_avx512_bf16_target)
+  target_compile_definitions(modelled_targets PRIVATE REGARD_SOFTWARE_ISA="support/x86_model.h")
   set_target_properties(modelled_targets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(regard_tests PRIVATE modelled_targets)
   target_compile_definitions(test_support PRIVATE REGARD_TEST_MODELS)

@@ -17,12 +17,12 @@ namespace regard::cpu {
 constexpr int block_elements = 32;
 constexpr int segment_blocks = segment_elements / block_elements;
 
-/// One token's segment of activations, in codes from -127 to 127. The weights' format decides how
-/// many codes share a scale, and which sums of them the terms are.
+/// One token's segment of activations, in codes from -127 to 127. The kernel decides how many
+/// codes share a scale, and what the terms are.
 struct alignas(32) QuantisedSegment {
   std::int8_t codes[segment_elements];
   float scales[segment_blocks];
-  std::uint32_t terms[2 * segment_blocks];
+  std::uint32_t terms[4 * segment_blocks];
 };
 
 /// One segment of four panels.

@@ -1,4 +1,4 @@
-// A libFuzzer target for the readers of caches, checkpoints and models' folders.
+// A libFuzzer target for the readers of caches, checkpoints, models' folders and GGUF files.
 #include "base/files/crc32.h"
 #include "cache/cache_file.h"
 #include "input_file.h"
@@ -26,7 +26,16 @@ void check(const regard::PageStore& store, std::size_t file_size) {
   }
 }
 
-/// The kept model, with one of its files replaced. What loads must also run.
+/// What loads must also run.
+void run_model(const std::filesystem::path& path) {
+  const regard::Model model = regard::Model::load(path);
+  const std::int64_t ids[] = {0};
+  const std::int64_t offsets[] = {0, 1};
+  std::vector<float> out(model.info().width);
+  model.embed(ids, offsets, {out.data(), {1, model.info().width}});
+}
+
+/// The kept model, with one of its files replaced.
 void load_model_with(const char* name, const std::string& path) {
   const std::filesystem::path folder = "model-folder";
   std::filesystem::remove_all(folder);
@@ -35,11 +44,7 @@ void load_model_with(const char* name, const std::string& path) {
     std::filesystem::create_symlink(own == name ? path : REGARD_TEST_DATA "/trained-v1/" + own,
                                     folder / own);
   }
-  const regard::Model model = regard::Model::load(folder);
-  const std::int64_t ids[] = {0};
-  const std::int64_t offsets[] = {0, 1};
-  std::vector<float> out(model.info().width);
-  model.embed(ids, offsets, {out.data(), {1, model.info().width}});
+  run_model(folder);
 }
 
 }  // namespace
@@ -48,7 +53,9 @@ void load_model_with(const char* name, const std::string& path) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using Path = const std::string&;
   const std::string bytes(data, data + size);
-  if (bytes.starts_with('{')) {
+  if (bytes.starts_with("GGUF")) {
+    load_bytes(bytes, "Model.load: ", run_model);
+  } else if (bytes.starts_with('{')) {
     load_bytes(bytes, "Model.load: ", [](Path path) { load_model_with("config.json", path); });
   } else if (bytes.find("regard-checkpoint") != std::string::npos) {
     load_safetensors(bytes, "Trainer.load: ", [](Path path) { regard::Trainer::load(path); });

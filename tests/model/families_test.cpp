@@ -69,6 +69,37 @@ TEST_P(Families, GreedyTokensMatchUnderARepetitionPenalty) {
   }
 }
 
+ON_EVERY_INTEGER_TARGET(QuantisedFamilies);
+
+TEST_P(QuantisedFamilies, StayNearThePlainFormulasAndKeepATextsBitsInABatch) {
+  const std::vector<int64_t> ids = some_ids(light() ? 9 : 70);
+  for (const model::Family* family : model::families) {
+    PlainModel plain(std::string(family->model_type), DType::bfloat16);
+    const Folder folder;
+    plain.save(folder / "");
+    const Values exact = plain.logits(ids);
+    for (const auto& [how, bound] : {std::pair(Quantize::int8, 0.04), {Quantize::int4, 0.3}}) {
+      const Model model = Model::load(folder / "", {.quantize = how});
+      const Tensor logits(DType::float32, {std::ssize(ids), PlainModel::vocabulary});
+      model.logits(ids, logits);
+      const Values own = logits.values();
+      double errors = 0;
+      double squares = 0;
+      for (std::size_t at = 0; at < own.size(); ++at) {
+        errors += (own[at] - exact[at]) * (own[at] - exact[at]);
+        squares += exact[at] * exact[at];
+      }
+      EXPECT_LT(errors, bound * bound * squares) << family->model_type;
+
+      const Tensor both(DType::float32, {2, PlainModel::width});
+      const Tensor alone(DType::float32, {1, PlainModel::width});
+      model.embed(ids, std::vector<int64_t>{0, 3, std::ssize(ids)}, both);
+      model.embed(std::span(ids).first(3), std::vector<int64_t>{0, 3}, alone);
+      EXPECT_TRUE(identical(both.narrowed(0, 0, 1).values(), alone.values()));
+    }
+  }
+}
+
 TEST(ModelSettings, AnUnknownKeyIsNamedAndARefusedOneThrows) {
   PlainModel plain("bert", DType::float32);
   const Folder folder;
@@ -85,7 +116,7 @@ TEST(Fingerprint, FollowsEachLayersOwnSpec) {
   const auto with = [&](int layer, void (*change)(layers::BlockSpec&)) {
     model::Architecture changed = alike;
     change(changed.blocks[layer]);
-    return model::fingerprint_of(changed, 1, DType::float32);
+    return model::fingerprint_of(changed, 1, DType::float32, "");
   };
   std::set<std::string> prints{with(0, [](layers::BlockSpec&) {})};
   for (const int layer : {0, 1}) {

@@ -40,14 +40,14 @@ FAMILIES = {
 }
 
 
-def save_tiny(folder, family, dtype=torch.float32, seed=0, **saving):
+def save_tiny(folder, family, dtype=torch.float32, seed=0, sizes=None, noise=0.2, **saving):
     """Returns the model that it saved, in float64."""
     name, settings = FAMILIES[family]
     kind = getattr(transformers, name)
     torch.manual_seed(seed)
-    model = kind(kind.config_class(**settings)).eval().requires_grad_(False)
+    model = kind(kind.config_class(**settings | (sizes or {}))).eval().requires_grad_(False)
     for parameter in model.parameters():  # Biases start as 0 and norms as 1, which would hide much.
-        parameter += 0.2 * torch.randn_like(parameter)
+        parameter += noise * torch.randn_like(parameter)
     model.to(dtype).save_pretrained(folder, **saving)
     _learn_tokenizer(demo_text(), 400).save(str(folder / "tokenizer.json"))
     return kind.from_pretrained(folder, dtype=torch.float64, attn_implementation="eager")

@@ -6,30 +6,50 @@
 #include "base/os/system.h"
 
 namespace regard::cpu {
+extern const Target modelled_avx_vnni_target;
 extern const Target modelled_avx512_target;
+extern const Target modelled_avx512_vnni_target;
 extern const Target modelled_avx512_bf16_target;
 }  // namespace regard::cpu
 
 namespace regard::test {
+namespace {
 
-std::vector<TestedTarget> tested_targets() {
+std::vector<TestedTarget> targets_with(bool integer_products) {
   std::vector<TestedTarget> tested;
+  const auto add = [&](const cpu::Path& path, bool modelled) {
+    const auto is_wanted = [&](const cpu::ProductRow& row) {
+      return row.right->is_quantised() == integer_products;
+    };
+    if (std::ranges::none_of(path.targets().front()->products, is_wanted)) return;
+    tested.push_back({std::string(path.name()) + (modelled ? "_model" : ""), path, modelled});
+  };
   const std::vector<const cpu::Target*> available = cpu::available_targets();
   for (auto first = available.begin(); first != available.end(); ++first) {
-    tested.push_back({std::string((*first)->name), cpu::Path({first, available.end()}), false});
+    add(cpu::Path({first, available.end()}), false);
   }
 #ifdef REGARD_TEST_MODELS
   if (!environment("REGARD_TEST_WIDEST").empty()) return tested;  // No models within an emulator.
-  const std::vector<const cpu::Target*> models{&cpu::modelled_avx512_bf16_target,
-                                               &cpu::modelled_avx512_target, &cpu::scalar_target};
+  const std::vector<const cpu::Target*> models{
+      &cpu::modelled_avx512_bf16_target, &cpu::modelled_avx512_vnni_target,
+      &cpu::modelled_avx512_target, &cpu::modelled_avx_vnni_target, &cpu::scalar_target};
   for (auto first = models.begin(); first != models.end(); ++first) {
     if (std::ranges::count(available, (*first)->name, &cpu::Target::name) == 0) {
-      tested.push_back(
-          {std::string((*first)->name) + "_model", cpu::Path({first, models.end()}), true});
+      add(cpu::Path({first, models.end()}), true);
     }
   }
 #endif
   return tested;
+}
+
+}  // namespace
+
+std::vector<TestedTarget> tested_targets() {
+  return targets_with(false);
+}
+
+std::vector<TestedTarget> tested_integer_targets() {
+  return targets_with(true);
 }
 
 std::vector<TestedTarget> tested_kernels() {

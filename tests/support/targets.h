@@ -22,8 +22,12 @@ inline std::ostream& operator<<(std::ostream& stream, const TestedTarget& tested
   return stream << tested.name;
 }
 
-/// The targets that this CPU runs, and software models of those that it does not.
+/// The targets that this CPU runs, and software models of those that it does not. One that adds
+/// only integer products is not among them.
 std::vector<TestedTarget> tested_targets();
+
+/// The same for the targets that have integer products.
+std::vector<TestedTarget> tested_integer_targets();
 
 /// Each of those, with and without its decode kernels.
 std::vector<TestedTarget> tested_kernels();
@@ -56,4 +60,5 @@ class OnEveryTarget : public testing::TestWithParam<TestedTarget> {
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(targets), testing::PrintToStringParamName())
 // NOLINTEND(bugprone-macro-parentheses)
 #define ON_EVERY_TARGET(Suite) REGARD_SUITE_ON(Suite, tested_targets())
+#define ON_EVERY_INTEGER_TARGET(Suite) REGARD_SUITE_ON(Suite, tested_integer_targets())
 #define ON_EVERY_KERNEL(Suite) REGARD_SUITE_ON(Suite, tested_kernels())

@@ -95,8 +95,8 @@ class GgufTokenizer:
             models.BPE(vocabulary, pairs, unk_token=unknown, fuse_unk=True, byte_fallback=True)
         )
         spaced = self._get("add_space_prefix", bool, default=True)
-        scheme = "first" if spaced else "never"
-        tokenizer.pre_tokenizer = splitters.Metaspace(prepend_scheme=scheme, split=False)
+        marks = [normalizers.Prepend(_SPACE)] * spaced + [normalizers.Replace(" ", _SPACE)]
+        tokenizer.normalizer = normalizers.Sequence(marks)
         steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
         tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * spaced)
         return tokenizer

@@ -24,7 +24,9 @@ class TooManyTokensError(Exception):
 
 
 class Tokens:
-    def __init__(self, model: Path, given: Path | None, changes: Settings | None = None) -> None:
+    def __init__(
+        self, model: Path, given: Path | None = None, changes: Settings | None = None
+    ) -> None:
         """`model` is a folder or a GGUF file, and `given` a folder or a tokenizer.json to use in its
         place. `changes` go before the settings in tokenizer_config.json."""
         self._folder = folder = given or model

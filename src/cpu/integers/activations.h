@@ -6,7 +6,56 @@
 
 namespace regard::cpu {
 
-/// What the kernels keep of a block's sum of codes, for a format's zero or offset.
+/// A segment's floats in whole units, and rotated if the weights are.
+template <class Isa, bool Rotates>
+struct PreparedSegment {
+  alignas(cache_line) float own[segment_elements];
+  const float* values;
+  int padded;
+  /// Only of rotated values.
+  Vec<Isa> largest = Isa::broadcast(least_magnitude);
+
+  REGARD_INLINE PreparedSegment(const float* x, int width)
+      : values(x), padded(static_cast<int>(round_up(width, rotation_elements))) {
+    if (padded != width) {
+      std::memset(own, 0, sizeof own);
+      values = static_cast<const float*>(std::memcpy(own, x, width * sizeof(float)));
+    }
+    if constexpr (Rotates) {
+      const float* from = values;
+      Vec<Isa> most = largest;
+      for (int first = 0, end = padded; first < end; first += rotation_elements) {
+        Vec<Isa> rotated[rotation_elements / Isa::lanes];
+        rotate_channels<Isa>(from + first, rotated);
+        REGARD_UNROLL
+        for (int v = 0; v < rotation_elements / Isa::lanes; ++v) {
+          most = larger_magnitude<Isa>(most, rotated[v]);
+          store<Isa>(rotated[v], own + first + v * Isa::lanes);
+        }
+      }
+      largest = most;
+      values = own;
+    }
+  }
+};
+
+/// Sets the scale that makes the largest lane `Largest`, and returns its inverse.
+template <class Isa, int Largest = 127>
+REGARD_INLINE Vec<Isa> choose_scale(Vec<Isa> magnitudes, float& scale) {
+  const float most =
+      across_lanes<Isa>(magnitudes, [](Vec<Isa> a, Vec<Isa> b) __attribute__((always_inline)) {
+        return larger_magnitude<Isa>(a, b);
+      })[0];
+  scale = most * (1.0F / Largest);
+  return Isa::broadcast(Largest / most);
+}
+
+template <class Isa>
+REGARD_INLINE Vec<Isa> add_as_integers(Vec<Isa> a, Vec<Isa> b) {
+  return from_bits<Isa>(bits_of<Isa>(a) + bits_of<Isa>(b));
+}
+
+/// The terms are what the kernels need of a block's sum of codes, for a format's zero or offset.
 template <class Isa, Scaling How, int Zero>
 struct ActivationQuantiser {
   static constexpr bool rotates = How == Scaling::segment || How == Scaling::nested;
@@ -14,50 +63,25 @@ struct ActivationQuantiser {
   static constexpr int vectors = rotation_elements / lanes;
 
   static void quantise(const float* x, int width, QuantisedSegment& to) {
-    alignas(cache_line) float values[segment_elements];
-    const int padded = static_cast<int>(round_up(width, rotation_elements));
-    if (padded != width) {
-      std::memset(values, 0, sizeof values);
-      x = static_cast<const float*>(std::memcpy(values, x, width * sizeof(float)));
-    }
-    Vec<Isa> factor{};
-    if constexpr (rotates) {
-      Vec<Isa> largest = Isa::broadcast(least_magnitude);
-      for (int first = 0; first < padded; first += rotation_elements) {
-        Vec<Isa> rotated[vectors];
-        rotate_channels<Isa>(x + first, rotated);
-        REGARD_UNROLL
-        for (int v = 0; v < vectors; ++v) {
-          largest = larger_magnitude<Isa>(largest, rotated[v]);
-          store<Isa>(rotated[v], values + first + v * lanes);
-        }
-      }
-      factor = factor_for(largest, to.scales[0]);
-      x = values;
-    }
+    const PreparedSegment<Isa, rotates> prepared(x, width);
+    const float* values = prepared.values;
+    const int padded = prepared.padded;
+    const Vec<Isa> factor =
+        rotates ? choose_scale<Isa>(prepared.largest, to.scales[0]) : Vec<Isa>{};
     Bits<Isa> total{};
     for (int first = 0; first < padded; first += rotation_elements) {
-      total += round_two_blocks(x + first, first / block_elements, factor, to);
+      total += round_two_blocks(values + first, first / block_elements, factor, to);
     }
     if constexpr (How == Scaling::segment && Zero != 0) to.terms[0] = -Zero * sum_of(total, padded);
     if constexpr (How == Scaling::segment && Zero == 0) to.terms[0] = 0;
   }
 
  private:
-  REGARD_INLINE static Vec<Isa> factor_for(Vec<Isa> largest, float& scale) {
-    const float most =
-        across_lanes<Isa>(largest, [](Vec<Isa> a, Vec<Isa> b) __attribute__((always_inline)) {
-          return larger_magnitude<Isa>(a, b);
-        })[0];
-    scale = most * (1.0F / 127);
-    return Isa::broadcast(127 / most);
-  }
-
   /// Of `count` shifted codes, which the lanes have added up.
   REGARD_INLINE static std::uint32_t sum_of(Bits<Isa> sums, int count) {
     const Vec<Isa> all = across_lanes<Isa>(
         from_bits<Isa>(sums), [](Vec<Isa> a, Vec<Isa> b) __attribute__((always_inline)) {
-          return from_bits<Isa>(bits_of<Isa>(a) + bits_of<Isa>(b));
+          return add_as_integers<Isa>(a, b);
         });
     return bits_of<Isa>(all)[0] - count * std::bit_cast<std::uint32_t>(rounding_shifter);
   }
@@ -77,7 +101,7 @@ struct ActivationQuantiser {
         for (int i = 0; i < block_elements; i += lanes) {
           largest = larger_magnitude<Isa>(largest, load<Isa>(x + first + i));
         }
-        factor = factor_for(largest, scale);
+        factor = choose_scale<Isa>(largest, scale);
       }
       Bits<Isa> sums{};
       REGARD_UNROLL

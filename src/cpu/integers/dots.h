@@ -10,12 +10,12 @@ enum class Dot : std::uint8_t {
   /// One operation of the ISA, on unsigned or on signed codes.
   bytes,
   signed_bytes,
-  /// Products of 4-bit codes, which a whole block can sum in 16 bits.
-  halves,
-  /// Products of 7-bit codes, of which two fit in 16 bits.
-  pairs,
-  /// Of 8-bit codes two fit only as magnitudes, so their signs move to the activations.
-  magnitudes,
+  /// The others sum a run of products in each 16-bit half of a lane. For 4 bits that is a block's.
+  four_bits,
+  five_bits,
+  six_bits,
+  /// For 8 bits it takes bounded_activations.h.
+  bounded,
 };
 
 template <class Isa>
@@ -27,13 +27,14 @@ template <class Isa>
 constexpr Dot dot_for(int largest) {
   if (has_dot<Isa>) return Dot::bytes;
   if (has_signed_dot<Isa>) return Dot::signed_bytes;
-  return largest < 16 ? Dot::halves : largest < 128 ? Dot::pairs : Dot::magnitudes;
+  if (largest < 16) return Dot::four_bits;
+  return largest < 32 ? Dot::five_bits : largest < 64 ? Dot::six_bits : Dot::bounded;
 }
 
 /// Whether codes of 8 bits must first have 128 taken off.
 template <class Isa>
 constexpr bool is_centred(int largest) {
-  return largest >= 128 && !has_dot<Isa>;
+  return largest >= 128 && has_signed_dot<Isa>;
 }
 
 /// A block of `Rows` tokens and `Vectors` vectors of outputs, whose sums stay in registers.
@@ -50,15 +51,72 @@ struct DotBlock {
     }
   }
 
-  /// Adds the products of `Steps` steps, from `codes(v, step)` and the first row's activations `a`.
-  /// `Dot::halves` leaves two sums in each lane.
+  /// Adds the products of `Steps` steps from `first` on, of `codes(v, step)` and the rows'
+  /// segments. `Dot::four_bits` leaves two sums in each lane.
   template <int Steps, class Load>
-  REGARD_INLINE static void add(const Load& codes, const std::int8_t* a, Sums& sums) {
+  REGARD_INLINE static void add(const Load& codes, const QuantisedSegment* a, int first,
+                                Sums& sums) {
     if constexpr (Rows % 2 == 0 && requires { Isa::dot_matrices; }) {
-      return add_matrices<Steps>(codes, a, sums);
+      add_matrices<Steps>(codes, a->codes + 4 * first, sums);
+    } else if constexpr (Kind <= Dot::four_bits) {
+      add_steps<Steps>(codes, a->codes + 4 * first, 0, sums);
+    } else {
+      constexpr int run = Kind == Dot::six_bits ? 2 : 4;
+      REGARD_UNROLL
+      for (int step = 0; step < Steps; step += run) {
+        const auto term = [&](int row, int which,
+                              std::uint32_t usual) __attribute__((always_inline)) {
+          return Kind == Dot::bounded
+                     ? broadcast_word<Isa>(&a[row].terms[first / 2] + step / 2 + which)
+                     : Bits<Isa>{} + usual;
+        };
+        Sums halves;
+        each([&](int row, int v)
+                 __attribute__((always_inline)) { halves[row][v] = term(row, 0, 0); });
+        add_steps<run>(codes, a->codes + 4 * first, step, halves);
+        each([&](int row, int v) __attribute__((always_inline)) {
+          sums[row][v] += Isa::multiply_halves(halves[row][v], term(row, 1, 0x00010001));
+        });
+      }
     }
+  }
+
+  /// What `add` has made of zeros, times a factor below 2^15 in each lane.
+  REGARD_INLINE static Bits<Isa> times(Bits<Isa> sum, Bits<Isa> factor) {
+    if constexpr (Kind == Dot::four_bits) {
+      return Isa::multiply_halves(sum, factor | factor << 16);
+    } else {
+      return sum * factor;
+    }
+  }
+
+  /// Of two numbers that fit in 16 bits.
+  REGARD_INLINE static Bits<Isa> small_product(Bits<Isa> a, Bits<Isa> b) {
+    if constexpr (requires { Isa::multiply_halves; }) {
+      return Isa::multiply_halves(a & 0xffff, b);
+    } else {
+      return a * b;
+    }
+  }
+
+  REGARD_INLINE static Bits<Isa> apply(Bits<Isa> sum, Bits<Isa> weights, Bits<Isa> x) {
+    if constexpr (Kind == Dot::bytes) {
+      return Isa::dot_bytes(sum, weights, x);
+    } else if constexpr (Kind == Dot::signed_bytes) {
+      return Isa::dot_signed_bytes(sum, weights, x);
+    } else {
+      return reinterpret_cast<Bits<Isa>>(
+          reinterpret_cast<Halves<Isa>>(sum) +
+          reinterpret_cast<Halves<Isa>>(Isa::multiply_bytes(weights, x)));
+    }
+  }
+
+ private:
+  template <int Steps, class Load>
+  REGARD_INLINE static void add_steps(const Load& codes, const std::int8_t* a, int first,
+                                      Sums& sums) {
     REGARD_UNROLL
-    for (int step = 0; step < Steps; ++step) {
+    for (int step = first; step < first + Steps; ++step) {
       Bits<Isa> weights[Vectors];
       REGARD_UNROLL
       for (int v = 0; v < Vectors; ++v) weights[v] = codes(v, step);
@@ -74,35 +132,6 @@ struct DotBlock {
     }
   }
 
-  /// What `add` has made of zeros, times a factor below 2^15 in each lane.
-  REGARD_INLINE static Bits<Isa> times(Bits<Isa> sum, Bits<Isa> factor) {
-    if constexpr (Kind == Dot::halves) {
-      return Isa::multiply_halves(sum, factor | factor << 16);
-    } else {
-      return sum * factor;
-    }
-  }
-
-  REGARD_INLINE static Bits<Isa> apply(Bits<Isa> sum, Bits<Isa> weights, Bits<Isa> x) {
-    const Bits<Isa> ones = Bits<Isa>{} + 0x00010001;
-    if constexpr (Kind == Dot::bytes) {
-      return Isa::dot_bytes(sum, weights, x);
-    } else if constexpr (Kind == Dot::signed_bytes) {
-      return Isa::dot_signed_bytes(sum, weights, x);
-    } else if constexpr (Kind == Dot::halves) {
-      return reinterpret_cast<Bits<Isa>>(
-          reinterpret_cast<Halves<Isa>>(sum) +
-          reinterpret_cast<Halves<Isa>>(Isa::multiply_bytes(weights, x)));
-    } else if constexpr (Kind == Dot::pairs) {
-      return sum + Isa::multiply_halves(Isa::multiply_bytes(weights, x), ones);
-    } else {
-      return sum + Isa::multiply_halves(Isa::multiply_bytes(Isa::with_signs(weights, weights),
-                                                            Isa::with_signs(x, weights)),
-                                        ones);
-    }
-  }
-
- private:
   /// `smmla` takes two rows, two outputs and two steps at once. The sums of a pair of rows are
   /// rearranged for it, and back.
   template <int Steps, class Load>

@@ -125,7 +125,8 @@ class IntegerTile {
     Sums sums;
     if constexpr (how == Scaling::segment || how == Scaling::nested) {
       Dots::each([&](int row, int v) __attribute__((always_inline)) {
-        sums[row][v] = how == Scaling::segment ? term(row, 0) : Bits<Isa>{};
+        sums[row][v] =
+            how == Scaling::segment && Block::dot != Dot::bounded ? term(row, 0) : Bits<Isa>{};
       });
     }
     REGARD_PRAGMA(GCC unroll 1)
@@ -164,7 +165,7 @@ class IntegerTile {
     Dots::template add<Steps>(
         [&](int v, int step)
             __attribute__((always_inline)) { return Block(segment(v), block).step(first + step); },
-        a_->codes + block * block_elements + 4 * first, sums);
+        a_, block * block_steps + first, sums);
   }
 
   REGARD_INLINE void add_nested(int block, Sums& sums) const {
@@ -172,8 +173,8 @@ class IntegerTile {
     add<block_steps>(block, 0, own);
     Dots::each([&](int row, int v) __attribute__((always_inline)) {
       const Block weights(segment(v), block);
-      sums[row][v] +=
-          Dots::times(own[row][v], weights.scale()) + weights.offset() * term(row, block);
+      sums[row][v] += Dots::times(own[row][v], weights.scale()) +
+                      Dots::small_product(weights.offset(), term(row, block));
     });
   }
 
@@ -181,14 +182,15 @@ class IntegerTile {
   REGARD_INLINE void add_scaled(int block) const {
     constexpr int parts = how == Scaling::half_block ? 2 : 1;
     const auto start = [&](int row) __attribute__((always_inline)) {
-      return how == Scaling::affine ? Bits<Isa>{} : term(row, block * parts + Half);
+      return how == Scaling::affine || Block::dot == Dot::bounded ? Bits<Isa>{}
+                                                                  : term(row, block * parts + Half);
     };
     Sums sums;
     Dots::each([&](int row, int v) __attribute__((always_inline)) {
-      sums[row][v] = Block::dot == Dot::halves ? Bits<Isa>{} : start(row);
+      sums[row][v] = Block::dot == Dot::four_bits ? Bits<Isa>{} : start(row);
     });
     add<block_steps / parts>(block, Half * block_steps / parts, sums);
-    if constexpr (Block::dot == Dot::halves) {
+    if constexpr (Block::dot == Dot::four_bits) {
       Dots::each([&](int row, int v) __attribute__((always_inline)) {
         sums[row][v] = Dots::times(sums[row][v], Bits<Isa>{} + 1) + start(row);
       });

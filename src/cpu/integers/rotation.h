@@ -40,8 +40,7 @@ REGARD_INLINE Vec<Isa> lane_butterflies(Vec<Isa> x) {
   } else {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
       const Vec<Isa> signs{((Lane & Distance) == 0 ? 1.0F : -1.0F)...};
-      return lane_butterflies<Isa, 2 * Distance>(
-          Isa::fma(x, signs, __builtin_shufflevector(x, x, (Lane ^ Distance)...)));
+      return lane_butterflies<Isa, 2 * Distance>(Isa::fma(x, signs, swap_lanes<Isa, Distance>(x)));
     }(std::make_integer_sequence<int, Isa::lanes>());
   }
 }

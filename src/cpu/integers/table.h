@@ -1,7 +1,7 @@
 // Gathers one ISA's integer products into rows of the product table.
 #pragma once
 
-#include "cpu/integers/activations.h"
+#include "cpu/integers/bounded_activations.h"
 #include "cpu/integers/gguf_weights.h"
 #include "cpu/integers/multiply.h"
 #include "cpu/integers/rotated_weights.h"
@@ -45,6 +45,11 @@ void read_output(const std::byte* data, int output, int blocks, float* to) {
   }
 }
 
+template <class Isa, class Block>
+using QuantiserFor =
+    std::conditional_t<Block::dot == Dot::bounded, BoundedQuantiser<Isa, Block::scaling>,
+                       ActivationQuantiser<Isa, Block::scaling, Block::zero>>;
+
 /// `Isa` has three sizes added: `integer_rows` and `integer_vectors` for the block of sums with
 /// many rows, and `few_vectors` for that with few.
 template <class Isa, class Few, class Many = Few, class Read = Few>
@@ -54,11 +59,11 @@ consteval IntegerProducts make_integer_products() noexcept {
   using Wide = Widened<Isa, Source::scaling, Source::dot>;
   constexpr bool lies_wide = std::is_same_v<Many, RotatedInt8<Isa>> && !Source::centred;
   IntegerProducts products{
-      .few = {.quantise = ActivationQuantiser<Isa, Narrow::scaling, Narrow::zero>::quantise,
+      .few = {.quantise = QuantiserFor<Isa, Narrow>::quantise,
               .widen = nullptr,
               .multiply = multiply_integers<Isa, Narrow, 2, Isa::few_vectors>,
               .row_step = 1},
-      .many = {.quantise = ActivationQuantiser<Isa, Source::scaling, Source::zero>::quantise,
+      .many = {.quantise = QuantiserFor<Isa, Source>::quantise,
                .widen = lies_wide ? nullptr : widen_segment<Isa, Source>,
                .multiply = multiply_integers<Isa, Wide, Isa::integer_rows, Isa::integer_vectors>,
                .row_step = Isa::integer_rows / 2},
@@ -80,9 +85,9 @@ consteval ProductRow integer_row() noexcept {
 /// The rows for all quantised formats, after those of `before`.
 template <class Isa, std::size_t Count = 0>
 consteval auto with_integer_rows(const std::array<ProductRow, Count>& before = {}) noexcept {
-  // Without a dot instruction, 4-bit codes multiply twice as fast as 8-bit ones.
+  // Without a dot instruction, 8-bit codes multiply more slowly, and take other activations.
   using ManyInt4 =
-      std::conditional_t<dot_for<Isa>(15) == Dot::halves, RotatedInt4<Isa>, Int4AsInt8<Isa>>;
+      std::conditional_t<dot_for<Isa>(15) == Dot::four_bits, RotatedInt4<Isa>, Int4AsInt8<Isa>>;
   const std::array own{integer_row<Isa, RotatedInt8<Isa>>(),
                        integer_row<Isa, RotatedInt4<Isa>, ManyInt4, Int4AsInt8<Isa>>(),
                        integer_row<Isa, Q80<Isa>>(),
@@ -99,7 +104,8 @@ consteval auto with_integer_rows(const std::array<ProductRow, Count>& before = {
   return rows;
 }
 
-/// Runs the dot product of 8-bit codes on registers alone, and returns the operations done.
+/// Runs the product of bytes, with its addition, on registers alone, and returns the operations
+/// done.
 template <class Isa>
 double exercise_integers(int64_t rounds) {
   constexpr bool matrices = requires { Isa::dot_matrices; };

@@ -58,18 +58,21 @@ constexpr bool prefetches_each_vector = sizeof(Vec<Isa>) == cache_line;
 /// How far ahead it prefetches to L2, in its own steps.
 constexpr int steps_ahead = 32;
 
+/// Each lane changes places with the one `Distance` away, which is a power of two.
+template <class Isa, int Distance>
+REGARD_INLINE Vec<Isa> swap_lanes(Vec<Isa> vector) {
+  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
+    return __builtin_shufflevector(vector, vector, (Lane ^ Distance)...);
+  }(std::make_integer_sequence<int, Isa::lanes>());
+}
+
 /// Combines halves with halves, in a fixed order, until every lane holds the result over all.
 template <class Isa, int Half = Isa::lanes / 2, class Combine>
 REGARD_INLINE Vec<Isa> across_lanes(Vec<Isa> vector, const Combine& combine) {
   if constexpr (Half == 0) {
     return vector;
   } else {
-    const auto swapped = [&]<int... Lane>(std::integer_sequence<int, Lane...>)
-                             __attribute__((always_inline)) {
-                               return __builtin_shufflevector(vector, vector, (Lane ^ Half)...);
-                             };
-    return across_lanes<Isa, Half / 2>(
-        combine(vector, swapped(std::make_integer_sequence<int, Isa::lanes>())), combine);
+    return across_lanes<Isa, Half / 2>(combine(vector, swap_lanes<Isa, Half>(vector)), combine);
   }
 }
 

@@ -67,8 +67,6 @@ struct Avx2 {
   static Bits multiply_bytes(Bits a, Bits b) { return bits(_mm256_maddubs_epi16(raw(a), raw(b))); }
   /// The products of signed 16-bit halves, summed in pairs.
   static Bits multiply_halves(Bits a, Bits b) { return bits(_mm256_madd_epi16(raw(a), raw(b))); }
-  /// The bytes of `a`, negated where those of `signs` are negative. Where they are 0, any value.
-  static Bits with_signs(Bits a, Bits signs) { return bits(_mm256_sign_epi8(raw(a), raw(signs))); }
 
   static Bits look_up(const std::uint8_t (&table)[16], Bits indices) {
     const __m128i half = load_half(reinterpret_cast<const std::byte*>(table));

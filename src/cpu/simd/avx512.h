@@ -66,9 +66,6 @@ struct Avx512 {
 
   static Bits multiply_bytes(Bits a, Bits b) { return bits(_mm512_maddubs_epi16(raw(a), raw(b))); }
   static Bits multiply_halves(Bits a, Bits b) { return bits(_mm512_madd_epi16(raw(a), raw(b))); }
-  static Bits with_signs(Bits a, Bits signs) {
-    return bits(_mm512_mask_sub_epi8(raw(a), _mm512_movepi8_mask(raw(signs)), __m512i{}, raw(a)));
-  }
 
   static Bits look_up(const std::uint8_t (&table)[16], Bits indices) {
     __m128i quarter;

@@ -69,7 +69,7 @@ struct Portable {
     }
   }
 
-  /// For the integer products. An ISA has `dot_bytes` or `dot_signed_bytes`, or else the three
+  /// For the integer products. An ISA has `dot_bytes` or `dot_signed_bytes`, or else the two
   /// operations that avx2.h makes a dot product of. To each lane of `sums` this adds the products
   /// of that lane's four unsigned bytes in `a` and four signed ones in `b`.
   static Bits dot_bytes(Bits sums, Bits a, Bits b) {

@@ -1,19 +1,24 @@
-// The AVX-512 intrinsics that the kernels use, in plain C++. SIMDe has most of them. The rest
+// The x86 intrinsics that the kernels use, in plain C++. SIMDe has most of them. The rest
 // follow the pseudocode in Intel's manual.
 #pragma once
 
 #define SIMDE_NO_NATIVE
 #define SIMDE_NO_INLINE
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/mul.h>
+#include <simde/x86/avx512/packus.h>
 #include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/unpackhi.h>
 #include <simde/x86/avx512/unpacklo.h>
+#include <simde/x86/fma.h>
 
 #include <array>
 #include <bit>
@@ -24,6 +29,8 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 
+using __m128i_u [[gnu::aligned(1)]] = __m128i;
+
 namespace regard::software {
 
 template <class To, class In, class Out, std::size_t Count, class From, class Function>
@@ -32,6 +39,16 @@ To map_lanes(From vector, const Function& function) {
   std::array<Out, Count> out{};
   for (std::size_t lane = 0; lane < Count; ++lane) out[lane] = function(in[lane]);
   return std::bit_cast<To>(out);
+}
+
+/// Of unsigned bytes in `a` and signed ones in `b`. The sums wrap around.
+template <class Vector>
+[[gnu::noinline]] Vector dot_bytes(Vector sums, Vector a, Vector b) {
+  auto lanes = std::bit_cast<std::array<std::uint32_t, sizeof sums / 4>>(sums);
+  const auto left = std::bit_cast<std::array<std::uint8_t, sizeof a>>(a);
+  const auto right = std::bit_cast<std::array<std::int8_t, sizeof b>>(b);
+  for (std::size_t i = 0; i < sizeof a; ++i) lanes[i / 4] += left[i] * right[i];
+  return std::bit_cast<Vector>(lanes);
 }
 
 inline float flush(float value) {
@@ -44,12 +61,34 @@ inline float flush(float value) {
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
 #endif
 
+#undef _mm512_madd_epi16  // SIMDe 0.7 gives this alias the masked form's arguments.
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
 // SIMDe rounds the product before it adds.
 #undef _mm512_fmadd_ps
 [[gnu::noinline]] inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c) {
   for (int lane = 0; lane < 16; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
   return c;
 }
+
+#undef _mm256_fmadd_ps
+[[gnu::noinline]] inline __m256 _mm256_fmadd_ps(__m256 a, __m256 b, __m256 c) {
+  for (int lane = 0; lane < 8; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
+  return c;
+}
+
+inline __m256 _mm256_cvtph_ps(__m128i a) {
+  return regard::software::map_lanes<__m256, regard::Float16, float, 8>(
+      a, [](auto x) { return widen(x); });
+}
+
+inline __m128i _mm256_cvtps_ph(__m256 a, int /*to_nearest*/) {
+  return regard::software::map_lanes<__m128i, float, regard::Float16, 8>(a,
+                                                                         regard::round_to_float16);
+}
+
+#define _mm256_dpbusd_avx_epi32 regard::software::dot_bytes
+#define _mm512_dpbusd_epi32 regard::software::dot_bytes
 
 #undef _mm512_castsi256_si512
 inline __m512i _mm512_castsi256_si512(__m256i a) {
