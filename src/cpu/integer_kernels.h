@@ -32,6 +32,17 @@ struct WeightSegment {
   int blocks;
 };
 
+/// c = totals + addend, for the rows and columns that are not padding.
+struct Destination {
+  float* c = nullptr;
+  int64_t c_pitch = 0;
+  /// It may be null, or `c`.
+  const float* addend = nullptr;
+  int64_t addend_pitch = 0;
+  int rows = 0;
+  int columns = 0;
+};
+
 /// totals += A·B, for one segment of the inputs and `widest_columns` outputs.
 struct IntegerProduct {
   const QuantisedSegment* a;  // [row]
@@ -39,6 +50,10 @@ struct IntegerProduct {
   float* totals;  // [row][widest_columns]
   /// A multiple of the kernel's `row_step`.
   int rows;
+  /// With the first segment: what each row's totals start from.
+  const float* start = nullptr;
+  /// With the last one, if they are to be stored.
+  Destination destination{};
   /// The stored weights that come next, which are prefetched meanwhile.
   const std::byte* next = nullptr;
   int64_t next_panel_stride = 0;

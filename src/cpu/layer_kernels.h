@@ -99,12 +99,6 @@ struct LayerKernels {
   /// to[column][row] = from[row][column], for 16 rows and 16 columns.
   void (*transpose)(const float* from, int64_t from_pitch, float* to, int64_t to_pitch);
 
-  /// Sets each of `rows` rows of `widest_columns` totals to `bias`, or to 0 if that is null.
-  void (*start_totals)(const float* bias, int rows, float* totals);
-  /// c = totals + addend, for the first `columns` columns. `addend` may be null, or `c`.
-  void (*store_totals)(const float* totals, int rows, int columns, const float* addend,
-                       int64_t addend_pitch, float* c, int64_t c_pitch);
-
   /// `bias` may be null.
   void (*normalise)(const NormRow& row, const float* bias, float* y);
   void (*normalise_backward)(const NormRow& row, const float* d_y, const NormGradients& gradients);

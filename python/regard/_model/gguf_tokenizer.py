@@ -70,7 +70,9 @@ class GgufTokenizer:
         ]
         tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=name in _LIKE_LLAMA_3))
         pattern = _PATTERNS[name]
-        steps = [splitters.Digits(individual_digits=True)] if name in _SPLIT_DIGITS else []
+        steps: list[Any] = (
+            [splitters.Digits(individual_digits=True)] if name in _SPLIT_DIGITS else []
+        )
         steps += [splitters.Split(Regex(pattern), "isolated")] if pattern else []
         spaced = self._get("add_space_prefix", bool, default=False)
         steps.append(splitters.ByteLevel(add_prefix_space=spaced, use_regex=not pattern))

@@ -16,6 +16,7 @@ from rich.table import Table
 
 import regard
 from regard._bench.measure import INT8, PAGED, WITHOUT_DROPOUT, PeerResult, Result, measure
+from regard._bench.quantised.rows import Row
 from regard._bench.tasks import SAVED_CONTEXT, TASKS, Task, check_type
 from regard._bench.workloads import WORKLOADS, Workload
 from regard.cli._bench_quantised import GROUP, contests_named, measure_contest, print_rows
@@ -218,8 +219,9 @@ def bench(
 
         header["torch"] = start_torch(cpu.threads)
 
-        # Redrawn only between workloads: a drawing thread would disturb the timing.
-    results, rows = [], []
+    results: list[Result] = []
+    rows: list[Row] = []
+    # Redrawn only between workloads: a drawing thread would disturb the timing.
     with progress_bar(auto_refresh=False) as progress:
         task = progress.add_task("", total=len(workloads) + len(contests))
         for done, work in enumerate(workloads):

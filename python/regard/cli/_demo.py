@@ -27,6 +27,10 @@ def _show(title: str, text: str) -> None:
 
 
 def _generate(model: regard.Model) -> None:
+    _show(
+        f"In {model.info.quantization or 'float32'}",
+        f"{model.info.weight_bytes / 1e6:.0f} MB of weights",
+    )
     story = model.decode(model.encode(demo_text())[:960])
     story = story[: story.rindex(".") + 1]
     with tempfile.TemporaryDirectory() as folder:
@@ -75,7 +79,7 @@ def _train_tiny(folder: Path) -> regard.Model:
 
 
 def demo() -> None:
-    """Run GPT-2 on a story, and write a report on its heads to regard-report.html."""
+    """Run GPT-2 in float32 and in int8, and write a report on its heads to regard-report.html."""
     check_replaceable(_REPORT, "an earlier report", is_report)
     cpu = regard.cpu_info()
     _show("Path", f"{cpu.isa} on {cpu.name}, {cpu.threads} threads")
@@ -86,6 +90,8 @@ def demo() -> None:
         note("The Hugging Face Hub cannot be reached, so the demo trains a tiny model instead.")
         with tempfile.TemporaryDirectory() as folder:
             return _report(_train_tiny(Path(folder)))
-    _show("Model", f"{_MODEL}, {model.info.weight_bytes / 1e6:.0f} MB")
-    _generate(model)
+    _show("Model", _MODEL)
+    for each in (model, regard.Model.load(_MODEL, quantize="int8")):
+        print()
+        _generate(each)
     return _report(model)

@@ -4,6 +4,8 @@
 #pragma once
 
 #include "cpu/integers/dots.h"
+#include "cpu/integers/prefetch.h"
+#include "cpu/integers/totals.h"
 
 namespace regard::cpu {
 
@@ -78,34 +80,6 @@ void widen_segment(const WeightSegment& from, std::byte* to) {
   }
 }
 
-/// Prefetches the next segment of four panels, a few lines at a time.
-template <class Isa>
-class SegmentPrefetcher {
- public:
-  REGARD_INLINE explicit SegmentPrefetcher(const IntegerProduct& product)
-      : next_(reinterpret_cast<std::uintptr_t>(product.next)),
-        end_(next_ + product.next_bytes),
-        stride_(product.next_panel_stride) {}
-
-  template <int Bytes>
-  REGARD_INLINE void advance() {
-    if (next_ >= end_) return;
-    REGARD_UNROLL
-    for (int line = 0; line < Bytes; line += cache_line) {
-      REGARD_UNROLL
-      for (int panel = 0; panel < widest_columns / panel_columns; ++panel) {
-        prefetch_to_l2<Isa>(next_ + panel * stride_ + line);
-      }
-    }
-    next_ += Bytes;
-  }
-
- private:
-  std::uintptr_t next_;
-  std::uintptr_t end_;
-  int64_t stride_;
-};
-
 template <class Isa, class Block, int Rows, int Vectors>
 class IntegerTile {
  public:
@@ -118,7 +92,8 @@ class IntegerTile {
         output_(width % panel_columns == 0 ? 0 : column % panel_columns),
         totals_(product.totals + row * widest_columns + column) {}
 
-  REGARD_INLINE void run(int blocks, SegmentPrefetcher<Isa>& prefetcher) const {
+  REGARD_INLINE void run(int blocks, SegmentPrefetcher<Isa>& prefetcher,
+                         RowPrefetcher<Isa, Rows>& rows) const {
     // Few rows keep pace with their own reading. Many spread it over several tiles.
     constexpr int ahead =
         Block::block_bytes == 0 ? 2 * cache_line : Block::block_bytes * width / widest_columns;
@@ -132,6 +107,7 @@ class IntegerTile {
     REGARD_PRAGMA(GCC unroll 1)
     for (int block = 0; block < blocks; ++block) {
       prefetcher.template advance<ahead>();
+      if constexpr (Block::block_bytes == 0) rows.advance();
       if constexpr (how == Scaling::segment) {
         add<block_steps>(block, 0, sums);
       } else if constexpr (how == Scaling::nested) {
@@ -232,10 +208,15 @@ template <class Isa, class Block, int Rows, int Vectors>
   const IntegerProduct own = product;  // A copy that the stores cannot alias.
   SegmentPrefetcher<Isa> prefetcher(own);
   for (int row = first; row < end; row += Rows) {
+    if (own.start != nullptr) start_totals<Isa>(own.start, Rows, own.totals + row * widest_columns);
+    RowPrefetcher<Isa, Rows> rows(own, row);
     REGARD_PRAGMA(GCC unroll 1)
     for (int column = 0; column < widest_columns; column += Tile::width) {
-      Tile(own, row, column).run(own.b.blocks, prefetcher);
+      Tile(own, row, column).run(own.b.blocks, prefetcher, rows);
     }
+    if constexpr (Block::block_bytes == 0) rows.finish();
+    if (row < own.destination.rows)
+      store_totals<Isa>(own.totals, row, row + Rows, product.destination);
   }
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/integers/table.h"
-#include "cpu/integers/totals.h"
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/additive.h"
 #include "cpu/kernels/dropout.h"
@@ -57,8 +56,6 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
 template <class Isa>
 consteval LayerKernels make_layer_kernels() noexcept {
   return {.transpose = transpose_square<Isa>,
-          .start_totals = start_totals<Isa>,
-          .store_totals = store_totals<Isa>,
           .normalise = normalise<Isa>,
           .normalise_backward = normalise_backward<Isa>,
           .activate = activate<Isa>,

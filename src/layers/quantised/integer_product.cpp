@@ -12,15 +12,13 @@ using cpu::widest_columns;
 
 /// A multiple of every kernel's rows.
 constexpr int64_t row_multiple = 12;
-int64_t tunable(const char* name, int64_t usual) {
-  const std::string text = environment(name);
-  return text.empty() ? usual : std::stoll(text);
-}
-/// The rows that pass over one segment of weights in L1. Their totals stay in L2.
-const int64_t most_pass_rows = tunable("ROWS", 264);
-/// With fewer, unpacking the weights would cost too much.
-const int64_t fewest_pass_rows = tunable("FEWEST", 60);
-const int64_t units_for_each_worker = tunable("UNITS", 12);
+/// The rows that pass over one segment of weights in L1. Their activations should stay in L2, but
+/// unpacking the weights costs less with more.
+constexpr int64_t most_pass_rows = 132;
+constexpr int64_t most_unpacked_pass_rows = 264;
+/// Threads get no fewer.
+constexpr int64_t fewest_pass_rows = 60;
+constexpr int64_t units_for_each_worker = 12;
 
 /// A product with its kernel, and its activations as that takes them: [segment][row].
 struct Operand {
@@ -84,6 +82,19 @@ struct Part {
   int64_t row = 0;
   int rows = 0;
   int64_t column = 0;
+
+  cpu::Destination destination() const {
+    const Product& product = *operand->product;
+    return {
+        .c = product.c + product.c_layout.at(row, column),
+        .c_pitch = product.c_layout.pitch,
+        .addend = product.addend == nullptr
+                      ? nullptr
+                      : product.addend + product.addend_layout.at(row, column),
+        .addend_pitch = product.addend_layout.pitch,
+        .rows = rows,
+        .columns = static_cast<int>(std::min<int64_t>(product.columns - column, widest_columns))};
+  }
 };
 
 /// Cuts a product into units, each `width` columns of a range of rows.
@@ -98,8 +109,10 @@ struct Grid {
     const int64_t all = product.a.rows;
     if (all == 0) return;
     across = ceil_div(product.columns, width);
-    const int64_t ranges = std::max(ceil_div(all, most_pass_rows),
-                                    std::min(ceil_div(wanted, across), all / fewest_pass_rows));
+    const bool unpacks = integer_products(product.weights->format()).many.widen != nullptr;
+    const int64_t ranges =
+        std::max(ceil_div(all, unpacks ? most_unpacked_pass_rows : most_pass_rows),
+                 std::min(ceil_div(wanted, across), all / fewest_pass_rows));
     rows = round_up(ceil_div(all, ranges), row_multiple);
     units = ceil_div(all, rows) * across;
   }
@@ -112,14 +125,14 @@ struct Grid {
 };
 
 /// Computes a part's totals. `next` is the part that this worker will take after it, if it knows.
-void sum_part(const cpu::LayerKernels& kernels, const Part& part, const Part& next, float* totals,
-              std::byte* widened) {
+void sum_part(const Part& part, const Part& next, float* totals, std::byte* widened,
+              const cpu::Destination& destination = {}) {
   const Operand& operand = *part.operand;
   const Weights& weights = operand.weights();
   const cpu::IntegerKernel& kernel = *operand.kernel;
   const auto rows = static_cast<int>(round_up(part.rows, kernel.row_step));
   const float* bias = operand.product->bias;
-  kernels.start_totals(bias == nullptr ? nullptr : bias + part.column, rows, totals);
+  static constexpr float zeros[widest_columns]{};
   for (int64_t input = 0; input < weights.inputs(); input += segment_elements) {
     cpu::IntegerProduct call{.a = &operand.at(input, part.row),
                              .b = {weights.segment(input, part.column), weights.panel_bytes(),
@@ -127,6 +140,8 @@ void sum_part(const cpu::LayerKernels& kernels, const Part& part, const Part& ne
                              .totals = totals,
                              .rows = rows};
     const bool last = input + segment_elements >= weights.inputs();
+    if (input == 0) call.start = bias == nullptr ? zeros : bias + part.column;
+    if (last) call.destination = destination;
     if (const Part& later = last ? next : part; later.operand != nullptr) {
       const Weights& coming = later.operand->weights();
       const int64_t first = last ? 0 : input + segment_elements;
@@ -196,24 +211,14 @@ void multiply_operands(Pass& pass, std::span<const Product> products,
     while (unit >= grids[index].units) unit -= grids[index++].units;
     return grids[index].part(operands[index], unit);
   };
-  share_units(
-      pass, workers, units, rows * widest_columns,
-      [&](int64_t unit, int64_t end, float* totals, std::byte* widened) {
-        for (; unit < end && !Interrupt::poll(); ++unit) {
-          const Part part = part_of(unit);
-          sum_part(pass.kernels(), part, unit + 1 < end ? part_of(unit + 1) : Part{}, totals,
-                   widened);
-          const Product& product = *part.operand->product;
-          pass.kernels().store_totals(
-              totals, part.rows,
-              static_cast<int>(std::min<int64_t>(product.columns - part.column, widest_columns)),
-              product.addend == nullptr
-                  ? nullptr
-                  : product.addend + product.addend_layout.at(part.row, part.column),
-              product.addend_layout.pitch, product.c + product.c_layout.at(part.row, part.column),
-              product.c_layout.pitch);
-        }
-      });
+  share_units(pass, workers, units, rows * widest_columns,
+              [&](int64_t unit, int64_t end, float* totals, std::byte* widened) {
+                for (; unit < end && !Interrupt::poll(); ++unit) {
+                  const Part part = part_of(unit);
+                  sum_part(part, unit + 1 < end ? part_of(unit + 1) : Part{}, totals, widened,
+                           part.destination());
+                }
+              });
 }
 
 /// One segment of the hidden rows, from its products to its codes.
@@ -234,8 +239,8 @@ struct HiddenSegment {
       const Part after = part.column + widest_columns < end
                              ? Part{part.operand, part.row, part.rows, part.column + widest_columns}
                              : next;
-      sum_part(kernels, part, factor != nullptr ? other : after, own, widened);
-      if (factor != nullptr) sum_part(kernels, other, after, factor, widened);
+      sum_part(part, factor != nullptr ? other : after, own, widened);
+      if (factor != nullptr) sum_part(other, after, factor, widened);
       kernels.activate(function, own, factor, part.rows * widest_columns, own);
     }
     for (int row = 0; row < first.rows; ++row) {

@@ -1,6 +1,8 @@
 import json
 import re
+import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -23,7 +25,8 @@ def test_demo_runs_on_the_widest_path_and_ends_with_a_report(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     text = command("demo")
     assert re.search(rf"Path +{regard.cpu_info().available[0]} ", text)
-    assert re.search(r"Writing +\d+ tokens a second", text)
+    assert len(re.findall(r"Writing +\d+ tokens a second", text)) == 2
+    assert re.search(r"In int8 +1\d\d MB", text)
     assert "4.11   previous token" in text
     assert "gpt2" in (tmp_path / "regard-report.html").read_text("utf-8")
 
@@ -50,6 +53,34 @@ def test_bench_compares_a_custom_shape_with_every_peer():
     for peer in row["peers"].values():
         assert peer["error"] is None
         assert peer["ratio"] == pytest.approx(peer["seconds"] / row["seconds"])
+
+
+def test_bench_sets_the_integer_product_beside_its_peak():
+    rows = json.loads(command("bench", "product", "--seconds", "0", "--json"))["quantised"]
+    assert [row["unit"] for row in rows] == ["GOP/s"] * 4
+    assert min(min(row["own"], row["peers"]["peak"]) for row in rows) > 0
+
+
+def test_bench_generates_without_llama_cpp_and_says_why(monkeypatch, tmp_path):
+    from regard._bench.quantised import generating
+
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(generating, "LENGTHS", (40,))
+    monkeypatch.setattr(generating, "real_texts", lambda _: np.arange(1000, 1040)[None])
+    text = command("bench", "smollm2-q8_0", "--seconds", "0")
+    assert re.search(r"int8 +generation after 40 .* tokens/s .* of bandwidth", text)
+    assert re.search(r"int8 +peak memory +[\d.]+ MB", text)
+    assert "llama.cpp cannot run: ModuleNotFoundError" in text
+
+
+@pytest.mark.slow
+def test_bench_embeds_beside_onnx_runtime(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    result = python("-m", "regard", "bench", "minilm-int8", "--seconds", "0", "--json")
+    cosines = json.loads(result.stdout)["quantised"][-1]
+    assert cosines["own"] > 0.998
+    assert min(cosines["peers"].values()) > 0.9
 
 
 def test_bench_prints_a_table_without_peers():

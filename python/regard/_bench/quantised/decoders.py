@@ -1,7 +1,7 @@
-"""Regard and llama.cpp behind one interface, on token ids. As a program, it prints one's peak memory."""
+"""Regard, llama.cpp and its fork ik_llama.cpp behind one interface, on token ids."""
 
-import re
-import sys
+import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -74,6 +74,47 @@ def llama_decoder(path: Path, length: int, **options: bool) -> Decoder:
     return decode
 
 
+def fork_decoder(path: Path, length: int, flash_attn: bool) -> Decoder:
+    """Its libraries have the names of llama.cpp's, so one process cannot have both."""
+    from ik_llama_cpp import _internals as fork
+
+    model = fork.IkModel(str(path))
+    context = fork.IkContext(
+        model,
+        n_ctx=length + 2 * GENERATED,
+        n_threads=regard.cpu_info().threads,
+        flash_attn=flash_attn,
+    )
+
+    def decode(ids: Sequence[int]) -> Iterator[int]:
+        context.kv_cache_clear()
+        read = 0
+        while context.decode(fork.make_batch_range(list(ids), pos_start=read)) == 0:
+            read += len(ids)
+            ids = [int(np.ctypeslib.as_array(context.get_logits(), (model.n_vocab,)).argmax())]
+            yield ids[0]
+        raise ValueError("ik_llama.cpp cannot decode")
+
+    return decode
+
+
+def warm_up(decode: Decoder, ids: Sequence[int]) -> None:
+    """The first call pages the weights in."""
+    next(decode(ids[:64]))
+
+
+def time_once(decode: Decoder, ids: Sequence[int]) -> tuple[float, float]:
+    """To the first token, and for each later one."""
+    time.sleep(0.05)  # Until the last contestant's threads are idle.
+    start = time.perf_counter()
+    tokens = decode(ids)
+    next(tokens)
+    first = time.perf_counter()
+    for _ in itertools.islice(tokens, GENERATED):
+        pass
+    return first - start, (time.perf_counter() - first) / GENERATED
+
+
 def llama_logits(path: Path, texts: NDArray[np.int64]) -> NDArray[np.float32]:
     model = _llama(path, texts.shape[1], logits_all=True, flash_attn=True)
     logits = []
@@ -82,20 +123,3 @@ def llama_logits(path: Path, texts: NDArray[np.int64]) -> NDArray[np.float32]:
         model.eval(ids.tolist())
         logits.append(model.scores[: len(ids)].copy())
     return np.stack(logits)
-
-
-def _print_peak_megabytes(runner: str, path: str, option: str, length: str) -> None:
-    if runner == "regard":
-        decode = own_decoder(regard.Model.load(path, quantize=option or None))
-    else:
-        decode = llama_decoder(Path(path), int(length), flash_attn=True, use_mmap=option == "mmap")
-    tokens = decode(range(1000, 1000 + int(length)))
-    for _ in range(4):
-        next(tokens)
-    # The peak that getrusage gives may be the parent's.
-    found = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    print(int(found[0]) * 1024 / 1e6)
-
-
-if __name__ == "__main__":
-    _print_peak_megabytes(*sys.argv[1:])

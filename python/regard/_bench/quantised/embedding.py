@@ -53,8 +53,15 @@ def _onnx_runtime(weights: str) -> _Run:
     logging.disable(logging.WARNING)
     path = fused = kept("minilm/float32.onnx", fuse)
     if weights == "int8":
-        extra = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-        path = kept("minilm/int8.onnx", lambda to: quantize_dynamic(fused, to, extra_options=extra))
+        # This is as fast as its default, and far more accurate.
+        quantise = functools.partial(
+            quantize_dynamic,
+            fused,
+            op_types_to_quantize=["MatMul", "Attention"],
+            per_channel=True,
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+        path = kept("minilm/int8.onnx", quantise)
     logging.disable(logging.NOTSET)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = regard.cpu_info().threads

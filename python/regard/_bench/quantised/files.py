@@ -1,6 +1,7 @@
 """The models' files. They take minutes to make, so they are kept in the user's cache."""
 
 import json
+import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -132,7 +133,7 @@ def gguf_of(model: str, weights: str) -> Path:
         import llama_cpp
 
         source = kept(f"{model}/F16.gguf", lambda to: write_gguf(folder_of(model), to))
-        llama_cpp._logger.set_verbose(False)
+        logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
         options = llama_cpp.llama_model_quantize_default_params()
         options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{weights}")
         if llama_cpp.llama_model_quantize(bytes(source), bytes(path), options) != 0:

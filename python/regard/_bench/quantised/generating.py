@@ -1,12 +1,11 @@
 """Reading a prompt and generating, beside llama.cpp, with what each costs in accuracy and memory."""
 
+import collections
 import functools
-import itertools
+import importlib.util
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -16,16 +15,17 @@ from numpy.typing import NDArray
 
 import regard
 from regard import _arrays, _core
-from regard._bench.quantised import decoders
-from regard._bench.quantised.decoders import GENERATED, Decoder
+from regard._bench.quantised import apart, decoders
+from regard._bench.quantised.decoders import Decoder
 from regard._bench.quantised.files import SMOLLM2, folder_of, gguf_of
 from regard._bench.quantised.rows import Contest, Row, attempt
 from regard._model.demo import demo_text
 
 LENGTHS = (512, 4096)
 PEER = "llama.cpp"
+_FORK = "ik_llama.cpp"
+_Timer = Callable[[], tuple[float, float]]
 _COUNTERPARTS = {"Q8_0": "int8", "Q4_0": "int4"}
-_FEWEST_TURNS = 2
 
 
 def real_texts(model: regard.Model) -> NDArray[np.int64]:
@@ -47,18 +47,6 @@ def accuracy(exact: NDArray[Any], logits: NDArray[Any], ids: NDArray[np.int64]) 
     }
 
 
-def _time_once(decode: Decoder, ids: Sequence[int]) -> tuple[float, float]:
-    """To the first token, and for each later one."""
-    time.sleep(0.05)  # Until the last contestant's threads are idle.
-    start = time.perf_counter()
-    tokens = decode(ids)
-    next(tokens)
-    first = time.perf_counter()
-    for _ in itertools.islice(tokens, GENERATED):
-        pass
-    return first - start, (time.perf_counter() - first) / GENERATED
-
-
 def _bandwidth(size: int) -> float:
     buffer = np.ones(size // 4, np.float32)
     described = _arrays.describe("bench", "buffer", buffer)
@@ -71,44 +59,59 @@ def _bandwidth(size: int) -> float:
     return max(rates)
 
 
+def _timer(decode: Decoder, ids: list[int]) -> _Timer:
+    decoders.warm_up(decode, ids)
+    return functools.partial(decoders.time_once, decode, ids)
+
+
+def _peer_timers(file: Path, ids: list[int]) -> Iterator[tuple[str, _Timer | str]]:
+    """Each peer has two settings."""
+    for flash in (True, False):
+        make = functools.partial(decoders.llama_decoder, file, len(ids), flash_attn=flash)
+        decode = attempt(make)
+        yield PEER, decode if isinstance(decode, str) else _timer(decode, ids)
+        if importlib.util.find_spec("ik_llama_cpp"):
+            yield _FORK, functools.partial(apart.run_apart, apart.fork_times, file, flash, ids)
+
+
 def _speeds(
     contest: Contest, models: dict[str, regard.Model], file: Path | str, length: int, seconds: float
 ) -> Iterator[Row]:
     ids = regard.Model.load(SMOLLM2).encode(topics["specialnames"])[:length]
-    peers = {
-        f"flash_attn={flash}": file
-        if isinstance(file, str)
-        else attempt(functools.partial(decoders.llama_decoder, file, length, flash_attn=flash))
-        for flash in (True, False)
-    }
-    ready = {name: decoders.own_decoder(model) for name, model in models.items()}
-    ready |= {name: peer for name, peer in peers.items() if not isinstance(peer, str)}
-    times: dict[str, list[tuple[float, float]]] = {name: [] for name in ready}
+    own = {name: _timer(decoders.own_decoder(model), ids) for name, model in models.items()}
+    peers = [(PEER, file)] if isinstance(file, str) else list(_peer_timers(file, ids))
+    times: dict[str, list[tuple[float, float]]] = collections.defaultdict(list)
+    failures = {}
     deadline = time.perf_counter() + seconds
-    for turn in itertools.count():
-        if turn >= _FEWEST_TURNS and time.perf_counter() > deadline:
-            break
-        for name, decode in ready.items():
-            times[name].append(_time_once(decode, ids))
-    for name, model in models.items():
+    while not times or time.perf_counter() < deadline:
+        for name, timer in peers:
+            outcome = timer if isinstance(timer, str) else attempt(timer)
+            if isinstance(outcome, str):
+                failures[name] = outcome
+            else:
+                times[name].append(outcome)
+            if name == PEER:  # So Regard has as many runs as a peer with its two settings.
+                for weights, each in own.items():
+                    times[weights].append(each())
+    for weights, model in models.items():
         for phase, measure, tokens in ((0, "prompt of", length), (1, "generation after", 1)):
-            own = [each[phase] for each in times[name]]
-            rates = [tokens / each[phase] for peer in peers for each in times.get(peer, [])]
-            peer = max(rates) if rates else str(peers["flash_attn=True"])
+            best = {name: min(x[phase] for x in runs) for name, runs in times.items()}
             details = {}
             if phase == 1:
                 info = model.info
                 size = info.weight_bytes + 4 * info.layers * info.kv_heads * info.head_dim * length
-                details["of bandwidth"] = size / min(own) / _bandwidth(size)
-            spread = statistics.median(own) / min(own) - 1
+                details["of bandwidth"] = size / best[weights] / _bandwidth(size)
             yield Row(
                 contest.group,
-                name,
+                weights,
                 f"{measure} {length}",
                 "tokens/s",
-                tokens / min(own),
-                {PEER: peer},
-                spread,
+                tokens / best[weights],
+                {
+                    name: tokens / best[name] if name in best else failures[name]
+                    for name, _ in peers
+                },
+                statistics.median(x[phase] for x in times[weights]) / best[weights] - 1,
                 details,
             )
 
@@ -130,23 +133,16 @@ def _accuracies(
             yield Row(contest.group, name, measure, "", own, {PEER: theirs})
 
 
-def _peak(*arguments: object) -> float:
-    command = [sys.executable, "-m", decoders.__name__, *map(str, arguments), str(LENGTHS[0])]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout)
-
-
 def measure_decoder(contest: Contest, seconds: float) -> Iterator[Row]:
     file = attempt(lambda: gguf_of(contest.group, contest.weights))
-    sources: dict[str, tuple[Path, str]] = {}
+    sources: dict[str, tuple[Path, str | None]] = {}
     if own := _COUNTERPARTS.get(contest.weights):
         sources[own] = (folder_of(contest.group), own)
     if not isinstance(file, str):
-        sources[contest.weights] = (file, "")
+        sources[contest.weights] = (file, None)
     if not sources:
         raise ValueError(f"{contest.name} needs llama.cpp to make its file, which {file}")
-    models = {
-        name: regard.Model.load(path, quantize=how or None) for name, (path, how) in sources.items()
-    }
+    models = {name: regard.Model.load(path, quantize=how) for name, (path, how) in sources.items()}
     for length in LENGTHS:
         yield from _speeds(contest, models, file, length, seconds)
     if contest.group == "smollm2":  # The other's weights are random.
@@ -154,7 +150,12 @@ def measure_decoder(contest: Contest, seconds: float) -> Iterator[Row]:
     least = (
         file
         if isinstance(file, str)
-        else attempt(lambda: min(_peak(PEER, file, x) for x in ("mmap", "read")))
+        else attempt(
+            lambda: min(
+                apart.run_apart(apart.llama_peak, file, x, LENGTHS[0]) for x in (True, False)
+            )
+        )
     )
     for name, source in sources.items():
-        yield Row(contest.group, name, "peak memory", "MB", _peak("regard", *source), {PEER: least})
+        peak = apart.run_apart(apart.own_peak, *source, LENGTHS[0])
+        yield Row(contest.group, name, "peak memory", "MB", peak, {PEER: least})
