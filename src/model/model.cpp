@@ -17,12 +17,13 @@ constexpr const char* fingerprint_key = "regard.model";
 /// Texts are packed up to this many tokens, so that a layer's rows stay in the caches.
 constexpr int64_t tokens_at_once = 1024;
 
-const Format& quantised_format(Quantize how, const std::string& name, const Format& stored) {
+/// Null for a matrix that stays as it is.
+const Format* quantised_format(Quantize how, const std::string& name) {
   // These tables are small, and are never multiplied.
-  if (name == "embedding.positions" || name == "token_types") return stored;
+  if (name == "embedding.positions" || name == "token_types") return nullptr;
   // The output layer is the most sensitive, and the embedding is often the same matrix.
   const bool in_block = name.starts_with("blocks.");
-  return how == Quantize::int4 && in_block ? formats::rotated_int4 : formats::rotated_int8;
+  return how == Quantize::int4 && in_block ? &formats::rotated_int4 : &formats::rotated_int8;
 }
 
 /// The names of the quantised formats in a set.
@@ -55,7 +56,10 @@ Model::State::State(const Checker& check, const std::filesystem::path& path,
     const Format& stored = files->expect(name, shape);
     came_quantised |= stored.is_quantised();
     if (stored.is_quantised() || shape.size() != 2) return stored;
-    if (options.quantize != Quantize::none) return quantised_format(options.quantize, name, stored);
+    if (options.quantize != Quantize::none) {
+      const Format* format = quantised_format(options.quantize, name);
+      return format == nullptr ? stored : *format;
+    }
     if (!options.dtype || format_of(*options.dtype) == stored) return stored;
     rounded_to = *options.dtype;
     return format_of(rounded_to);
@@ -89,7 +93,7 @@ void Model::State::check_sequence(const Checker& check, layers::Integers ids,
   const model::Architecture& architecture = network->architecture();
   if (architecture.head == model::Head::none) {
     check.refuse("the model is a ", architecture.name,
-                 " whose folder has no language model's head, expected one with it");
+                 " that has no language model's head, expected one with it");
   }
   check_tolerance(check, options.tolerance);
   if (options.cache != nullptr) {

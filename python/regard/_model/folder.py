@@ -168,7 +168,7 @@ def _local(given: str | os.PathLike[str]) -> Path | None:
     path = Path(os.fsdecode(file_path("Model.load", given))).expanduser()
     if path.exists():
         return path.absolute()
-    if not isinstance(given, str):
+    if not isinstance(given, str) or path.suffix == ".json":
         kind = "file" if path.suffix.lower() in (".gguf", ".json") else "folder"
         raise FileNotFoundError(f"Model.load: there is no {kind} {str(path)!r}")
     return None
@@ -198,12 +198,21 @@ def find_folder(name_or_folder: str | os.PathLike[str], revision: str | None = N
         raise NotADirectoryError(
             f"Model.load: {str(path)!r} is a file, expected a model's folder or a GGUF file"
         )
+    if not (path / "config.json").exists() and (files := sorted(path.glob("*.gguf"))):
+        raise FileNotFoundError(
+            f"Model.load: {str(path)!r} has no config.json: name one of its GGUF files, "
+            f"such as {str(files[0])!r}"
+        )
     return Folder(path)
 
 
 def find_tokenizer(given: str | os.PathLike[str]) -> Path:
     """A folder, or a tokenizer.json."""
     if path := _local(given):
+        if _is_gguf(path):
+            raise ValueError(
+                "Model.load: tokenizer is a GGUF file, expected a folder or a tokenizer.json"
+            )
         return path
     download = _Download(str(given))
     folder = _first(download, "tokenizer.json", str(given)).parent

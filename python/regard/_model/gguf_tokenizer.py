@@ -74,8 +74,7 @@ class GgufTokenizer:
             [splitters.Digits(individual_digits=True)] if name in _SPLIT_DIGITS else []
         )
         steps += [splitters.Split(Regex(pattern), "isolated")] if pattern else []
-        spaced = self._get("add_space_prefix", bool, default=False)
-        steps.append(splitters.ByteLevel(add_prefix_space=spaced, use_regex=not pattern))
+        steps.append(splitters.ByteLevel(add_prefix_space=False, use_regex=not pattern))
         tokenizer.pre_tokenizer = splitters.Sequence(steps)
         tokenizer.normalizer = normalizers.NFC() if name in _COMPOSE else None
         tokenizer.decoder = decoders.ByteLevel()
@@ -118,7 +117,19 @@ class GgufTokenizer:
         tokenizer.decoder = decoders.WordPiece()
         return tokenizer
 
-    def _frame(self, kind: str, ids: dict[str, int]) -> Any:
+    def _ids(self, vocabulary: int) -> dict[str, int]:
+        """Of the special tokens, by their roles."""
+        usual = {
+            "llama": {"unk": 0, "bos": 1, "eos": 2},
+            "bert": {"unk": 100, "bos": self._get("cls_token_id", int, default=101), "sep": 102},
+        }.get(self._get("model", str), {})
+        given = {
+            role: self._get(f"{key}_token_id", int, default=usual.get(role, -1))
+            for role, key in _ROLES.items()
+        }
+        return {role: number for role, number in given.items() if 0 <= number < vocabulary}
+
+    def _frame(self, kind: str, ids: dict[str, int], tokens: list[str]) -> Any:
         starts = kind != "gpt2" or self._get("pre", str) in _LIKE_LLAMA_3
         before = ["bos"] * self._get("add_bos_token", bool, default=starts)
         after = ["eos"] * self._get("add_eos_token", bool, default=False)
@@ -126,27 +137,16 @@ class GgufTokenizer:
             before, after = ["bos"], ["sep"]
         if missing := [role for role in before + after if role not in ids]:
             self._settings.refuse(f"tokenizer.ggml.{_ROLES[missing[0]]}_token_id", "a token's id")
-        return processors.TemplateProcessing(
-            single=[*before, "$A", *after], special_tokens=[(x, ids[x]) for x in before + after]
-        )
+        special = [{"id": x, "ids": [ids[x]], "tokens": [tokens[ids[x]]]} for x in before + after]
+        return processors.TemplateProcessing(single=[*before, "$A", *after], special_tokens=special)
 
-    def build(self) -> tuple[Tokenizer, dict[str, str]]:
-        """Also gives the special tokens by name."""
+    def build(self) -> Tokenizer:
         kind = self._get("model", str)
         if kind not in ("gpt2", "llama", "bert"):
             self._settings.refuse("tokenizer.ggml.model", f"gpt2, llama or bert. {_ADVICE}")
         tokens = self._list("tokens", str)
         kinds = self._list("token_type", int, length=len(tokens))
-        usual = {"llama": {"unk": 0, "bos": 1, "eos": 2}, "bert": {"unk": 100, "sep": 102}}.get(
-            kind, {}
-        )
-        if kind == "bert":
-            usual["bos"] = self._get("cls_token_id", int, default=101)
-        given = {
-            x: self._get(f"{key}_token_id", int, default=usual.get(x, -1))
-            for x, key in _ROLES.items()
-        }
-        ids = {role: number for role, number in given.items() if 0 <= number < len(tokens)}
+        ids = self._ids(len(tokens))
         unknown = tokens[ids["unk"]] if "unk" in ids else None
         if kind == "gpt2":
             tokenizer = self._byte_level({token: number for number, token in enumerate(tokens)})
@@ -160,5 +160,11 @@ class GgufTokenizer:
                 if each in (_UNKNOWN, _CONTROL, _USER_DEFINED)
             ]
         )
-        tokenizer.post_processor = self._frame(kind, ids)
-        return tokenizer, {f"{role}_token": tokens[number] for role, number in ids.items()}
+        tokenizer.post_processor = self._frame(kind, ids, tokens)
+        return tokenizer
+
+    def special_tokens(self, tokenizer: Tokenizer) -> dict[str, str]:
+        """By the names that a chat template knows them by."""
+        ids = self._ids(tokenizer.get_vocab_size())
+        named = {f"{role}_token": tokenizer.id_to_token(number) for role, number in ids.items()}
+        return {name: token for name, token in named.items() if token is not None}

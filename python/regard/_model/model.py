@@ -94,6 +94,10 @@ class Model:
             revision: A branch, a tag or a commit on the Hub.
             tokenizer: A folder, a tokenizer.json or a name on the Hub, in place of the model's own.
         """
+        if isinstance(dtype, str) and dtype in QUANTIZE:
+            raise ValueError(
+                f"Model.load: dtype is {dtype!r}, expected a floating type, or quantize={dtype!r}"
+            )
         name = None if dtype is None else stored_type("Model.load", "dtype", dtype, int8=False)
         if quantize is not None and not isinstance(quantize, str):
             refuse_type("Model.load", "quantize", quantize, '"int8", "int4" or None')
@@ -137,7 +141,11 @@ class Model:
     def _tokens_with(self, changes: Settings | None) -> Tokens:
         from regard._model.tokens import Tokens
 
-        return Tokens(self._folder.path, self._tokenizer, changes)
+        tokens = Tokens(self._folder.path, self._tokenizer, changes)
+        rows = self.info.vocabulary
+        if self._tokenizer and (count := tokens.plain.get_vocab_size()) > rows:
+            warn([f"the tokenizer has {count} tokens and the model {rows}: it may be another's"])
+        return tokens
 
     @functools.cached_property
     def _tokens(self) -> Tokens:

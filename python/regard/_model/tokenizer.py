@@ -137,10 +137,9 @@ def _listed_tokens(folder: Path, settings: Settings, special: set[str]) -> dict[
     }
 
 
-def _read(folder: Path) -> Tokenizer:
-    path = folder if folder.is_file() else folder / "tokenizer.json"
+def _read(path: Path) -> Tokenizer:
     if not path.exists():
-        raise ValueError(f"{str(folder)!r} has no tokenizer.json, which text needs")
+        raise ValueError(f"{str(path.parent)!r} has no tokenizer.json, which text needs")
     try:
         tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
     except Exception as error:  # The library raises nothing narrower.
@@ -148,9 +147,11 @@ def _read(folder: Path) -> Tokenizer:
     return tokenizer
 
 
-def load_tokenizer(folder: Path, settings: Settings) -> tuple[Tokenizer, dict[str, str]]:
+def load_tokenizer(
+    file: Path, folder: Path, settings: Settings
+) -> tuple[Tokenizer, dict[str, str]]:
     """It still pads and cuts as its file says. Also gives the special tokens by name."""
-    tokenizer = _read(folder)
+    tokenizer = _read(file)
     tokens: dict[str, AddedToken] = {}
     if name := _class_of(settings, Settings.read(folder / "config.json")):
         apply, defaults = _CLASSES[name]

@@ -23,22 +23,44 @@ class TooManyTokensError(Exception):
     pass
 
 
+def _template_in(folder: Path, settings: Settings) -> str | None:
+    path = folder / "chat_template.jinja"
+    if path.exists():
+        try:
+            return path.read_text("utf-8-sig")
+        except UnicodeError:
+            raise ValueError(f"{str(path)!r} is not UTF-8 text") from None
+    template = settings.get("chat_template", str, list, dict)
+    if isinstance(template, list) and all(isinstance(each, dict) for each in template):
+        template = {str(each.get("name")): each.get("template") for each in template}
+    if isinstance(template, dict):
+        template = template.get("default")
+    if not isinstance(template, str | None):
+        settings.refuse("chat_template", "text, or a list of named templates")
+    return template
+
+
 class Tokens:
     def __init__(
         self, model: Path, given: Path | None = None, changes: Settings | None = None
     ) -> None:
-        """`model` is a folder or a GGUF file, and `given` a folder or a tokenizer.json to use in its
-        place. `changes` go before the settings in tokenizer_config.json."""
-        self._folder = folder = given or model
+        """`model` is a folder or a GGUF file, and `given` a folder or a tokenizer.json to use in
+        its place. `changes` go before the settings in tokenizer_config.json."""
+        self._model = model
+        self._folder = folder = given if given and given.is_dir() else model
         self.settings = Settings.read(folder / "tokenizer_config.json")
         for settings in filter(None, (self.settings, changes)):
             settings.review("tokenizer_config.json")
             self.settings.values |= settings.values
         self._gguf = GgufTokenizer(model) if model.is_file() else None
         if self._gguf and not given:
-            self.plain, self.special = self._gguf.build()
+            self.plain = self._gguf.build()
+            self.special: dict[str, str] = {}
         else:
-            self.plain, self.special = load_tokenizer(folder, self.settings)
+            file = given if given and given.is_file() else folder / "tokenizer.json"
+            self.plain, self.special = load_tokenizer(file, folder, self.settings)
+        if self._gguf:
+            self.special = self._gguf.special_tokens(self.plain) | self.special
         side = (self.plain.truncation or {}).get("direction")
         self.cuts_start = self.settings.get("truncation_side", str, default=side) == "left"
         self.plain.no_padding()
@@ -88,17 +110,9 @@ class Tokens:
 
     @functools.cached_property
     def chat_template(self) -> str | None:
-        path = self._folder / "chat_template.jinja"
-        if path.exists():
-            try:
-                return path.read_text("utf-8-sig")
-            except UnicodeError:
-                raise ValueError(f"{str(path)!r} is not UTF-8 text") from None
-        template = self.settings.get("chat_template", str, list, dict)
-        if isinstance(template, list) and all(isinstance(each, dict) for each in template):
-            template = {str(each.get("name")): each.get("template") for each in template}
-        if isinstance(template, dict):
-            template = template.get("default")
-        if not isinstance(template, str | None):
-            self.settings.refuse("chat_template", "text, or a list of named templates")
-        return template or (self._gguf.chat_template if self._gguf else template)
+        template = _template_in(self._folder, self.settings)
+        if not template and self._gguf:
+            return self._gguf.chat_template
+        if not template and self._folder != self._model:
+            return _template_in(self._model, Settings.read(self._model / "tokenizer_config.json"))
+        return template

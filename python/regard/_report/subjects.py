@@ -36,7 +36,8 @@ class Subject(Protocol):
 class NativeSubject:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.name = model._name
+        quantization = model.info.quantization
+        self.name = f"{model._name} in {quantization}" if quantization else model._name
         self.window = model.info.max_length
         self.generates = model.info.generates
         self.tokenizer = model._tokens.plain

@@ -221,8 +221,11 @@ void GgufFile::read_tensor(Cursor& cursor) {
 void GgufFile::place_tensors(int64_t header_end) {
   const int64_t data = round_up(header_end, integer("general.alignment", 1, 1 << 30, 32));
   std::vector<std::pair<const std::string, Tensor>*> in_order;
+  in_order.reserve(tensors_.size());
   for (auto& entry : tensors_) in_order.push_back(&entry);
-  std::ranges::stable_sort(in_order, {}, [](const auto* entry) { return entry->second.offset; });
+  std::ranges::sort(in_order, {}, [](const auto* entry) {
+    return std::pair(entry->second.offset, entry->second.bytes);
+  });
   int64_t end = 0;
   for (auto* entry : in_order) {
     auto& [name, tensor] = *entry;

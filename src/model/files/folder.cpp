@@ -127,9 +127,8 @@ std::uint32_t Folder::read(layers::WeightSet& set, Executor& executor) {
     order.push_back(std::ssize(tasks));
     tasks.push_back(&task);
   }
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t task) {
-    return tasks[task]->destinations[0].weights->size();
-  });
+  std::ranges::sort(order, std::greater(),
+                    [&](int64_t task) { return tasks[task]->destinations[0].weights->size(); });
   return read_on_all_threads(executor, order, [&](int64_t task) {
     const auto& [source, destinations] = *tasks[task];
     for (const Destination& to : destinations) to.weights->clear_padding();

@@ -46,8 +46,8 @@ Settings model_metadata(const Checker& check, const GgufFile& file) {
     std::visit(
         [&]<class T>(const T& value) {
           all[key] = value;
-          if constexpr (std::is_same_v<T, double>) {  // JSON would make it null, which counts as
-                                                      // absent.
+          // JSON would make a NaN null, which counts as absent.
+          if constexpr (std::is_same_v<T, double>) {
             if (!std::isfinite(value)) all[key] = std::to_string(value);
           }
         },
@@ -143,8 +143,11 @@ std::vector<int64_t> gguf_stop_tokens(const GgufFile& file) {
                                         "<|im_end|>",   "<|endoftext|>", "<|end|>",
                                         "<end_of_turn>"};
   std::vector<int64_t> stops;
+  const std::vector<GgufFile::Scalar> kind = file.values("tokenizer.ggml.model");
+  const bool sentencepiece = !kind.empty() && kind[0] == GgufFile::Scalar(std::string("llama"));
   for (const std::string role : {"eos", "eot", "eom"}) {
-    const int64_t id = file.integer("tokenizer.ggml." + role + "_token_id", -1, UINT32_MAX, -1);
+    const int64_t id = file.integer("tokenizer.ggml." + role + "_token_id", -1, UINT32_MAX,
+                                    sentencepiece && role == "eos" ? 2 : -1);
     if (id >= 0 && id <= INT32_MAX) stops.push_back(id);
   }
   const std::vector<GgufFile::Scalar> tokens = file.values("tokenizer.ggml.tokens");

@@ -58,7 +58,9 @@ int64_t Sampler::choose(std::span<const float> logits) {
   const auto [max, total] = cpu::active_path().base().layers->exponentiate(
       logits.data(), static_cast<int>(logits.size()), scale, masses_.data());
   if (!std::isfinite(total)) {
-    check_.refuse("the model gave logits that are NaN or infinite, expected numbers");
+    check_.refuse(
+        "the model gave logits that are NaN or infinite, expected numbers. If its cache is "
+        "float16, that may have overflowed");
   }
   if (greedy) return std::ranges::find(logits, max) - logits.begin();
 

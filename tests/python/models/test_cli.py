@@ -5,13 +5,16 @@ import sys
 import numpy as np
 import pytest
 import torch
+from rich.console import Console
 
 import regard
 from helpers import command, python
 from regard._bench.measure import measure
+from regard._bench.quantised import generating
 from regard._bench.tasks import Task
 from regard._bench.workloads import WORKLOADS, Workload
 from regard._torch.peers import attention as peers
+from regard.cli._bench_quantised import contests_named, measure_contest, print_rows
 
 
 def test_info():
@@ -62,13 +65,13 @@ def test_bench_sets_the_integer_product_beside_its_peak():
 
 
 def test_bench_generates_without_llama_cpp_and_says_why(monkeypatch, tmp_path):
-    from regard._bench.quantised import generating
-
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(generating, "LENGTHS", (40,))
     monkeypatch.setattr(generating, "real_texts", lambda _: np.arange(1000, 1040)[None])
-    text = command("bench", "smollm2-q8_0", "--seconds", "0")
+    console = Console(record=True)
+    print_rows(console, list(measure_contest(*contests_named("smollm2-q8_0"), 0)))
+    text = console.export_text()
     assert re.search(r"int8 +generation after 40 .* tokens/s .* of bandwidth", text)
     assert re.search(r"int8 +peak memory +[\d.]+ MB", text)
     assert "llama.cpp cannot run: ModuleNotFoundError" in text

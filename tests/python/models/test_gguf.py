@@ -67,7 +67,7 @@ def test_each_family_matches_transformers(family, tmp_path):
 @pytest.mark.parametrize("kind", ["F16", "BF16", *QUANTISED])
 def test_weights_are_those_that_the_package_reads(kind, wide, tmp_path):
     metadata, tensors = wide
-    # Only the embedding's rows reach the output, and no activation is rounded before the last layer.
+    # The blocks add nothing, so the embedding's rows reach the output.
     silent = {name: x * (name[:4] != "blk." or "norm" not in name) for name, x in tensors.items()}
     models = quantised_and_twin(tmp_path, metadata, silent, [kind])
     rows = np.empty((2, 400, 256), np.float32)
@@ -238,6 +238,7 @@ def test_a_damaged_file_runs_or_is_refused(tmp_path, changes):
 
 def test_the_command_refuses_in_one_line(tmp_path):
     assert "there is no file" in refusal("generate", tmp_path / "absent.gguf", "The tide")
+    assert "name one of its GGUF files" in refusal("generate", DATA, "The tide")
 
 
 def test_a_context_of_a_file_opens():

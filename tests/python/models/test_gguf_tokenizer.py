@@ -1,7 +1,10 @@
 """The tokenizer in a GGUF file gives what the one that it was converted from gives."""
 
+import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from hypothesis import given
@@ -38,7 +41,7 @@ def tokens_of(folder, keys):
     ("name", "keys"),
     [
         ("openai-community/gpt2", {"pre": "gpt-2"}),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", {"pre": "smollm"}),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {"pre": "smollm", "add_space_prefix": True}),
         ("sentence-transformers/all-MiniLM-L6-v2", {}),
         ("google-bert/bert-base-cased", {}),
     ],
@@ -55,6 +58,7 @@ def test_real_tokenizers(tmp_path, name, keys):
         ids = stock.encode(text).ids
         assert ours.encode(text).tolist() == ids
         assert ours.decode(ids) == stock.decode(ids)
+    assert ours.plain.encode("a").tokens == stock.encode("a").tokens
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +100,34 @@ def test_a_tokenizer_that_cannot_be_made_can_be_given(saved_llama, model, tmp_pa
         regard.Model.load(path).encode("The tide")
     for own in (saved_llama, saved_llama / "tokenizer.json"):
         assert regard.Model.load(path, tokenizer=own).encode("The tide") == model.encode("The tide")
+
+
+def test_a_given_tokenizer_keeps_the_models_template_and_special_tokens(folder, model, tmp_path):
+    template = "{{ bos_token }}{{ messages[0].content }} then"
+    start = model._tokens.plain.id_to_token(70)
+    metadata, tensors = convert(folder)
+    metadata |= {"tokenizer.chat_template": template, "tokenizer.ggml.bos_token_id": 70}
+    path = write(tmp_path / "a.gguf", metadata, tensors)
+    settings = {"chat_template": template, "bos_token": start}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    given = shutil.copy(folder / "tokenizer.json", tmp_path / "other.json")
+    for source in (path, folder):
+        prompt = (
+            regard.Model.load(source, tokenizer=given)._generation("\ntide", max_tokens=1).prompt
+        )
+        assert model._tokens.plain.decode(list(prompt), False) == f"{start}\ntide then"
+
+
+def test_a_larger_tokenizer_gets_a_warning(saved_llama):
+    with pytest.warns(UserWarning, match="50257 tokens and the model 400"):
+        regard.Model.load(saved_llama, tokenizer="openai-community/gpt2").encode("a")
+
+
+def test_sentencepiece_stops_at_its_usual_token(saved_llama, tmp_path):
+    metadata, tensors = convert(saved_llama)
+    tensors = {name: np.full_like(x, name[:4] != "blk.") for name, x in tensors.items()}
+    tensors["output.weight"] = np.zeros_like(tensors["token_embd.weight"])
+    tensors["output.weight"][2] = 1
+    for keys, count in (({}, 0), ({"tokenizer.ggml.eos_token_id": 1}, 3)):
+        path = write(tmp_path / "a.gguf", metadata | SENTENCEPIECE | keys, tensors)
+        assert len(list(regard.Model.load(path)._generation("a", max_tokens=3)._ids())) == count

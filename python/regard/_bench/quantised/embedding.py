@@ -72,7 +72,7 @@ def _onnx_runtime(weights: str) -> _Run:
 
 
 def _openvino(weights: str) -> _Run:
-    """Against int8 it takes its own choice of precision, which is bfloat16 where the CPU has that."""
+    """Against int8 it chooses its own precision, which is bfloat16 where the CPU has that."""
     options: dict[str, Any] = {"INFERENCE_NUM_THREADS": regard.cpu_info().threads}
     if weights == "float32":
         options["INFERENCE_PRECISION_HINT"] = "f32"

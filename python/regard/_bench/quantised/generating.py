@@ -1,4 +1,4 @@
-"""Reading a prompt and generating, beside llama.cpp, with what each costs in accuracy and memory."""
+"""Reading a prompt and generating, beside llama.cpp, with the accuracy and memory of each."""
 
 import collections
 import functools
@@ -34,11 +34,17 @@ def real_texts(model: regard.Model) -> NDArray[np.int64]:
     return np.array([model.encode(text)[:512] for text in texts])
 
 
+def _log_softmax(logits: NDArray[Any]) -> NDArray[Any]:
+    shifted: NDArray[Any] = logits - logits.max(-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(-1, np.float64, keepdims=True))
+    return shifted
+
+
 def accuracy(exact: NDArray[Any], logits: NDArray[Any], ids: NDArray[np.int64]) -> dict[str, float]:
     """The mean KL divergence from the exact logits, and the perplexity."""
     divergences, losses = [], []
     for pair in zip(exact, logits, ids, strict=True):
-        true, own = (x - np.logaddexp.reduce(x, -1, np.float64, keepdims=True) for x in pair[:2])
+        true, own = map(_log_softmax, pair[:2])
         divergences.append((np.exp(true) * (true - own)).sum(-1).mean())
         losses.append(-own[np.arange(len(own) - 1), pair[2][1:]].mean())
     return {
