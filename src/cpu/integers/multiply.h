@@ -206,7 +206,7 @@ template <class Isa, class Block, int Rows, int Vectors>
 [[gnu::noinline]] void multiply_rows(const IntegerProduct& product, int first, int end) {
   using Tile = IntegerTile<Isa, Block, Rows, Vectors>;
   const IntegerProduct own = product;  // A copy that the stores cannot alias.
-  SegmentPrefetcher<Isa> prefetcher(own);
+  SegmentPrefetcher<Isa> prefetcher(own, first == 0);
   for (int row = first; row < end; row += Rows) {
     if (own.start != nullptr) start_totals<Isa>(own.start, Rows, own.totals + row * widest_columns);
     RowPrefetcher<Isa, Rows> rows(own, row);
@@ -218,6 +218,7 @@ template <class Isa, class Block, int Rows, int Vectors>
     if (row < own.destination.rows)
       store_totals<Isa>(own.totals, row, row + Rows, product.destination);
   }
+  prefetcher.finish();
 }
 
 /// Takes `Rows` rows at a time, and then half as many.

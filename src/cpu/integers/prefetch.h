@@ -9,9 +9,9 @@ namespace regard::cpu {
 template <class Isa>
 class SegmentPrefetcher {
  public:
-  REGARD_INLINE explicit SegmentPrefetcher(const IntegerProduct& product)
+  REGARD_INLINE SegmentPrefetcher(const IntegerProduct& product, bool wanted)
       : next_(reinterpret_cast<std::uintptr_t>(product.next)),
-        end_(next_ + product.next_bytes),
+        end_(next_ + (wanted ? product.next_bytes : 0)),
         stride_(product.next_panel_stride) {}
 
   template <int Bytes>
@@ -25,6 +25,11 @@ class SegmentPrefetcher {
       }
     }
     next_ += Bytes;
+  }
+
+  /// A short segment, or one with few rows, leaves some.
+  REGARD_INLINE void finish() {
+    while (next_ < end_) advance<cache_line>();
   }
 
  private:

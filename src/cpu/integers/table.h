@@ -109,7 +109,8 @@ consteval auto with_integer_rows(const std::array<ProductRow, Count>& before = {
 template <class Isa>
 double exercise_integers(int64_t rounds) {
   constexpr bool matrices = requires { Isa::dot_matrices; };
-  constexpr int count = Isa::integer_rows * Isa::integer_vectors;
+  // Enough sums that no instruction waits for the last one's result.
+  constexpr int count = std::max(Isa::integer_rows * Isa::integer_vectors, 14);
   volatile std::uint32_t opaque = 1;
   const Bits<Isa> weights = Bits<Isa>{} + opaque;
   Bits<Isa> sums[count];

@@ -159,8 +159,9 @@ void sum_part(const Part& part, const Part& next, float* totals, std::byte* wide
   }
 }
 
-/// Calls `run(first, end, totals, widened)` for runs of units that get shorter towards the end. So
-/// a worker reads long stretches of weights, and all finish together.
+/// Calls `run(unit, next, totals, widened)` for each unit. A worker takes runs of them that get
+/// shorter towards the end, so it reads long stretches of weights, and all finish together. `next`
+/// is the unit to prefetch, or `units`.
 template <class Run>
 void share_units(Pass& pass, int workers, int64_t units, int64_t totals, const Run& run) {
   constexpr int64_t widened_floats =
@@ -168,12 +169,21 @@ void share_units(Pass& pass, int workers, int64_t units, int64_t totals, const R
   const Matrix scratch = pass.temporary(workers, widened_floats + totals);
   alignas(scratch_alignment) std::atomic<int64_t> next = 0;
   run_workers(pass.executor(), workers, units, [&](TaskQueue& /*queue*/, int worker) {
-    for (int64_t first = next; first < units; first = next) {
-      const int64_t end =
-          workers == 1 ? units : first + ceil_div(units - first, 2 * int64_t{workers});
-      if (!next.compare_exchange_weak(first, end)) continue;
-      run(first, end, scratch.row(worker) + widened_floats,
+    int64_t end = 0;
+    const auto claim = [&] {
+      int64_t first = next;
+      do {
+        end = workers == 1 ? units : first + ceil_div(units - first, 2 * int64_t{workers});
+      } while (first < units && !next.compare_exchange_weak(first, end));
+      return first;
+    };
+    for (int64_t unit = claim(); unit < units && !Interrupt::poll();) {
+      // The last units go to whoever is free.
+      const bool knows = unit + 1 < end || units - next >= workers;
+      const int64_t after = unit + 1 < end ? unit + 1 : knows ? claim() : units;
+      run(unit, after, scratch.row(worker) + widened_floats,
           reinterpret_cast<std::byte*>(scratch.row(worker)));
+      unit = knows ? after : claim();
     }
   });
 }
@@ -212,12 +222,10 @@ void multiply_operands(Pass& pass, std::span<const Product> products,
     return grids[index].part(operands[index], unit);
   };
   share_units(pass, workers, units, rows * widest_columns,
-              [&](int64_t unit, int64_t end, float* totals, std::byte* widened) {
-                for (; unit < end && !Interrupt::poll(); ++unit) {
-                  const Part part = part_of(unit);
-                  sum_part(part, unit + 1 < end ? part_of(unit + 1) : Part{}, totals, widened,
-                           part.destination());
-                }
+              [&](int64_t unit, int64_t next, float* totals, std::byte* widened) {
+                const Part part = part_of(unit);
+                sum_part(part, next < units ? part_of(next) : Part{}, totals, widened,
+                         part.destination());
               });
 }
 
@@ -278,12 +286,10 @@ void feed_forward_quantised(Pass& pass, std::span<const Product> products, Activ
   const int64_t stride = grid.rows * widest_columns + cpu::panel_columns;
   const HiddenSegment segment{pass.kernels(), operands, function, hidden};
   share_units(pass, workers, grid.units, (HiddenSegment::groups + 1) * stride,
-              [&](int64_t unit, int64_t end, float* totals, std::byte* widened) {
-                for (; unit < end && !Interrupt::poll(); ++unit) {
-                  segment.run(grid.part(operands[0], unit),
-                              unit + 1 < end ? grid.part(operands[0], unit + 1) : Part{}, totals,
-                              stride, widened);
-                }
+              [&](int64_t unit, int64_t next, float* totals, std::byte* widened) {
+                segment.run(grid.part(operands[0], unit),
+                            next < grid.units ? grid.part(operands[0], next) : Part{}, totals,
+                            stride, widened);
               });
   multiply_operands(pass, {&last, 1}, {&hidden, 1});
 }
