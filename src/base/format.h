@@ -45,6 +45,8 @@ inline constexpr Format bfloat16_pairs{"bfloat16 pairs", 2, 4};
 
 /// Weights that Regard quantises itself. See cpu/integers/rotated_weights.h.
 inline constexpr Format rotated_int8{"int8", 64, 64, 4};
+/// The same weights, for an output layer.
+inline constexpr Format output_int8{"int8", 64, 64, 4};
 inline constexpr Format rotated_int4{"int4", 64, 36, 4};
 
 /// The quantised types of GGUF files. See cpu/integers/gguf_weights.h.

@@ -22,8 +22,8 @@ const Format* quantised_format(Quantize how, const std::string& name) {
   // These tables are small, and are never multiplied.
   if (name == "embedding.positions" || name == "token_types") return nullptr;
   // The output layer is the most sensitive, and the embedding is often the same matrix.
-  const bool in_block = name.starts_with("blocks.");
-  return how == Quantize::int4 && in_block ? &formats::rotated_int4 : &formats::rotated_int8;
+  if (!name.starts_with("blocks.")) return &formats::output_int8;
+  return how == Quantize::int4 ? &formats::rotated_int4 : &formats::rotated_int8;
 }
 
 /// The names of the quantised formats in a set.

@@ -13,9 +13,9 @@ namespace {
 using layers::Weights;
 
 constexpr const Format* quantised_formats[] = {
-    &formats::rotated_int8, &formats::rotated_int4, &formats::q8_0, &formats::q4_0,
-    &formats::q4_1,         &formats::q5_0,         &formats::q5_1, &formats::iq4_nl,
-    &formats::q4_k,         &formats::q5_k,         &formats::q6_k};
+    &formats::rotated_int8, &formats::output_int8, &formats::rotated_int4, &formats::q8_0,
+    &formats::q4_0,         &formats::q4_1,        &formats::q5_0,         &formats::q5_1,
+    &formats::iq4_nl,       &formats::q4_k,        &formats::q5_k,         &formats::q6_k};
 
 bool is_rotated(const Format& format) {
   return format.segment_bytes > 0;
@@ -289,7 +289,7 @@ TEST_P(IntegerProduct, AFilesWeightsAreReadAsThePortablePathReadsThem) {
   Random random(6);
   const cpu::Path* tested = &cpu::active_path();
   const cpu::Path scalar({&cpu::scalar_target});
-  for (const Format* format : std::span(quantised_formats).subspan(2)) {
+  for (const Format* format : std::span(quantised_formats).subspan(3)) {
     const QuantisedLinear layer(*format, 256, 16, random);
     cpu::use_path(&scalar);
     const Values expected = weights_of(layer.weights(), 13);

@@ -25,6 +25,8 @@ struct Codes {
   Scaling scaling;
   int largest;
   int zero = 0;
+  /// Whether its activations must keep all 8 bits, even where that takes longer.
+  bool sensitive = false;
 };
 
 template <class Isa>

@@ -14,8 +14,9 @@ enum class Dot : std::uint8_t {
   four_bits,
   five_bits,
   six_bits,
-  /// For 8 bits it takes bounded_activations.h.
+  /// For 8 bits it takes bounded_activations.h, or else a product for each nibble.
   bounded,
+  nibbles,
 };
 
 template <class Isa>
@@ -24,9 +25,10 @@ template <class Isa>
 constexpr bool has_signed_dot = requires { Isa::dot_signed_bytes; };
 
 template <class Isa>
-constexpr Dot dot_for(int largest) {
+constexpr Dot dot_for(int largest, bool sensitive = false) {
   if (has_dot<Isa>) return Dot::bytes;
   if (has_signed_dot<Isa>) return Dot::signed_bytes;
+  if (sensitive) return Dot::nibbles;
   if (largest < 16) return Dot::four_bits;
   return largest < 32 ? Dot::five_bits : largest < 64 ? Dot::six_bits : Dot::bounded;
 }
@@ -60,6 +62,19 @@ struct DotBlock {
       add_matrices<Steps>(codes, a->codes + 4 * first, sums);
     } else if constexpr (Kind <= Dot::four_bits) {
       add_steps<Steps>(codes, a->codes + 4 * first, 0, sums);
+    } else if constexpr (Kind == Dot::nibbles) {
+      REGARD_UNROLL
+      for (int shift = 0; shift < 8; shift += 4) {
+        Sums halves{};
+        add_steps<Steps>(
+            [&](int v, int step)
+                __attribute__((always_inline)) { return codes(v, step) >> shift & low_nibbles; },
+            a->codes + 4 * first, 0, halves);
+        each([&](int row, int v) __attribute__((always_inline)) {
+          sums[row][v] +=
+              Isa::multiply_halves(halves[row][v], Bits<Isa>{} + (0x00010001U << shift));
+        });
+      }
     } else {
       constexpr int run = Kind == Dot::six_bits ? 2 : 4;
       REGARD_UNROLL

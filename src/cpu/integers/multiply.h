@@ -14,7 +14,7 @@ template <class Isa, class Stored>
 struct AsStored : Stored {
   static constexpr bool centred = is_centred<Isa>(Stored::codes.largest);
   static constexpr Scaling scaling = Stored::codes.scaling;
-  static constexpr Dot dot = dot_for<Isa>(Stored::codes.largest);
+  static constexpr Dot dot = dot_for<Isa>(Stored::codes.largest, Stored::codes.sensitive);
   static constexpr int zero = Stored::codes.zero - (centred ? 128 : 0);
   static constexpr int block_bytes =
       Stored::format.bytes(segment_elements) * panel_columns / segment_blocks;

@@ -61,6 +61,15 @@ struct RotatedInt8 {
   }
 };
 
+/// A decoder's last states may have outliers so large that their rotation is nearly flat, which
+/// costs bounded activations two bits. On GPT-2 that would add two thirds to the KL divergence.
+template <class Isa>
+struct OutputInt8 : RotatedInt8<Isa> {
+  static constexpr const Format& format = formats::output_int8;
+  static constexpr Codes codes{Scaling::segment, 255, 128, true};
+  REGARD_INLINE OutputInt8(Fields<Isa> segment, int block) : RotatedInt8<Isa>(segment, block) {}
+};
+
 /// A block has 16 even levels among the 256 of int8. A unit is two blocks: a word with the distance
 /// and the lowest level of each, and then 16 bytes of nibbles for each.
 template <class Isa>

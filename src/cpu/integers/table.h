@@ -57,7 +57,7 @@ consteval IntegerProducts make_integer_products() noexcept {
   using Narrow = AsStored<Isa, Few>;
   using Source = AsStored<Isa, Many>;
   using Wide = Widened<Isa, Source::scaling, Source::dot>;
-  constexpr bool lies_wide = std::is_same_v<Many, RotatedInt8<Isa>> && !Source::centred;
+  constexpr bool lies_wide = std::is_base_of_v<RotatedInt8<Isa>, Many> && !Source::centred;
   IntegerProducts products{
       .few = {.quantise = QuantiserFor<Isa, Narrow>::quantise,
               .widen = nullptr,
@@ -90,6 +90,7 @@ consteval auto with_integer_rows(const std::array<ProductRow, Count>& before = {
       std::conditional_t<dot_for<Isa>(15) == Dot::four_bits, RotatedInt4<Isa>, Int4AsInt8<Isa>>;
   const std::array own{integer_row<Isa, RotatedInt8<Isa>>(),
                        integer_row<Isa, RotatedInt4<Isa>, ManyInt4, Int4AsInt8<Isa>>(),
+                       integer_row<Isa, OutputInt8<Isa>>(),
                        integer_row<Isa, Q80<Isa>>(),
                        integer_row<Isa, Q40<Isa>>(),
                        integer_row<Isa, Q41<Isa>>(),
