@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(regard VERSION 0.1.0 DESCRIPTION "Exact attention for CPUs" LANGUAGES CXX)
 
+option(REGARD_BUILD_CUDA "Build regard::cuda, which needs nvcc" OFF)
 option(REGARD_BUILD_TESTS "Build the tests and examples" OFF)
 option(REGARD_BUILD_EXPERIMENTS "Build the experiments" OFF)
 option(REGARD_BUILD_FUZZER "With the tests, build the fuzzer, which needs Clang" OFF)
@@ -33,7 +34,7 @@ function(regard_configure target)
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "^src/cpu/targets/")
+list(FILTER sources EXCLUDE REGEX "^src/(cpu/targets|cuda)/")
 add_library(regard ${sources} src/cpu/targets/scalar.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   file(GLOB targets CONFIGURE_DEPENDS src/cpu/targets/avx*.cpp)
@@ -67,6 +68,10 @@ add_library(regard_model INTERFACE)
 add_library(regard::model ALIAS regard_model)
 set_target_properties(regard_model PROPERTIES EXPORT_NAME model)
 target_link_libraries(regard_model INTERFACE regard)
+
+if(REGARD_BUILD_CUDA)
+  include(cmake/cuda.cmake)
+endif()
 
 include(cmake/install.cmake)
 if(REGARD_BUILD_PYTHON)

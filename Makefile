@@ -9,7 +9,7 @@ CCACHE = -D CMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache)
 
 PACKAGE_SOURCES := CMakeLists.txt cmake/json.cmake pyproject.toml \
   $(shell find include src python -type f -not -name '*.pyc')
-CXX_FILES := $(shell find include src python tests examples experiments -name '*.h' -o -name '*.cpp')
+CXX_FILES := $(shell find include src python tests examples experiments -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 # `make test-all` sets SLOW. Without it, slow tests are left out, and the builds that only run light
 # cases are barely optimised.
@@ -18,9 +18,9 @@ FLAGS_asan = $(if $(SLOW),-O1,-O0) -g1
 FLAGS_tsan = -O1 -g1
 FLAGS_aarch64 = $(if $(SLOW),-O3,-O1) -DNDEBUG
 OTHER_BUILDS := asan tsan aarch64
-STEPS = test-python lint test-asan test-aarch64 tidy test-release $(if $(SLOW),test-tsan)
+STEPS = test-python lint test-asan test-aarch64 tidy test-release $(if $(SLOW),test-tsan test-cuda)
 
-.PHONY: run experiments stress test test-all lint tidy format clean test-tools wheel test-python \
+.PHONY: run experiments stress test test-all lint tidy format clean test-tools wheel test-python test-cuda \
   $(foreach build,release $(OTHER_BUILDS),configure-$(build) test-$(build))
 
 run: .venv/regard.stamp
@@ -95,6 +95,20 @@ test-release: wheel
 $(OTHER_BUILDS:%=test-%): test-%: configure-%
 	cmake --build build/$* -j $(JOBS) $(if $(SLOW),,--target regard_tests)
 	$(CTEST) --test-dir build/$*
+
+# It needs no GPU: the toolkit comes from pip.
+SITE = $(wildcard $(CURDIR)/.venv/lib/python3*/site-packages)
+test-cuda: test-tools
+	$(PIP) --no-deps -r requirements/cuda.txt
+	ln -sf libcudart.so.13 $(SITE)/nvidia/cu13/lib/libcudart.so
+	ln -sfn lib $(SITE)/nvidia/cu13/lib64
+	cmake --preset release -B build/cuda --log-level=WARNING $(CCACHE) -D REGARD_BUILD_CUDA=ON \
+	  -D CMAKE_CUDA_COMPILER=$(SITE)/nvidia/cu13/bin/nvcc \
+	  -D REGARD_CUTE_INCLUDE=$(SITE)/cutlass_library/source/include
+	cmake --build build/cuda -j $(JOBS) --target cuda_toolkit_tests
+	build/cuda/tests/cuda/cuda_toolkit_tests --gtest_brief=1
+	PATH=$(SITE)/nvidia/cu13/bin:$$PATH $(BIN)/python tests/cuda/check_compiled.py build/cuda/libregard_cuda.a
+	$(BIN)/clang-tidy --quiet -p build/cuda src/cuda/stream.cpp
 
 test-python: wheel
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile $(if $(SLOW),,-m "not slow")

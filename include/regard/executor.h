@@ -5,6 +5,10 @@
 
 namespace regard {
 
+namespace detail {
+class Accelerator;
+}  // namespace detail
+
 /// Derive from this to run Regard on your own thread pool.
 class REGARD_API Executor {
  public:
@@ -18,6 +22,9 @@ class REGARD_API Executor {
   /// Calls `job(context, worker)` once for each worker in [0, workers), and returns when all those
   /// calls have. They may run on any threads, together or one after another, in any order.
   virtual void run(int workers, Job job, void* context) = 0;
+
+  /// For Regard's own use.
+  virtual detail::Accelerator* accelerator() { return nullptr; }
 };
 
 /// Regard's own pool. It starts threads when first needed, survives `fork`, and serves any number

@@ -8,6 +8,7 @@
 #include "regard/backward.h"
 #include "regard/block_mask.h"
 #include "regard/cpu.h"
+#include "regard/cuda.h"
 #include "regard/executor.h"
 #include "regard/inspection.h"
 #include "regard/kv_cache.h"

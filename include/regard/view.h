@@ -25,6 +25,9 @@ enum class DType : std::uint8_t {
   int8
 };
 
+/// The `device` of a view of ordinary memory.
+constexpr int host_device = -1;
+
 /// A shape or a list of strides: up to `max_rank` integers.
 class REGARD_API Dims {
  public:
@@ -103,13 +106,23 @@ class BasicView {
   template <std::same_as<void> Mutable>
     requires std::is_const_v<Void>
   BasicView(const BasicView<Mutable>& view)
-      : BasicView(view.data(), view.dtype(), view.shape(), view.strides()) {}
+      : BasicView(view.data(), view.dtype(), view.shape(), view.strides()) {
+    device_ = view.device();
+  }
 
   Void* data() const { return data_; }
   DType dtype() const { return dtype_; }
   int rank() const { return shape_.size(); }
   const Dims& shape() const { return shape_; }
   const Dims& strides() const { return strides_; }
+  int device() const { return device_; }
+
+  /// Says that the memory is that of a CUDA device. See regard/cuda.h.
+  BasicView on(int device) const {
+    BasicView view = *this;
+    view.device_ = device;
+    return view;
+  }
 
   /// The same memory with two axes swapped, as from (B, L, H, D) to (B, H, L, D).
   BasicView transposed(int first, int second) const {
@@ -122,6 +135,7 @@ class BasicView {
  private:
   Void* data_;
   DType dtype_;
+  int device_ = host_device;
   Dims shape_;
   Dims strides_;
 };

@@ -1,5 +1,6 @@
 #include "regard/attention.h"
 
+#include "attention/accelerator.h"
 #include "attention/backward/backward.h"
 #include "attention/call.h"
 #include "attention/forward/forward.h"
@@ -11,9 +12,13 @@ namespace {
 
 void run_backward(Checker::Name function, const Arguments& arguments, const BackwardInputs& inputs,
                   const Gradients& gradients, const AttentionOptions& options) {
-  const Call call(Checker(function), arguments, options);
-  backward(call.problem(), call.differentials(inputs, gradients),
-           executor_or_default(options.executor));
+  const Checker check = checker_for(function, arguments.w ? nullptr : options.executor);
+  const Call call(check, arguments, options);
+  const Differentials differentials = call.differentials(inputs, gradients);
+  Executor& executor = executor_or_default(options.executor);
+  if (!check.on_host())
+    return executor.accelerator()->backward(check, call.problem(), differentials);
+  backward(call.problem(), differentials, executor);
 }
 
 }  // namespace
@@ -22,18 +27,20 @@ void run_forward(const Checker& check, const Arguments& arguments, const View& o
                  const AttentionOptions& options) {
   Call call(check, arguments, options);
   call.set_outputs(out, options.lse, options.state);
-  forward(call.problem(), executor_or_default(options.executor));
+  Executor& executor = executor_or_default(options.executor);
+  if (!check.on_host()) return executor.accelerator()->forward(check, call.problem());
+  forward(call.problem(), executor);
 }
 
 void attention(const ConstView& q, const ConstView& k, const ConstView& v, const View& out,
                const AttentionOptions& options) {
-  run_forward(Checker("attention"), {.q = q, .k = k, .v = v}, out, options);
+  run_forward(checker_for("attention", options.executor), {.q = q, .k = k, .v = v}, out, options);
 }
 
 void attention_varlen(const ConstView& q, const ConstView& k, const ConstView& v,
                       const ConstView& q_offsets, const ConstView& k_offsets, const View& out,
                       const AttentionOptions& options) {
-  run_forward(Checker("attention_varlen"),
+  run_forward(checker_for("attention_varlen", options.executor),
               {.q = q, .k = k, .v = v, .q_offsets = q_offsets, .k_offsets = k_offsets}, out,
               options);
 }

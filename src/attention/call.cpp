@@ -20,11 +20,12 @@ bool is_given(const Value& value) {
   }
 }
 
-/// The name of an option that is given and has this rule, or else an empty one.
-std::string_view given_with(bool OptionRules::* rule, const AttentionOptions& options) {
+/// The name of an option that is given and has this rule, or lacks it, or else an empty one.
+std::string_view given_with(bool OptionRules::* rule, const AttentionOptions& options,
+                            bool has = true) {
   std::string_view name;
   for_each_option([&](const auto& option) {
-    if (option.rules.*rule && is_given(options.*option.member)) name = option.name;
+    if (option.rules.*rule == has && is_given(options.*option.member)) name = option.name;
   });
   return name;
 }
@@ -37,6 +38,8 @@ int64_t heads_of(const ConstView& view) {
 
 Call::Call(const Checker& check, const Arguments& arguments, const AttentionOptions& options)
     : check_(check) {
+  const Name absent = check.on_host() ? "" : given_with(&OptionRules::on_gpu, options, false);
+  if (!absent.empty()) check.refuse(absent, " was given, expected none on a GPU");
   if (arguments.pages != nullptr) {
     set_paged(arguments);
   } else {
@@ -123,7 +126,7 @@ void Call::set_dense(const ConstView& q, const ConstView& k, const ConstView& v)
   const bool matrices = q.rank() == 2 && k.rank() == 2 && v.rank() == 2;
   out_shape_ = concat(matrices ? Dims{} : concat(batch, {problem_.heads}),
                       {problem_.query_len, problem_.value_dim});
-  check_.well_formed("the output", ConstView(this, q.dtype(), out_shape_));
+  check_.well_formed("the output", ConstView(this, q.dtype(), out_shape_).on(q.device()));
 }
 
 ConstView Call::heads_first(Name name, const ConstView& view) const {
@@ -172,10 +175,7 @@ void Call::set_paged(const Arguments& arguments) {
   problem_.batch = {pages.sequences()};
   set_sizes(queries, arguments.k, arguments.v);
   problem_.pages = &pages;
-  problem_.key_len = 0;
-  for (int64_t index = 0; index < pages.sequences(); ++index) {
-    problem_.key_len = std::max(problem_.key_len, pages.length(index));
-  }
+  problem_.key_len = pages.longest();
   if (arguments.q_offsets) {
     check_.shape("q_offsets", *arguments.q_offsets, {pages.sequences() + 1});
     problem_.q_offsets = offsets("q_offsets", *arguments.q_offsets, problem_.query_len);
@@ -188,7 +188,7 @@ Input Call::offsets(Name name, const ConstView& view, int64_t tokens) const {
   check_.integer(name, view);
   const Input input(view, problem_.batch, Axes::none);
   int64_t previous = 0;
-  for (int64_t index = 0; index <= problem_.sequences(); ++index) {
+  for (int64_t index = 0; check_.on_host() && index <= problem_.sequences(); ++index) {
     const int64_t offset = input.integer(index, problem_.batch);
     if (index == 0 && offset != 0) check_.refuse(name, "[0] is ", offset, ", expected 0");
     if (offset < previous || offset > tokens) {
@@ -332,7 +332,7 @@ Input Call::per_sequence(Name name, const ConstView& view, int64_t low, int64_t 
   }
   check_.broadcasts(name, view, batch, "the axes before the heads");
   const Input input(view, batch, Axes::none);
-  for (int64_t index = 0; index < problem_.sequences(); ++index) {
+  for (int64_t index = 0; check_.on_host() && index < problem_.sequences(); ++index) {
     const int64_t value = input.integer(index, batch);
     if (value < low || value > high) {
       check_.refuse(name, "[", index, "] is ", value, ", expected ", low, " to ", high);

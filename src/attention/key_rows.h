@@ -7,6 +7,7 @@
 #include "attention/operand.h"
 #include "base/format.h"
 #include "base/quantised.h"
+#include "regard/attention.h"
 
 namespace regard {
 
@@ -26,6 +27,14 @@ class PageTable {
   int64_t page_size() const { return page_size_; }
   int64_t sequences() const { return sequences_; }
   virtual int64_t length(int64_t sequence) const = 0;
+  /// No sequence is longer.
+  virtual int64_t longest() const {
+    int64_t most = 0;
+    for (int64_t index = 0; index < sequences_; ++index) most = std::max(most, length(index));
+    return most;
+  }
+  /// Null unless they are the caller's.
+  virtual const KeyPages* arrays() const { return nullptr; }
   /// The first element in a sequence's page number `index`.
   virtual const std::byte* page(Side side, int64_t sequence, int64_t index) const = 0;
 

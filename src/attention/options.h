@@ -17,6 +17,8 @@ struct OptionRules {
   bool dense_only = false;
   /// Its effect depends on where the queries stand.
   bool positional = false;
+  /// The kernels in src/cuda have it. Otherwise a GPU refuses it.
+  bool on_gpu = false;
 };
 
 template <class Value>
@@ -30,19 +32,21 @@ template <class Value>
 Option(const char*, Value AttentionOptions::*, OptionRules = {}) -> Option<Value>;
 
 inline constexpr std::tuple option_table{
-    Option{"scale", &AttentionOptions::scale, {.direct = true}},
-    Option{"causal", &AttentionOptions::causal, {.direct = true, .positional = true}},
-    Option{"window", &AttentionOptions::window, {.direct = true, .positional = true}},
-    Option{"query_offset", &AttentionOptions::query_offset, {.direct = true}},
-    Option{"key_lengths", &AttentionOptions::key_lengths, {.dense_only = true}},
-    Option{"mask", &AttentionOptions::mask, {.direct = true, .dense_only = true}},
-    Option{"blocks", &AttentionOptions::blocks, {.dense_only = true}},
-    Option{"bias", &AttentionOptions::bias, {.direct = true, .dense_only = true}},
-    Option{"softcap", &AttentionOptions::softcap},
-    Option{"alibi_slopes", &AttentionOptions::alibi_slopes, {.positional = true}},
-    Option{"sinks", &AttentionOptions::sinks},
-    Option{"dropout", &AttentionOptions::dropout},
-    Option{"seed", &AttentionOptions::seed},
+    Option{"scale", &AttentionOptions::scale, {.direct = true, .on_gpu = true}},
+    Option{
+        "causal", &AttentionOptions::causal, {.direct = true, .positional = true, .on_gpu = true}},
+    Option{
+        "window", &AttentionOptions::window, {.direct = true, .positional = true, .on_gpu = true}},
+    Option{"query_offset", &AttentionOptions::query_offset, {.direct = true, .on_gpu = true}},
+    Option{"key_lengths", &AttentionOptions::key_lengths, {.dense_only = true, .on_gpu = true}},
+    Option{"mask", &AttentionOptions::mask, {.direct = true, .dense_only = true, .on_gpu = true}},
+    Option{"blocks", &AttentionOptions::blocks, {.dense_only = true, .on_gpu = true}},
+    Option{"bias", &AttentionOptions::bias, {.direct = true, .dense_only = true, .on_gpu = true}},
+    Option{"softcap", &AttentionOptions::softcap, {.on_gpu = true}},
+    Option{"alibi_slopes", &AttentionOptions::alibi_slopes, {.positional = true, .on_gpu = true}},
+    Option{"sinks", &AttentionOptions::sinks, {.on_gpu = true}},
+    Option{"dropout", &AttentionOptions::dropout, {.on_gpu = true}},
+    Option{"seed", &AttentionOptions::seed, {.on_gpu = true}},
     Option{"tolerance", &AttentionOptions::tolerance},
     Option{"report", &AttentionOptions::report}};
 
@@ -60,6 +64,7 @@ class Alibi {
       : slopes_(call.per_head("alibi_slopes", options.alibi_slopes)) {}
 
   explicit operator bool() const { return bool{slopes_}; }
+  const Input& slopes() const { return slopes_; }
 
   template <class Real>
   void add(const cpu::Kernels<Real>& kernels, const auto& place,

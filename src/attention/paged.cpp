@@ -1,4 +1,5 @@
 // Attention over pages that the caller owns.
+#include "attention/accelerator.h"
 #include "attention/call.h"
 #include "regard/attention.h"
 
@@ -11,7 +12,7 @@ class CallersPages final : public PageTable {
       : PageTable(checked_page_size(check, pages), pages.table.shape()[0]), pages_(pages) {
     const int64_t count = pages.k.shape()[0];
     const int64_t width = pages.table.shape()[1];
-    for (int64_t sequence = 0; sequence < sequences(); ++sequence) {
+    for (int64_t sequence = 0; check.on_host() && sequence < sequences(); ++sequence) {
       const int64_t keys = length(sequence);
       if (keys < 0 || keys > max_length || ceil_div(keys, page_size()) > width) {
         check.refuse("lengths[", sequence, "] is ", keys, ", expected 0 up to the ", width,
@@ -27,6 +28,12 @@ class CallersPages final : public PageTable {
   }
 
   int64_t length(int64_t sequence) const override { return integer(pages_.lengths, sequence); }
+
+  int64_t longest() const override {
+    if (pages_.table.device() == host_device) return PageTable::longest();
+    return std::min(pages_.table.shape()[1], max_length) * page_size();
+  }
+  const KeyPages* arrays() const override { return &pages_; }
 
   const std::byte* page(Side side, int64_t sequence, int64_t index) const override {
     return entry(side == Side::keys ? pages_.k : pages_.v, id(sequence, index));
@@ -80,7 +87,7 @@ ConstView one_page(const ConstView& pages) {
 void attend(Checker::Name function, const ConstView& q, const KeyPages& pages,
             const std::optional<ConstView>& q_offsets, const View& out,
             const AttentionOptions& options) {
-  const Checker check(function);
+  const Checker check = checker_for(function, options.executor);
   const CallersPages table(check, pages);
   run_forward(check,
               {.q = q,

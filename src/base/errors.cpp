@@ -26,6 +26,13 @@ void Checker::well_formed(Name name, const ConstView& view) const {
     refuse<WrongType>(name, " has type number ", static_cast<int>(view.dtype()),
                       ", expected a DType");
   }
+  if (view.device() != device_) {
+    const auto place = [](int device) {
+      return device == host_device ? "the host" : "device " + std::to_string(device);
+    };
+    refuse(name, " is on ", place(view.device()), ", expected ", place(device_),
+           ", where the call runs");
+  }
   if (view.strides().size() != view.rank()) {
     refuse(name, " has strides ", view.strides(), ", expected one for each axis of ", view.shape());
   }

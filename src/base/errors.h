@@ -26,7 +26,13 @@ class Checker {
  public:
   using Name = std::string_view;
 
-  explicit Checker(Name function) : function_(function) {}
+  /// `device` is where all views must be.
+  explicit Checker(Name function, int device = host_device)
+      : function_(function), device_(device) {}
+
+  int device() const { return device_; }
+  /// Whether the views' elements can be read.
+  bool on_host() const { return device_ == host_device; }
 
   template <class Error = std::invalid_argument, class... Parts>
   [[noreturn, gnu::cold]] void refuse(const Parts&... parts) const {
@@ -54,6 +60,7 @@ class Checker {
 
  private:
   Name function_;
+  int device_;
 };
 
 }  // namespace regard

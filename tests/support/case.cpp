@@ -3,6 +3,7 @@
 #include <cmath>
 #include <thread>
 
+#include "attention/accelerator.h"
 #include "base/elements.h"
 #include "base/errors.h"
 #include "regard/backward.h"
@@ -10,8 +11,8 @@
 namespace regard::test {
 namespace {
 
-std::optional<ConstView> view_of(const std::optional<Tensor>& tensor) {
-  return tensor ? std::optional<ConstView>(tensor->view()) : std::nullopt;
+std::optional<ConstView> view_of(const std::optional<Tensor>& tensor, int device) {
+  return tensor ? std::optional<ConstView>(tensor->view().on(device)) : std::nullopt;
 }
 
 }  // namespace
@@ -26,17 +27,17 @@ Sizes Case::sizes() const {
           .value_dim = v.shape()[3]};
 }
 
-AttentionOptions Case::options() const {
+AttentionOptions Case::options(int device) const {
   AttentionOptions options{.scale = scale,
                            .causal = causal,
                            .window = window,
-                           .key_lengths = view_of(key_lengths),
-                           .mask = view_of(mask),
+                           .key_lengths = view_of(key_lengths, device),
+                           .mask = view_of(mask, device),
                            .blocks = blocks,
-                           .bias = view_of(bias),
+                           .bias = view_of(bias, device),
                            .softcap = softcap,
-                           .alibi_slopes = view_of(alibi_slopes),
-                           .sinks = view_of(sinks),
+                           .alibi_slopes = view_of(alibi_slopes, device),
+                           .sinks = view_of(sinks, device),
                            .dropout = dropout,
                            .seed = seed,
                            .tolerance = tolerance,
@@ -44,7 +45,7 @@ AttentionOptions Case::options() const {
   if (query_offset && query_offset->shape().size() == 0) {
     options.query_offset = static_cast<int64_t>(query_offset->at({}));
   } else if (query_offset) {
-    options.query_offset = ConstView(query_offset->view());
+    options.query_offset = *view_of(query_offset, device);
   }
   return options;
 }
@@ -62,19 +63,22 @@ DType Case::type_of(Result::Field field) const {
 
 Result Case::run(Executor* executor, Random* layout) const {
   const Sizes n = sizes();
+  const int device = checker_for("", executor).device();
+  const auto on = [&](const Tensor& tensor) { return tensor.view().on(device); };
   std::vector<std::pair<Result::Field, Tensor>> outputs;
   const auto output = [&](Result::Field field, const Dims& shape) {
     const Tensor tensor(type_of(field), shape, 77);  // 77 shows any element that is not written.
     return outputs.emplace_back(field, layout != nullptr ? tensor.scrambled(*layout) : tensor)
-        .second.view();
+        .second.view()
+        .on(device);
   };
   const View out = output(&Result::out, {n.batch, n.heads, n.query_len, n.value_dim});
   const Tensor state(sum_type(q.dtype()), {n.batch, n.heads, n.query_len, 2});
-  AttentionOptions all = options();
+  AttentionOptions all = options(device);
   all.lse = output(&Result::lse, {n.batch, n.heads, n.query_len});
-  all.state = state.view();
+  all.state = on(state);
   all.executor = executor;
-  w ? additive_attention(q, k, v, *w, out, all) : attention(q, k, v, out, all);
+  w ? additive_attention(q, k, v, *w, out, all) : attention(on(q), on(k), on(v), out, all);
 
   if (d_out) {
     Gradients gradients{.q = output(&Result::d_q, {n.batch, n.heads, n.query_len, n.head_dim}),
@@ -84,9 +88,9 @@ Result Case::run(Executor* executor, Random* layout) const {
     if (sinks) gradients.sinks = output(&Result::d_sinks, sinks->shape());
     if (w) gradients.w = output(&Result::d_w, w->shape());
     const BackwardInputs inputs{
-        .out = out, .state = state, .d_out = *d_out, .d_lse = view_of(d_lse)};
+        .out = out, .state = on(state), .d_out = on(*d_out), .d_lse = view_of(d_lse, device)};
     w ? additive_attention_backward(q, k, v, *w, inputs, gradients, all)
-      : attention_backward(q, k, v, inputs, gradients, all);
+      : attention_backward(on(q), on(k), on(v), inputs, gradients, all);
   }
   Result result;
   for (const auto& [field, tensor] : outputs) result.*field = tensor.values();

@@ -56,7 +56,7 @@ struct Case {
   void add_normal_gradients(Random& random);
   DType type_of(Result::Field field) const;
   Sizes sizes() const;
-  AttentionOptions options() const;
+  AttentionOptions options(int device = host_device) const;
   /// With `layout`, the outputs are scrambled by it.
   Result run(Executor* executor = nullptr, Random* layout = nullptr) const;
   /// The same call on one sequence of the batch.

@@ -18,9 +18,9 @@ struct Packed {
   std::vector<Case> sequences;  // They differ only in their inputs.
 
   /// With a `head_dim` of 16, values have that size too: whole vectors on every target.
-  explicit Packed(Random& random, int64_t head_dim = 8)
+  explicit Packed(Random& random, int64_t head_dim = 8, std::optional<DType> type = {})
       : sizes{.kv_heads = random.between(1, 2), .head_dim = head_dim},
-        dtype(floating_types[random.between(0, 3)]) {
+        dtype(type ? *type : floating_types[random.between(0, 3)]) {
     sizes.heads = sizes.kv_heads * random.between(1, 3);
     if (head_dim != 16) sizes.value_dim = random.between(1, 20);
     Case shared = uniform_inputs({});

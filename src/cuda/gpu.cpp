@@ -1,0 +1,170 @@
+#include "cuda/gpu.h"
+
+#include <vector>
+
+#include "attention/mask/block_table.h"
+#include "cuda/describe.h"
+
+namespace regard::cuda {
+namespace {
+
+constexpr int64_t device_alignment = 16;
+
+/// Hands out scratch memory. Without any, it only counts.
+class DeviceArena {
+ public:
+  explicit DeviceArena(void* memory) : memory_(static_cast<std::byte*>(memory)) {}
+  int64_t used() const { return used_; }
+
+  std::byte* take(int64_t bytes) {
+    const int64_t first = std::exchange(used_, used_ + round_up(bytes, device_alignment));
+    return memory_ == nullptr ? nullptr : memory_ + first;
+  }
+
+  /// (sequences, heads, rows, columns), which broadcasts along each axis of 1.
+  Array take(const Dims& shape, int64_t element_bytes) {
+    int64_t strides[4];
+    int64_t bytes = element_bytes;
+    for (int axis = 3; axis >= 0; --axis) {
+      strides[axis] = shape[axis] == 1 ? 0 : bytes;
+      bytes *= shape[axis];
+    }
+    return {take(bytes), strides[0], strides[1], strides[2], strides[3]};
+  }
+
+ private:
+  std::byte* memory_;
+  int64_t used_ = 0;
+};
+
+void lay_out_bitmap(const Job& job, Bitmap& map, DeviceArena& arena) {
+  if (!map.source || job.key_len == 0) return;
+  map.sequences = extent(map.source.sequence_stride, job.sequences);
+  map.heads = extent(map.source.head_stride, job.heads);
+  map.rows = extent(map.source.row_stride, job.query_len);
+  map.tiles = extent(map.source.column_stride, static_cast<int>(ceil_div(job.key_len, tile_keys)));
+  map.words = arena.take({map.sequences, map.heads, map.rows, map.tiles}, sizeof(uint64_t));
+  map.summaries =
+      arena.take({map.sequences, map.heads, ceil_div(map.rows, 64), map.tiles}, sizeof(Seen));
+}
+
+int64_t squares_of(const Bitmap& map) {
+  return int64_t{map.sequences} * map.heads * ceil_div(map.rows, 64) * map.tiles;
+}
+
+/// Returns where a BlockMask's words go.
+std::byte* lay_out(const Problem& problem, Job& job, DeviceArena& arena) {
+  const Dims rows{problem.packed() ? 1 : job.sequences, job.heads, job.query_len, 1};
+  if (job.is_backward) job.terms = arena.take(rows, sizeof(RowTerms));
+  if (job.splits > 1) {
+    job.split_stride = int64_t{sizeof(float)} * (job.value_dim + 2);
+    job.parts = arena.take(rows, job.splits * job.split_stride);
+  }
+  lay_out_bitmap(job, job.mask, arena);
+  lay_out_bitmap(job, job.bias, arena);
+  return problem.blocks
+             ? arena.take(std::ssize(std::as_bytes(BlockMaskAccess::table(*problem.blocks).all())))
+             : nullptr;
+}
+
+Blocks blocks_in(std::span<const int64_t> table, std::byte* copy) {
+  constexpr int64_t word = sizeof(int64_t);
+  const int64_t head = word * ceil_div(table[BlockTable::queries], BlockTable::side);
+  return {.starts = {.data = copy + word * BlockTable::count,
+                     .sequence_stride =
+                         table[BlockTable::batch] > 1 ? head * table[BlockTable::heads] : 0,
+                     .head_stride = table[BlockTable::heads] > 1 ? head : 0,
+                     .row_stride = word},
+          .runs = reinterpret_cast<const int64_t*>(copy) + table[BlockTable::first_run],
+          .patterns = reinterpret_cast<const uint64_t*>(copy) + table[BlockTable::first_pattern]};
+}
+
+Variant variant_for(const Job& job, DType dtype) {
+  const int width =
+      static_cast<int>(std::bit_ceil<unsigned>(std::max({job.head_dim, job.value_dim, 64})));
+  // The plain forward pass takes maxima before it scales.
+  const bool plain = width <= 128 && job.aligned && job.scale > 1e-30F && job.softcap == 0 &&
+                     !job.slopes && !job.bias.source && !job.drops && !job.page_lengths;
+  return {dtype, width, !plain};
+}
+
+int64_t forward_blocks(const Job& job, bool general) {
+  return job.kv_heads * blocks_over(job, bool{job.q_offsets}, int64_t{job.query_len} * job.group,
+                                    forward_rows(general));
+}
+
+}  // namespace
+
+void Gpu::forward(const Checker& check, const Problem& problem) {
+  Job job = describe(check, problem, nullptr);
+  if (job.heads == 0 || job.query_len == 0) return;
+  Variant variant = variant_for(job, problem.q.first().dtype);
+  // Where few rows would leave multiprocessors idle, each part of at least four tiles gets a block.
+  const int64_t blocks = std::max<int64_t>(forward_blocks(job, true), 1);
+  job.splits = static_cast<int>(std::clamp<int64_t>(
+      std::min<int64_t>(4 * multiprocessors() / blocks, job.key_len / (4 * tile_keys)), 1, 64));
+  variant.general |= job.splits > 1 || int64_t{job.query_len} * job.group <= block_rows;
+  const Launch launches[] = {
+      {Kernel::forward, forward_blocks(job, variant.general) * job.splits},
+      {Kernel::combine,
+       job.splits == 1 ? 0 : job.heads * blocks_over(job, problem.packed(), job.query_len, 1)}};
+  run(check, problem, job, variant, launches);
+}
+
+void Gpu::backward(const Checker& check, const Problem& problem,
+                   const Differentials& differentials) {
+  Job job = describe(check, problem, &differentials);
+  const Variant variant = variant_for(job, problem.q.first().dtype);
+  const auto entries = [&](const Array& sum) {
+    return sum ? int64_t{extent(sum.sequence_stride, job.sequences)} *
+                     extent(sum.head_stride, job.heads)
+               : 0;
+  };
+  const auto parts = [](int64_t stride, int size, int rows) {
+    return ceil_div(extent(stride, size), rows);
+  };
+  const int64_t key_blocks = job.kv_heads *
+                             blocks_over(job, problem.packed(), job.key_len, tile_keys) *
+                             (variant.width / key_gradient_width(variant.width));
+  const Launch launches[] = {
+      {Kernel::backward_queries,
+       job.heads * blocks_over(job, problem.packed(), job.query_len, block_rows)},
+      {Kernel::backward_keys, job.d_k || job.d_v ? key_blocks : 0},
+      {Kernel::backward_bias,
+       entries(job.d_bias) * parts(job.d_bias.row_stride, job.query_len, block_rows) *
+           parts(job.d_bias.column_stride, job.key_len, step_rows(variant.width))},
+      {Kernel::backward_sinks, entries(job.d_sinks)}};
+  run(check, problem, job, variant, launches);
+}
+
+void Gpu::run(const Checker& check, const Problem& problem, Job& job, const Variant& variant,
+              std::span<const Launch> launches) {
+  DeviceArena counted(nullptr);
+  lay_out(problem, job, counted);
+  const bool has_integers =
+      job.q_offsets || job.page_lengths || job.key_lengths || job.query_offsets;
+  std::vector<Launch> all{{Kernel::prepare, has_integers ? multiprocessors() : 0},
+                          {Kernel::mask_bitmap, squares_of(job.mask)},
+                          {Kernel::bias_bitmap, squares_of(job.bias)}};
+  all.insert(all.end(), launches.begin(), launches.end());
+  for (const Launch& each : all)
+    check.in_range("the number of thread blocks", each.blocks, 0, INT32_MAX);
+
+  void* memory = counted.used() == 0 ? nullptr : scratch(counted.used());
+  if (counted.used() > 0 &&
+      (memory == nullptr || reinterpret_cast<std::uintptr_t>(memory) % device_alignment != 0)) {
+    check.refuse("the scratch memory is at ", memory, ", expected ", counted.used(),
+                 " bytes that are aligned to 16");
+  }
+  DeviceArena arena(memory);
+  if (std::byte* copy = lay_out(problem, job, arena)) {
+    const std::span<const int64_t> table = BlockMaskAccess::table(*problem.blocks).all();
+    upload(std::as_bytes(table), copy);
+    job.blocks = blocks_in(table, copy);
+  }
+  for (const auto& [kernel, blocks] : all) {
+    if (blocks > 0) launch(kernel, variant, static_cast<int>(blocks), job);
+  }
+}
+
+}  // namespace regard::cuda
