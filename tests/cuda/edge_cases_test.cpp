@@ -192,6 +192,16 @@ TEST(Gpu, TheSoftcapsGradient) {
   EXPECT_TRUE(near(result.d_k, {0.0141, -0.1999}, 2e-4));
 }
 
+TEST(Gpu, ALoneVisibleKeyGivesItsQueryNoGradient) {
+  ModelledGpu gpu;
+  Random random(1);
+  Case call = normal_inputs(random, {.heads = 4, .key_len = 97, .head_dim = 16}, DType::float16);
+  call.window = {0, 0};
+  call.dropout = 0.1;
+  call.add_normal_gradients(random);
+  EXPECT_EQ(call.run(&gpu).d_q, Values(64, 0));
+}
+
 TEST(Gpu, GroupedHeadsAreConsecutive) {
   ModelledGpu gpu;
   Case call = uniform_inputs({.heads = 6, .kv_heads = 2, .value_dim = 1}, DType::bfloat16);

@@ -35,7 +35,10 @@ class BackwardQueries {
     float deltas[2]{};
     // With few keys the rounding of O would show, as where a lone key's gradient must be 0. So a
     // first sweep takes delta from the weights.
-    const bool sweeps_twice = sequence.key_limit <= tile_keys;
+    const Visibility visibility{job, sequence};
+    const int last_query = block.first_query + block.count() - 1;
+    const bool sweeps_twice =
+        visibility.end(last_query) - visibility.begin(block.first_query) <= tile_keys;
     if (!sweeps_twice) add_products(d_out, WarpRows<block_rows, Width, 1, false>(out), deltas);
     barrier();
 
@@ -45,9 +48,8 @@ class BackwardQueries {
     for (int sweep = sweeps_twice ? 0 : 1; sweep < 2; ++sweep) {
       if (sweep == 1) store_terms(block, deltas, terms);
       if (sweep == 1 && !job.d_q) return;
-      const Visibility visibility{job, sequence};
       const Walk walk(visibility.begin(block.first_query) / Block::step,
-                      steps_to(visibility.end(block.first_query + block.count() - 1), Block::step));
+                      steps_to(visibility.end(last_query), Block::step));
       pipeline(
           walk, buffer, [&](int index) { return block.seen(index); },
           [&](Step step, int to) { block.load_keys(step.index, to); },
