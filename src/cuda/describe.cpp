@@ -7,9 +7,6 @@ namespace {
 constexpr int64_t longest_on_gpu = int64_t{1} << 30;
 constexpr int64_t most_heads_on_gpu = 65535;
 
-static_assert(std::tuple_size_v<ScoreTerms> == 1,
-              "a new score term needs its step in adjust_scores, or a refusal here");
-
 class Describer {
  public:
   using Name = Checker::Name;

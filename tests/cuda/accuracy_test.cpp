@@ -159,10 +159,6 @@ Result one_by_one(const Packed& packed) {
   return all;
 }
 
-View on_gpu(const Tensor& tensor) {
-  return tensor.view().on(0);
-}
-
 TEST(Gpu, PackedAndPagedSequencesMatchDenseCalls) {
   for (int seed = 0; seed < gpu_cases(12); ++seed) {
     Random random(seed);

@@ -246,12 +246,13 @@ TEST(Gpu, RowsPastTheLastOffsetAreZero) {
   const Tensor all(DType::float16, {8, 4, 1}, 77);  // out, dq, dk and dv side by side
   const Tensor state(DType::float32, {8, 1, 2}, 77);
   const Tensor offsets(DType::int64, {2}, {0, 5});
-  const auto on = [](const Tensor& tensor) { return tensor.view().on(0); };
-  const auto part = [&](int which) { return on(all.narrowed(1, which, 1)); };
-  const AttentionOptions options{.state = on(state), .executor = &gpu};
-  attention_varlen(on(zeros), on(zeros), on(v), on(offsets), on(offsets), part(0), options);
-  attention_varlen_backward(on(zeros), on(zeros), on(v), on(offsets), on(offsets),
-                            {.out = part(0), .state = on(state), .d_out = on(v)},
+  const auto part = [&](int which) { return on_gpu(all.narrowed(1, which, 1)); };
+  const AttentionOptions options{.state = on_gpu(state), .executor = &gpu};
+  attention_varlen(on_gpu(zeros), on_gpu(zeros), on_gpu(v), on_gpu(offsets), on_gpu(offsets),
+                   part(0), options);
+  attention_varlen_backward(on_gpu(zeros), on_gpu(zeros), on_gpu(v), on_gpu(offsets),
+                            on_gpu(offsets),
+                            {.out = part(0), .state = on_gpu(state), .d_out = on_gpu(v)},
                             {.q = part(1), .k = part(2), .v = part(3)}, options);
   EXPECT_TRUE(near(all.narrowed(0, 4, 1).values(), {3, 0, 0, 3}, 2e-3));
   EXPECT_EQ(all.narrowed(0, 5, 3).values(), Values(12, 0));

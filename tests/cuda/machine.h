@@ -58,6 +58,10 @@ class ModelledGpu final : public Executor, public cuda::Gpu {
   std::vector<cuda::Fragment> scratch_;
 };
 
+inline View on_gpu(const View& view) {
+  return view.on(0);
+}
+
 struct ModelledKernel {
   void (*run)(const cuda::Job& job);
   int shared_bytes;

@@ -2,26 +2,17 @@
 
 #include "cuda/machine.h"
 #include "support/case.h"
+#include "support/errors.h"
 
 namespace regard::test {
 namespace {
-
-template <class Error = std::invalid_argument>
-std::string error_of(const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
 
 TEST(GpuRefusals, WhatIsNotCoveredIsNamedBeforeAnyLaunch) {
   ModelledGpu gpu;
   const auto expect = [&](const char* words, void (*change)(Case&)) {
     Case call = uniform_inputs({}, DType::float16);
     change(call);
-    const std::string message = error_of([&] { call.run(&gpu); });
+    const std::string message = refusal([&] { call.run(&gpu); });
     EXPECT_NE(message.find(words), std::string::npos) << message;
   };
   expect("expected bfloat16 or float16 on a GPU", [](Case& call) { call = uniform_inputs({}); });
@@ -40,10 +31,10 @@ TEST(GpuRefusals, WhatIsNotCoveredIsNamedBeforeAnyLaunch) {
 TEST(GpuRefusals, AllViewsAreWhereTheCallRuns) {
   ModelledGpu gpu;
   const Tensor x(DType::float16, {1, 8});
-  const View there = x.view().on(0);
-  EXPECT_EQ(error_of([&] { attention(there, there, there, there); }),
+  const View there = on_gpu(x);
+  EXPECT_EQ(refusal([&] { attention(there, there, there, there); }),
             "attention: q is on device 0, expected the host, where the call runs");
-  EXPECT_EQ(error_of([&] { attention(there, x, there, there, {.executor = &gpu}); }),
+  EXPECT_EQ(refusal([&] { attention(there, x, there, there, {.executor = &gpu}); }),
             "attention: k is on the host, expected device 0, where the call runs");
 }
 
@@ -68,29 +59,30 @@ TEST(GpuRefusals, WrongIntegersStopTheDeviceBeforeAttentionRuns) {
   const Tensor x(DType::float16, {2, 1, 4, 8}, 1);
   const Tensor out(DType::float16, {2, 1, 4, 8}, 77);
   const Tensor packed(DType::float16, {8, 1, 8});
-  const auto on = [](const Tensor& tensor) { return tensor.view().on(0); };
   const auto integers = [](const Values& values) {
     return Tensor(DType::int32, {std::ssize(values)}, values);
   };
   const auto paged = [&](double id, double length) {
     const Tensor table(DType::int64, {2, 1}, {0, id});
-    return error_of<DeviceAssertion>([&] {
-      attention_paged(on(x), {on(x), on(x), on(table), on(integers({4, length}))}, on(out),
-                      {.executor = &gpu});
+    return refusal<DeviceAssertion>([&] {
+      attention_paged(on_gpu(x),
+                      {on_gpu(x), on_gpu(x), on_gpu(table), on_gpu(integers({4, length}))},
+                      on_gpu(out), {.executor = &gpu});
     });
   };
   EXPECT_TRUE(paged(2, 1).starts_with("table has an id"));
   EXPECT_TRUE(paged(1, 5).starts_with("lengths must"));
-  EXPECT_TRUE(error_of<DeviceAssertion>([&] {
-                attention(on(x), on(x), on(x), on(out),
-                          {.key_lengths = on(integers({4, 5})), .executor = &gpu});
+  EXPECT_TRUE(refusal<DeviceAssertion>([&] {
+                attention(on_gpu(x), on_gpu(x), on_gpu(x), on_gpu(out),
+                          {.key_lengths = on_gpu(integers({4, 5})), .executor = &gpu});
               }).starts_with("key_lengths"));
   EXPECT_EQ(out.values(), Values(64, 77));
   for (const Values& offsets : {Values{1, 2, 8}, Values{0, 5, 4}, Values{0, 5, 9}}) {
-    EXPECT_TRUE(error_of<DeviceAssertion>([&] {
-                  attention_varlen(on(packed), on(packed), on(packed), on(integers({0, 4, 8})),
-                                   on(integers(offsets)),
-                                   on(Tensor(DType::float16, packed.shape())), {.executor = &gpu});
+    EXPECT_TRUE(refusal<DeviceAssertion>([&] {
+                  attention_varlen(on_gpu(packed), on_gpu(packed), on_gpu(packed),
+                                   on_gpu(integers({0, 4, 8})), on_gpu(integers(offsets)),
+                                   on_gpu(Tensor(DType::float16, packed.shape())),
+                                   {.executor = &gpu});
                 }).starts_with("k_offsets"));
   }
   EXPECT_EQ(paged(2, 0), "no error");  // An id past the length is not read.

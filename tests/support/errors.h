@@ -6,11 +6,12 @@
 
 namespace regard::test {
 
-/// The message of the std::invalid_argument that `call` throws.
-inline std::string refusal(const std::function<void()>& call) {
+/// The message of the error that `call` throws.
+template <class Error = std::invalid_argument>
+std::string refusal(const std::function<void()>& call) {
   try {
     call();
-  } catch (const std::invalid_argument& error) {
+  } catch (const Error& error) {
     return error.what();
   }
   return "no error";

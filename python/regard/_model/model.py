@@ -142,8 +142,10 @@ class Model:
         from regard._model.tokens import Tokens
 
         tokens = Tokens(self._folder.path, self._tokenizer, changes)
-        rows = self.info.vocabulary
-        if self._tokenizer and (count := tokens.plain.get_vocab_size()) > rows:
+        if self._tokenizer is None:
+            return tokens
+        count, rows = tokens.plain.get_vocab_size(), self.info.vocabulary
+        if count > rows:
             warn([f"the tokenizer has {count} tokens and the model {rows}: it may be another's"])
         return tokens
 
