@@ -75,6 +75,8 @@ endif()
 
 include(cmake/install.cmake)
 if(REGARD_BUILD_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
   add_subdirectory(python/bindings)
 endif()
 

@@ -21,7 +21,7 @@ OTHER_BUILDS := asan tsan aarch64
 STEPS = test-python lint test-asan test-aarch64 tidy test-release $(if $(SLOW),test-tsan test-cuda)
 
 .PHONY: run experiments stress test test-all lint tidy format clean test-tools wheel test-python test-cuda \
-  $(foreach build,release $(OTHER_BUILDS),configure-$(build) test-$(build))
+  gpu-packages test-gpu   $(foreach build,release $(OTHER_BUILDS),configure-$(build) test-$(build))
 
 run: .venv/regard.stamp
 	$(BIN)/regard demo
@@ -66,7 +66,7 @@ $(OTHER_BUILDS:%=configure-%): configure-%: test-tools
 
 # The wheel is made in the tests' own build, so the library is compiled once for both.
 wheel: configure-release
-	cmake --build build/release -j $(JOBS) --target _core
+	cmake --build build/release -j $(JOBS) --target _core modelled_gpu
 	$(PIP) --no-build-isolation -C build-dir=build/release -C build.targets=_core .
 	touch .venv/regard.stamp
 
@@ -105,10 +105,20 @@ test-cuda: test-tools
 	cmake --preset release -B build/cuda --log-level=WARNING $(CCACHE) -D REGARD_BUILD_CUDA=ON \
 	  -D CMAKE_CUDA_COMPILER=$(SITE)/nvidia/cu13/bin/nvcc \
 	  -D REGARD_CUTE_INCLUDE=$(SITE)/cutlass_library/source/include
-	cmake --build build/cuda -j $(JOBS) --target cuda_toolkit_tests
-	build/cuda/tests/cuda/cuda_toolkit_tests --gtest_brief=1
+	cmake --build build/cuda -j $(JOBS) --target layouts_test gpu_tests
+	build/cuda/tests/cuda/layouts_test --gtest_brief=1
+	build/cuda/tests/cuda/gpu_tests --gtest_brief=1 --gtest_filter='CudaStream.*'
 	PATH=$(SITE)/nvidia/cu13/bin:$$PATH $(BIN)/python tests/cuda/check_compiled.py build/cuda/libregard_cuda.a
-	$(BIN)/clang-tidy --quiet -p build/cuda src/cuda/stream.cpp
+	$(BIN)/clang-tidy --quiet -p build/cuda src/cuda/stream.cpp \
+	  build/cuda/tests/cuda/CMakeFiles/gpu_tests.dir/Unity/unity_0_cxx.cxx
+
+# These come along to a machine with a GPU and no network. docs/cuda.md says what it must have.
+gpu-packages: test-tools
+	$(PIP) --upgrade --no-deps --target build/gpu-packages nlohmann-json $$(grep ^nanobind requirements/test.txt)
+	cp -r /usr/src/googletest build/gpu-packages
+
+test-gpu:
+	scripts/test-gpu tests sanitizer benchmarks
 
 test-python: wheel
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile $(if $(SLOW),,-m "not slow")

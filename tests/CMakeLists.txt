@@ -1,11 +1,13 @@
 option(REGARD_TEST_MODELS "Test the targets that this CPU lacks over software models of their intrinsics" ON)
 
+option(REGARD_TEST_GPU "Build only what runs on a GPU, and need no system package" OFF)
+
 if(BUILD_SHARED_LIBS)
   message(FATAL_ERROR "The tests call internal functions, so they need BUILD_SHARED_LIBS=OFF")
 endif()
 
-if(CMAKE_CROSSCOMPILING)
-  set(REGARD_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, for cross builds")
+if(CMAKE_CROSSCOMPILING OR REGARD_TEST_GPU)
+  set(REGARD_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source")
   set(INSTALL_GTEST OFF)
   set(BUILD_GMOCK OFF)
   add_subdirectory(${REGARD_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
@@ -30,6 +32,11 @@ foreach(target test_support regard_tests)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endforeach()
 target_compile_definitions(regard_tests PRIVATE REGARD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+if(REGARD_TEST_GPU)
+  add_subdirectory(cuda)
+  return()
+endif()
 
 # docs_test.cpp includes the manual's C++ examples, as PAGE-NUMBER.inc.
 foreach(page cache cpp layers)

@@ -1,6 +1,7 @@
 // Sparse patterns of attention. docs/long-context.md describes them.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -64,11 +65,17 @@ class REGARD_API BlockMask {
   /// Fills booleans of `shape()`.
   void read(const View& dense) const;
 
+  /// A call on a GPU needs a copy of these bytes there, aligned to 8, and `on` says where that is.
+  std::span<const std::byte> bytes() const;
+  BlockMask on(int device, const void* copy) const;
+
  private:
   friend struct detail::BlockMaskAccess;
   explicit BlockMask(std::shared_ptr<const std::int64_t> words) : words_(std::move(words)) {}
 
   std::shared_ptr<const std::int64_t> words_;
+  int device_ = host_device;
+  const void* copy_ = nullptr;
 };
 
 }  // namespace regard

@@ -9,8 +9,8 @@
 
 namespace regard {
 
-/// As the `executor` of an attention call whose views are all `on(device)`, it queues the call on a
-/// stream, and does not wait. Any other function takes it as `serial_executor()`.
+/// As the `executor` of attention, `merge` or `rope`, whose views are all `on(device)`, it queues
+/// the call on a stream, and does not wait. Any other function takes it as `serial_executor()`.
 class REGARD_API CudaStream final : public Executor {
  public:
   /// Gives device memory, aligned to 16 bytes, that stays valid until the stream has run the call.
@@ -18,7 +18,9 @@ class REGARD_API CudaStream final : public Executor {
   using Scratch = std::function<void*(std::int64_t bytes)>;
 
   /// `stream` is a cudaStream_t. Throws std::runtime_error, as the calls do, for what CUDA refuses.
-  CudaStream(int device, void* stream, Scratch scratch);
+  /// If you give `seed_offset`, in device memory, dropout adds it to the seed when the kernel runs.
+  /// That is how each replay of a CUDA graph gets a seed of its own.
+  CudaStream(int device, void* stream, Scratch scratch, const std::uint64_t* seed_offset = nullptr);
   ~CudaStream() override;
 
   int worker_count() const override { return 1; }

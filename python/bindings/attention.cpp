@@ -1,9 +1,7 @@
 #include <string>
 #include <utility>
 
-#include "attention/backward/backward.h"
 #include "attention/call.h"
-#include "attention/forward/forward.h"
 #include "bindings.h"
 
 namespace regard::python {
@@ -14,7 +12,7 @@ class BoundCall {
  public:
   BoundCall(std::string function, const Views& arrays, const nb::dict& scalars)
       : function_(std::move(function)),
-        call_(Checker(function_),
+        call_(Checker(function_, arrays.at("q").device()),
               {.q = arrays.at("q"),
                .k = arrays.at("k"),
                .v = arrays.at("v"),
@@ -32,7 +30,7 @@ class BoundCall {
 
   void run_forward(const Views& outputs, Executor& executor) {
     call_.set_outputs(outputs.at("out"), outputs.find("lse"), outputs.find("state"));
-    interruptibly([&] { forward(call_.problem(), executor); });
+    interruptibly([&] { call_.forward(executor); });
   }
 
   void run_backward(const Views& inputs, const Views& gradients, Executor& executor) const {
@@ -46,7 +44,7 @@ class BoundCall {
                                                              .bias = gradients.find("bias"),
                                                              .sinks = gradients.find("sinks"),
                                                              .w = gradients.find("w")});
-    interruptibly([&] { backward(call_.problem(), differentials, executor); });
+    interruptibly([&] { call_.backward(differentials, executor); });
   }
 
  private:

@@ -17,7 +17,8 @@ namespace regard::python {
 
 namespace nb = nanobind;
 
-/// From (address, dtype number, shape, strides, owner), as `regard._arrays.describe` makes it.
+/// From (address, dtype number, shape, strides, device, owner), as `regard._arrays.describe` makes
+/// it.
 View to_view(nb::handle description);
 /// A torch tensor's memory, unless anything about the tensor is unusual.
 std::optional<View> plain_tensor_view(nb::handle array);

@@ -4,7 +4,6 @@
 #include <stdexcept>
 
 #include "attention/call.h"
-#include "attention/forward/forward.h"
 #include "base/os/system.h"
 #include "bindings.h"
 
@@ -46,7 +45,7 @@ nb::object attend_directly(nb::handle queries, nb::handle keys, nb::handle value
   auto [out, view] = new_output(queries, shape);
   if (!view) return nb::none();
   call->set_outputs(tokens_first ? view->transposed(1, 2) : *view, std::nullopt, std::nullopt);
-  interruptibly([&] { forward(call->problem(), executor); });
+  interruptibly([&] { call->forward(executor); });
   return out;
 }
 

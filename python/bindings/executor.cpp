@@ -1,8 +1,12 @@
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/unique_ptr.h>
+
 #include <bit>
 #include <cstdint>
 #include <stdexcept>
 
 #include "bindings.h"
+#include "regard/cuda.h"
 
 namespace regard::python {
 namespace {
@@ -48,6 +52,19 @@ void bind_executor(nb::module_& module) {
   nb::class_<TorchExecutor, Executor>(module, "TorchExecutor").def(nb::init<std::uintptr_t, int>());
   module.def("default_executor", default_executor, nb::rv_policy::reference);
   module.def("set_num_threads", set_num_threads);
+#ifdef REGARD_HAS_CUDA
+  using Address = std::uintptr_t;
+  module.def("cuda_stream",
+             [](int device, Address stream, const std::function<Address(std::int64_t)>& scratch,
+                Address seed_offset) -> std::unique_ptr<Executor> {
+               return std::make_unique<CudaStream>(
+                   device, std::bit_cast<void*>(stream),
+                   [scratch](std::int64_t bytes) { return std::bit_cast<void*>(scratch(bytes)); },
+                   std::bit_cast<const std::uint64_t*>(seed_offset));
+             });
+#else
+  module.attr("cuda_stream") = nb::none();
+#endif
 }
 
 }  // namespace regard::python

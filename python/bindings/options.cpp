@@ -91,7 +91,9 @@ AttentionOptions to_options(const Views& arrays, const nb::dict& scalars) {
     const std::optional<View> array = arrays.find(option.name);
     if (!array) return;
     if constexpr (std::is_same_v<Value, std::optional<BlockMask>>) {
-      options.*option.member = borrow_mask(*array);
+      const BlockMask mask = borrow_mask(*array);
+      const std::optional<View> copy = arrays.find("blocks_on_gpu");
+      options.*option.member = copy ? mask.on(copy->device(), copy->data()) : mask;
     } else if constexpr (takes_array<Value>) {
       options.*option.member = ConstView(*array);
     } else {

@@ -19,8 +19,9 @@ Dims to_dims(nb::handle sequence) {
 
 View to_view(nb::handle description) {
   const auto fields = nb::cast<nb::tuple>(description);
-  return {PyLong_AsVoidPtr(fields[0].ptr()), static_cast<DType>(nb::cast<int>(fields[1])),
-          to_dims(fields[2]), to_dims(fields[3])};
+  return View(PyLong_AsVoidPtr(fields[0].ptr()), static_cast<DType>(nb::cast<int>(fields[1])),
+              to_dims(fields[2]), to_dims(fields[3]))
+      .on(nb::cast<int>(fields[4]));
 }
 
 Views::Views(nb::handle describe, nb::handle function, const nb::dict& arrays) {
@@ -67,6 +68,7 @@ void bind_view(nb::module_& module) {
       .def("dtype", [](const Views& views, std::string_view name) {
         return static_cast<int>(views.at(name).dtype());
       });
+  module.attr("host_device") = host_device;
   module.attr("max_rank") = Dims::max_rank;
 }
 

@@ -30,7 +30,7 @@ def numpy_type(dtype: int) -> np.dtype[Any]:
     return bfloat16
 
 
-def adopt(function: str, name: str, value: Any) -> NDArray[Any]:
+def adopt(function: str, name: str, value: Any, like: Any = None) -> NDArray[Any]:
     try:
         array: NDArray[Any] = np.asanyarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -54,7 +54,7 @@ def describe(function: str, name: str, array: NDArray[Any]) -> Description:
     if not array.dtype.isnative or any(stride % size for stride in array.strides):
         array = array.astype(native, order="C")
     strides = tuple(stride // size for stride in array.strides)
-    return array.ctypes.data, dtype, array.shape, strides, array
+    return array.ctypes.data, dtype, array.shape, strides, _core.host_device, array
 
 
 def views(**arrays: NDArray[Any] | None) -> _core.Views:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from regard._kinds import Array, ArrayLike
+from regard._kinds import Array, ArrayLike, is_tensor
 from regard._library import backward
 from regard._options import (
     DIFFERENTIABLE,
@@ -52,6 +52,10 @@ def _gradients(
     for name in wanted:
         if name not in given:
             raise ValueError(f"{function}: wrt has {name!r}, expected some of {given}")
+    if is_tensor(qkv["q"]):
+        from regard._torch.gpu import place
+
+        kind = place(request)
     gradients = backward(kind, request, results, wanted)
     return Gradients(
         **{name: kind.fit(gradient, request.arrays[name]) for name, gradient in gradients.items()}

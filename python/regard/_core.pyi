@@ -2,11 +2,12 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any, TypeAlias
 
-# address, dtype number, shape, strides in elements, and the object that owns the memory
-Description: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...], object]
+# address, dtype number, shape, strides in elements, device, and the object that owns the memory
+Description: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...], int, object]
 
 version: str
 dtype_names: tuple[str, ...]
+host_device: int
 max_rank: int
 max_head_dim: int
 option_names: tuple[str, ...]
@@ -22,6 +23,9 @@ class Executor: ...
 
 class TorchExecutor(Executor):
     def __init__(self, parallel_for: int, threads: int, /) -> None: ...
+
+# device, stream, scratch and the address of a seed's offset. None in a build without CUDA.
+cuda_stream: Callable[[int, int, Callable[[int], int], int], Executor] | None
 
 class Views:
     def __init__(

@@ -22,10 +22,10 @@ DTYPE_NUMBERS = {name: number for number, name in enumerate(_core.dtype_names)}
 
 
 class Kind(Protocol):
-    """The modules `_arrays` and `_torch.tensors`."""
+    """The modules `_arrays` and `_torch.tensors`, and `_torch.gpu.Gpu`."""
 
-    def adopt(self, function: str, name: str, value: Any) -> Any:
-        """An option's value as an array of this kind."""
+    def adopt(self, function: str, name: str, value: Any, like: Any = None) -> Any:
+        """An option's value as an array of this kind. One that it makes is on `like`'s device."""
 
     def describe(self, function: str, name: str, array: Any) -> Description:
         """Where an array lies in memory."""

@@ -41,7 +41,7 @@ def rope(
     if positions is None:
         refuse_type("rope", "positions", positions, "an array")
     arrays: list[Any] = [
-        None if value is None else kind.adopt("rope", name, value)
+        None if value is None else kind.adopt("rope", name, value, x)
         for name, value in (("positions", positions), ("cos", cos), ("sin", sin))
     ]
     scalars = (

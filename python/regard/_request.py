@@ -50,12 +50,12 @@ def make_request(
     """Sorts arguments into scalars and arrays. `inputs` are arrays of one kind, and `required` and
     the options that are arrays are made that kind."""
     kind = kind_of(function, inputs)
-    arrays = dict(inputs)
+    arrays, first = dict(inputs), next(iter(inputs.values()))
     scalars: dict[str, Any] = {}
     for name, value in required.items():
         if value is None:
             refuse_type(function, name, value, "an array")
-        arrays[name] = kind.adopt(function, name, value)
+        arrays[name] = kind.adopt(function, name, value, first)
     for name, value in options.items():
         option = OPTIONS[name]
         if value is None or value is option.default:
@@ -66,7 +66,7 @@ def make_request(
         elif checked is not None:
             scalars[name] = checked
         else:
-            arrays[name] = kind.adopt(function, name, value)
+            arrays[name] = kind.adopt(function, name, value, first)
     wants = scalars.pop("return_lse", False), scalars.pop("return_state", False)
     report = scalars.pop("report", None)
     return Request(function, arrays, scalars, report=report, want_lse=wants[0], want_state=wants[1])

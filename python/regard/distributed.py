@@ -19,6 +19,7 @@ from torch import Tensor
 import regard
 from regard import _core
 from regard._request import make_request
+from regard._torch import gpu
 from regard._torch import tensors as _tensors
 from regard._torch.calls import refuse_gradient
 from regard._torch.ring import Relay, Ring
@@ -105,31 +106,36 @@ class _Plan:
 
 
 def _digest(x: Tensor) -> int:
-    return zlib.crc32(x.detach().double().numpy().tobytes())
+    return zlib.crc32(x.detach().double().cpu().numpy().tobytes())
 
 
 def _widened(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def _operand(x: Tensor) -> Tensor:
+    """Wide, so that no partial result is rounded, where the kernels have that type."""
+    return x if gpu.holds(x) else _widened(x)
+
+
 class _RingAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, _sinks: Any, plan: _Plan) -> Tensor:
-        wide = _widened(q)  # So that no partial output is rounded.
+        wide = _operand(q)
         results: dict[int, Any] = {}
         for owner, (keys, values) in plan.ring.circulate([k, v], plan.lengths, -2):
             for number, rows, columns, options in plan.pairs(owner):
-                part = regard.attention(
+                own, state = regard.attention(
                     wide[..., rows, :],
                     keys[..., columns, :],
                     values[..., columns, :],
                     return_state=True,
                     **options,
                 )
-                known = results.get(number)
+                part, known = (_widened(own), state), results.get(number)
                 results[number] = regard.merge(*zip(known, part, strict=True)) if known else part
         out, state = (torch.cat(pair, -2) for pair in zip(results[0], results[1], strict=True))
-        ctx.save_for_backward(q, k, v, out, state)
+        ctx.save_for_backward(q, k, v, out.to(wide.dtype), state)
         ctx.plan = plan
         return out.to(q.dtype)
 
@@ -138,15 +144,15 @@ class _RingAttention(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, out, state = ctx.saved_tensors
         plan, sinks = ctx.plan, ctx.plan.options["sinks"]
-        wide, d_out = _widened(q), _widened(d_out)
-        d_q = torch.zeros_like(wide)
+        wide, d_out = _operand(q), _operand(d_out).contiguous()
+        d_q = torch.zeros_like(q, dtype=state.dtype)
         d_sinks = None if sinks is None else torch.zeros_like(sinks)
         with plan.ring.guard():
             relay = Relay(plan.ring, plan.lengths)
             for owner, shares in plan.ring.circulate([k, v], plan.lengths, -2):
-                d_shares = [wide.new_zeros(share.shape) for share in shares]
+                d_shares = [d_q.new_zeros(share.shape) for share in shares]
                 for _, rows, columns, options in plan.pairs(owner):
-                    keys, values = (_widened(share[..., columns, :]) for share in shares)
+                    keys, values = (_operand(share[..., columns, :]) for share in shares)
                     own = (x[..., rows, :] for x in (out, state, d_out))
                     found = regard.attention_backward(
                         wide[..., rows, :], keys, values, *own, **options
@@ -195,16 +201,15 @@ def ring_attention(
         if not isinstance(q, Tensor):
             raise TypeError(f"{function}: q is of type {type(q).__name__}, expected a torch tensor")
         request = make_request(function, inputs, {}, **options)
-        _core.Call(
-            function, _core.Views(_tensors.describe, function, request.arrays), request.scalars
-        )
+        views = _core.Views(gpu.kind_for(q).describe, function, request.arrays)
+        _core.Call(function, views, request.scalars)
         refuse_gradient(function, "alibi_slopes", request.arrays.get("alibi_slopes"))
         if k.shape[-2] != q.shape[-2]:
             raise ValueError(
                 f"{function}: k has length {k.shape[-2]}, expected {q.shape[-2]} like q"
             )
         inputs.update({name: _tensors.autocast(x) for name, x in inputs.items()})
-        options["sinks"] = request.arrays.get("sinks")
+        options.update({name: request.arrays.get(name) for name in ("sinks", "alibi_slopes")})
         facts = {
             f"{name} without its length": (*x.shape[:-2], x.shape[-1], x.dtype)
             for name, x in inputs.items()
@@ -218,6 +223,6 @@ def ring_attention(
 
     with ring.guard():
         plan = _Plan(ring, ring.agree(describe), options)
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(q.device.type, enabled=False):
             out: Tensor = _RingAttention.apply(*inputs.values(), options["sinks"], plan)
     return out

@@ -4,6 +4,7 @@
 #include "attention/differentials.h"
 #include "base/errors.h"
 #include "regard/executor.h"
+#include "regard/positions.h"
 
 namespace regard {
 
@@ -16,6 +17,11 @@ class detail::Accelerator {
   virtual void forward(const Checker& check, const Problem& problem) = 0;
   virtual void backward(const Checker& check, const Problem& problem,
                         const Differentials& differentials) = 0;
+  /// These have been checked as on the host, and `dims` channels rotate.
+  virtual void merge(const Checker& check, std::span<const ConstView> outputs,
+                     std::span<const ConstView> lses, const View& out, const View& lse) = 0;
+  virtual void rope(const Checker& check, const ConstView& x, const ConstView& positions,
+                    const View& out, const RopeOptions& options, int dims) = 0;
 };
 
 /// For a function that can run on an accelerator: it expects views where the executor works.

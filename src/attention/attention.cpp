@@ -14,22 +14,26 @@ void run_backward(Checker::Name function, const Arguments& arguments, const Back
                   const Gradients& gradients, const AttentionOptions& options) {
   const Checker check = checker_for(function, arguments.w ? nullptr : options.executor);
   const Call call(check, arguments, options);
-  const Differentials differentials = call.differentials(inputs, gradients);
-  Executor& executor = executor_or_default(options.executor);
-  if (!check.on_host())
-    return executor.accelerator()->backward(check, call.problem(), differentials);
-  backward(call.problem(), differentials, executor);
+  call.backward(call.differentials(inputs, gradients), executor_or_default(options.executor));
 }
 
 }  // namespace
+
+void Call::forward(Executor& executor) const {
+  if (check_.on_host()) return regard::forward(problem_, executor);
+  executor.accelerator()->forward(check_, problem_);
+}
+
+void Call::backward(const Differentials& differentials, Executor& executor) const {
+  if (check_.on_host()) return regard::backward(problem_, differentials, executor);
+  executor.accelerator()->backward(check_, problem_, differentials);
+}
 
 void run_forward(const Checker& check, const Arguments& arguments, const View& out,
                  const AttentionOptions& options) {
   Call call(check, arguments, options);
   call.set_outputs(out, options.lse, options.state);
-  Executor& executor = executor_or_default(options.executor);
-  if (!check.on_host()) return executor.accelerator()->forward(check, call.problem());
-  forward(call.problem(), executor);
+  call.forward(executor_or_default(options.executor));
 }
 
 void attention(const ConstView& q, const ConstView& k, const ConstView& v, const View& out,

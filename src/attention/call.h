@@ -35,6 +35,9 @@ class Call {
                    const std::optional<View>& state);
 
   const Problem& problem() const { return problem_; }
+  /// The executor must work where the views are.
+  void forward(Executor& executor) const;
+  void backward(const Differentials& differentials, Executor& executor) const;
 
   using Name = Checker::Name;
   /// Checks of an option that is an array: integers for each sequence, numbers that broadcast to

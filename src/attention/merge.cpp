@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "attention/accelerator.h"
 #include "attention/merge.h"
 #include "attention/problem.h"
 #include "attention/softmax_state.h"
@@ -175,8 +176,11 @@ void differentiate_row(const Parts& parts, const MergeGradients& gradients,
 
 void merge(std::span<const ConstView> outputs, std::span<const ConstView> lses, const View& out,
            const View& lse, const MergeOptions& options) {
-  const Parts parts(Checker("merge"), outputs, lses);
+  const Checker check = checker_for("merge", options.executor);
+  const Parts parts(check, outputs, lses);
   parts.check_like("out", out, "lse", lse);
+  if (!check.on_host())
+    return options.executor->accelerator()->merge(check, outputs, lses, out, lse);
   parts.for_each_row(executor_or_default(options.executor), [&](const auto& kernels, int64_t row,
                                                                 const auto& total) {
     Row merged(kernels, parts, row);

@@ -1,5 +1,7 @@
 #include "cuda/describe.h"
 
+#include "attention/mask/block_table.h"
+
 namespace regard::cuda {
 namespace {
 
@@ -11,7 +13,8 @@ class Describer {
  public:
   using Name = Checker::Name;
 
-  Describer(const Checker& check, const Dims& batch) : check_(check), axis_(batch.size() - 1) {
+  Describer(const Checker& check, const Dims& batch)
+      : check_(check), batch_(batch), axis_(batch.size() - 1) {
     int axes = 0;
     for (int axis = 0; axis < batch.size(); ++axis) {
       if (batch[axis] == 1) continue;
@@ -39,6 +42,10 @@ class Describer {
             .dtype = first.dtype};
   }
 
+  Array any(Name name, const ConstView& view, Axes axes) const {
+    return any(name, Input(view, batch_, axes));
+  }
+
   /// An array that goes through tiles.
   Array rows(Name name, const Array& array, int width) {
     if (!array) return array;
@@ -61,11 +68,13 @@ class Describer {
 
  private:
   const Checker& check_;
+  Dims batch_;
   int axis_;
   bool aligned_ = true;
 };
 
 void check_coverage(const Checker& check, const Problem& p) {
+  if (p.w) check.refuse("w was given, expected no additive scores on a GPU");
   const DType dtype = p.q.first().dtype;
   if (size_of(dtype) != 2) {
     check.refuse<WrongType>("q has type ", dtype, ", expected bfloat16 or float16 on a GPU");
@@ -88,14 +97,42 @@ void describe_pages(const Checker& check, const KeyPages& pages, Job& job, Descr
   const Describer by_page(check, count);
   check.in_range("on a GPU, the number of pages", count[0], 0, longest_on_gpu);
   check.in_range("on a GPU, the page size", pages.k.shape()[2], 1, longest_on_gpu);
-  job.k =
-      all.rows("k", by_page.any("k", Input(pages.k, count, Axes::head_row_column)), job.head_dim);
-  job.v =
-      all.rows("v", by_page.any("v", Input(pages.v, count, Axes::head_row_column)), job.value_dim);
-  job.page_table = all.any("table", Input(pages.table, {job.sequences}, Axes::head));
-  job.page_lengths = all.any("lengths", Input(pages.lengths, {job.sequences}, Axes::none));
+  job.k = all.rows("k", by_page.any("k", pages.k, Axes::head_row_column), job.head_dim);
+  job.v = all.rows("v", by_page.any("v", pages.v, Axes::head_row_column), job.value_dim);
+  job.page_table = all.any("table", pages.table, Axes::head);
+  job.page_lengths = all.any("lengths", pages.lengths, Axes::none);
   job.pages = static_cast<int>(count[0]);
   job.page_size = static_cast<int>(pages.k.shape()[2]);
+}
+
+Blocks describe_blocks(const Checker& check, const BlockMask& blocks, const Describer& all) {
+  constexpr int64_t word = sizeof(int64_t);
+  const std::span<const int64_t> table = BlockMaskAccess::table(blocks).all();
+  const ConstView words = BlockMaskAccess::copy(blocks);
+  check.well_formed("blocks", words);
+  std::byte* copy = all.any("blocks", words, Axes::head).data;
+  const int64_t head = word * ceil_div(table[BlockTable::queries], BlockTable::side);
+  return {.starts = {.data = copy + word * BlockTable::count,
+                     .sequence_stride =
+                         table[BlockTable::batch] > 1 ? head * table[BlockTable::heads] : 0,
+                     .head_stride = table[BlockTable::heads] > 1 ? head : 0,
+                     .row_stride = word},
+          .runs = reinterpret_cast<const int64_t*>(copy) + table[BlockTable::first_run],
+          .patterns = reinterpret_cast<const uint64_t*>(copy) + table[BlockTable::first_pattern]};
+}
+
+/// For a kernel that works on each row of `out`.
+Job describe_rows(const Checker& check, const View& out, const Describer& all) {
+  for (const int64_t size : out.shape())
+    check.in_range("on a GPU, an axis of out", size, 0, longest_on_gpu);
+  const auto size = [&](int axis) {
+    return static_cast<int>(out.rank() < -axis ? 1 : out.shape()[axis]);
+  };
+  return {.sequences = static_cast<int>(element_count(drop_last(out.shape(), 3))),
+          .heads = size(-3),
+          .query_len = size(-2),
+          .value_dim = size(-1),
+          .out = all.any("out", out, Axes::head_row_column)};
 }
 
 void describe_options(const Problem& p, Job& job, const Describer& all) {
@@ -128,8 +165,7 @@ void describe_gradients(const Problem& p, const Differentials& d, Job& job, Desc
   job.d_k = all.rows("the gradient of k", d.d_k, p.head_dim);
   job.d_v = all.rows("the gradient of v", d.d_v, p.value_dim);
   const auto sum = [&](Checker::Name name, const std::optional<View>& view, Axes axes) {
-    return view && element_count(view->shape()) > 0 ? all.any(name, Output(*view, p.batch, axes))
-                                                    : Array{};
+    return view && element_count(view->shape()) > 0 ? all.any(name, *view, axes) : Array{};
   };
   job.d_bias = sum("the gradient of bias", d.d_bias, Axes::head_row_column);
   job.d_sinks = sum("the gradient of sinks", d.d_sinks, Axes::head);
@@ -158,6 +194,7 @@ Job describe(const Checker& check, const Problem& p, const Differentials* differ
   job.q_offsets = all.any("q_offsets", p.q_offsets);
   job.k_offsets = all.any("k_offsets", p.k_offsets);
   describe_options(p, job, all);
+  if (p.blocks) job.blocks = describe_blocks(check, *p.blocks, all);
   if (differentials != nullptr) {
     describe_gradients(p, *differentials, job, all);
   } else {
@@ -166,6 +203,38 @@ Job describe(const Checker& check, const Problem& p, const Differentials* differ
     job.state = all.any("state", p.state);
   }
   job.aligned = all.aligned();
+  return job;
+}
+
+Job describe_merge(const Checker& check, std::span<const ConstView> outputs,
+                   std::span<const ConstView> lses, const View& out, const View& lse) {
+  check.in_range("on a GPU, the number of parts", std::ssize(outputs), 1, Merging::most_parts);
+  const Describer all(check, drop_last(out.shape(), 3));
+  Job job = describe_rows(check, out, all);
+  const bool states = lse.rank() == out.rank();
+  const Axes axes = states ? Axes::head_row_column : Axes::head_row;
+  (states ? job.state : job.lse) = all.any("lse", lse, axes);
+  job.merging.parts = static_cast<int>(outputs.size());
+  for (int part = 0; part < job.merging.parts; ++part) {
+    job.merging.outputs[part] = all.any("outputs", outputs[part], Axes::head_row_column);
+    job.merging.lses[part] = all.any("lses", lses[part], axes);
+  }
+  return job;
+}
+
+Job describe_rope(const Checker& check, const ConstView& x, const ConstView& positions,
+                  const View& out, const RopeOptions& options, int dims) {
+  if (!options.cos) check.refuse("cos and sin are missing, expected them on a GPU");
+  const Describer all(check, drop_last(out.shape(), 3));
+  Job job = describe_rows(check, out, all);
+  job.q = all.any("x", x, Axes::head_row_column);
+  job.rotating = {.positions = all.any("positions", positions, Axes::head_row),
+                  .cos = all.any("cos", *options.cos, Axes::head_row_column),
+                  .sin = all.any("sin", *options.sin, Axes::head_row_column),
+                  .table_rows = static_cast<int>(std::min(options.cos->shape()[0], longest_on_gpu)),
+                  .pairs = dims / 2,
+                  .interleaved = options.interleaved,
+                  .inverse = options.inverse};
   return job;
 }
 

@@ -16,4 +16,7 @@ struct Entry {
 
 Entry find_entry(Kernel kernel, const Variant& variant);
 
+/// On the current device. `stream` is a cudaStream_t.
+void launch_on(void* stream, const Entry& entry, int blocks, const Job& job);
+
 }  // namespace regard::cuda

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "attention/mask/block_table.h"
 #include "cuda/describe.h"
 
 namespace regard::cuda {
@@ -52,9 +51,8 @@ int64_t squares_of(const Bitmap& map) {
   return int64_t{map.sequences} * map.heads * ceil_div(map.rows, 64) * map.tiles;
 }
 
-/// Returns where a BlockMask's words go.
-std::byte* lay_out(const Problem& problem, Job& job, DeviceArena& arena) {
-  const Dims rows{problem.packed() ? 1 : job.sequences, job.heads, job.query_len, 1};
+void lay_out(Job& job, DeviceArena& arena) {
+  const Dims rows{job.q_offsets ? 1 : job.sequences, job.heads, job.query_len, 1};
   if (job.is_backward) job.terms = arena.take(rows, sizeof(RowTerms));
   if (job.splits > 1) {
     job.split_stride = int64_t{sizeof(float)} * (job.value_dim + 2);
@@ -62,21 +60,6 @@ std::byte* lay_out(const Problem& problem, Job& job, DeviceArena& arena) {
   }
   lay_out_bitmap(job, job.mask, arena);
   lay_out_bitmap(job, job.bias, arena);
-  return problem.blocks
-             ? arena.take(std::ssize(std::as_bytes(BlockMaskAccess::table(*problem.blocks).all())))
-             : nullptr;
-}
-
-Blocks blocks_in(std::span<const int64_t> table, std::byte* copy) {
-  constexpr int64_t word = sizeof(int64_t);
-  const int64_t head = word * ceil_div(table[BlockTable::queries], BlockTable::side);
-  return {.starts = {.data = copy + word * BlockTable::count,
-                     .sequence_stride =
-                         table[BlockTable::batch] > 1 ? head * table[BlockTable::heads] : 0,
-                     .head_stride = table[BlockTable::heads] > 1 ? head : 0,
-                     .row_stride = word},
-          .runs = reinterpret_cast<const int64_t*>(copy) + table[BlockTable::first_run],
-          .patterns = reinterpret_cast<const uint64_t*>(copy) + table[BlockTable::first_pattern]};
 }
 
 Variant variant_for(const Job& job, DType dtype) {
@@ -108,7 +91,7 @@ void Gpu::forward(const Checker& check, const Problem& problem) {
       {Kernel::forward, forward_blocks(job, variant.general) * job.splits},
       {Kernel::combine,
        job.splits == 1 ? 0 : job.heads * blocks_over(job, problem.packed(), job.query_len, 1)}};
-  run(check, problem, job, variant, launches);
+  run(check, job, variant, launches);
 }
 
 void Gpu::backward(const Checker& check, const Problem& problem,
@@ -134,13 +117,29 @@ void Gpu::backward(const Checker& check, const Problem& problem,
        entries(job.d_bias) * parts(job.d_bias.row_stride, job.query_len, block_rows) *
            parts(job.d_bias.column_stride, job.key_len, step_rows(variant.width))},
       {Kernel::backward_sinks, entries(job.d_sinks)}};
-  run(check, problem, job, variant, launches);
+  run(check, job, variant, launches);
 }
 
-void Gpu::run(const Checker& check, const Problem& problem, Job& job, const Variant& variant,
+void Gpu::merge(const Checker& check, std::span<const ConstView> outputs,
+                std::span<const ConstView> lses, const View& out, const View& lse) {
+  run_rows(check, Kernel::merge, describe_merge(check, outputs, lses, out, lse));
+}
+
+void Gpu::rope(const Checker& check, const ConstView& x, const ConstView& positions,
+               const View& out, const RopeOptions& options, int dims) {
+  run_rows(check, Kernel::rope, describe_rope(check, x, positions, out, options, dims));
+}
+
+void Gpu::run_rows(const Checker& check, Kernel kernel, Job job) {
+  const Launch launch{kernel,
+                      ceil_div(int64_t{job.sequences} * job.heads * job.query_len, block_warps)};
+  run(check, job, {}, {&launch, 1});
+}
+
+void Gpu::run(const Checker& check, Job& job, const Variant& variant,
               std::span<const Launch> launches) {
   DeviceArena counted(nullptr);
-  lay_out(problem, job, counted);
+  lay_out(job, counted);
   const bool has_integers =
       job.q_offsets || job.page_lengths || job.key_lengths || job.query_offsets;
   std::vector<Launch> all{{Kernel::prepare, has_integers ? multiprocessors() : 0},
@@ -157,11 +156,8 @@ void Gpu::run(const Checker& check, const Problem& problem, Job& job, const Vari
                  " bytes that are aligned to 16");
   }
   DeviceArena arena(memory);
-  if (std::byte* copy = lay_out(problem, job, arena)) {
-    const std::span<const int64_t> table = BlockMaskAccess::table(*problem.blocks).all();
-    upload(std::as_bytes(table), copy);
-    job.blocks = blocks_in(table, copy);
-  }
+  lay_out(job, arena);
+  job.seed_offset = seed_offset;
   for (const auto& [kernel, blocks] : all) {
     if (blocks > 0) launch(kernel, variant, static_cast<int>(blocks), job);
   }

@@ -13,6 +13,7 @@ using std::uint32_t;
 using std::uint64_t;
 
 constexpr int block_threads = 128;
+constexpr int block_warps = block_threads / 32;
 /// The keys of a tile, whose visibility to one query is one word.
 constexpr int tile_keys = 64;
 constexpr int largest_head_dim = 256;
@@ -58,7 +59,21 @@ struct alignas(16) RowTerms {
   float max;
   float shift;
   float delta;
-  float unused;
+  float rounding;  // At most so much of dO·O is due to that of O.
+};
+
+/// The inputs of `merge`. Its results are a Job's `out`, and its `lse` or `state`.
+struct Merging {
+  static constexpr int most_parts = 8;
+  int parts = 0;
+  Array outputs[most_parts]{}, lses[most_parts]{};
+};
+
+/// `rope`, from a Job's `q` to its `out`. The tables' row is the position.
+struct Rotating {
+  Array positions{}, cos{}, sin{};
+  int table_rows = 0, pairs = 0;
+  bool interleaved = false, inverse = false;
 };
 
 struct Job {
@@ -86,6 +101,7 @@ struct Job {
 
   bool drops = false;
   uint64_t seed = 0;
+  const uint64_t* seed_offset = nullptr;
   uint32_t drop_threshold = 0;
   float drop_factor = 1;
 
@@ -98,6 +114,9 @@ struct Job {
   Array d_out{}, d_lse{}, d_q{}, d_k{}, d_v{}, d_bias{}, d_sinks{};
   Array terms{};
   bool is_backward = false;
+
+  Merging merging{};
+  Rotating rotating{};
 };
 
 /// Kernels are compiled for a head size of 64, 128 or 256, and pad smaller ones with zeros. Those
@@ -117,7 +136,9 @@ enum class Kernel : std::uint8_t {
   backward_queries,
   backward_keys,
   backward_bias,
-  backward_sinks
+  backward_sinks,
+  merge,
+  rope
 };
 
 /// The rows of a block: 16 for each warp, or in the plain forward pass 32, so that each fragment

@@ -38,7 +38,7 @@ class RealGpu final : public Gpu {
  public:
   RealGpu(int device, void* stream, CudaStream::Scratch scratch)
       : device_(device),
-        stream_(static_cast<cudaStream_t>(stream)),
+        stream_(stream),
         scratch_(std::move(scratch)),
         multiprocessors_(attribute(cudaDevAttrMultiProcessorCount)) {
     if (const int major = attribute(cudaDevAttrComputeCapabilityMajor); major < 8) {
@@ -60,37 +60,39 @@ class RealGpu final : public Gpu {
   int multiprocessors() const override { return multiprocessors_; }
   void* scratch(int64_t bytes) override { return scratch_ ? scratch_(bytes) : nullptr; }
 
-  void upload(std::span<const std::byte> from, void* to) override {
-    const CurrentDevice current(device_);
-    require(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyHostToDevice, stream_),
-            "copy blocks to the device");
-  }
-
   void launch(Kernel kernel, const Variant& variant, int blocks, const Job& job) override {
     const CurrentDevice current(device_);
-    const Entry entry = find_entry(kernel, variant);
-    if (entry.shared_bytes > 48 << 10) {
-      require(cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   entry.shared_bytes),
-              "give a kernel its shared memory");
-    }
-    void* arguments[] = {const_cast<Job*>(&job)};
-    require(cudaLaunchKernel(entry.function, dim3(blocks), dim3(block_threads), arguments,
-                             entry.shared_bytes, stream_),
-            "launch a kernel");
+    launch_on(stream_, find_entry(kernel, variant), blocks, job);
   }
 
   int device_;
-  cudaStream_t stream_;
+  void* stream_;
   CudaStream::Scratch scratch_;
   int multiprocessors_;
 };
 
 }  // namespace
+
+void launch_on(void* stream, const Entry& entry, int blocks, const Job& job) {
+  if (entry.shared_bytes > 48 << 10) {
+    require(cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 entry.shared_bytes),
+            "give a kernel its shared memory");
+  }
+  void* arguments[] = {const_cast<Job*>(&job)};
+  require(cudaLaunchKernel(entry.function, dim3(blocks), dim3(block_threads), arguments,
+                           entry.shared_bytes, static_cast<cudaStream_t>(stream)),
+          "launch a kernel");
+}
+
 }  // namespace cuda
 
-CudaStream::CudaStream(int device, void* stream, Scratch scratch)
-    : accelerator_(std::make_unique<cuda::RealGpu>(device, stream, std::move(scratch))) {}
+CudaStream::CudaStream(int device, void* stream, Scratch scratch,
+                       const std::uint64_t* seed_offset) {
+  auto gpu = std::make_unique<cuda::RealGpu>(device, stream, std::move(scratch));
+  gpu->seed_offset = seed_offset;
+  accelerator_ = std::move(gpu);
+}
 
 CudaStream::~CudaStream() = default;
 

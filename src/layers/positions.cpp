@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "attention/accelerator.h"
 #include "attention/operand.h"
 #include "base/errors.h"
 #include "base/limits.h"
@@ -25,7 +26,7 @@ void check_tables(const Checker& check, const ConstView& positions, const ConstV
   }
   check.input("sin", sin, cos.dtype(), cos.shape());
   check.integer("positions", positions);
-  const int64_t count = element_count(positions.shape());
+  const int64_t count = check.on_host() ? element_count(positions.shape()) : 0;
   for (int64_t index = 0; index < count; ++index) {
     const int64_t position =
         read_integer(row_address(positions, positions.shape(), index), positions.dtype());
@@ -34,9 +35,8 @@ void check_tables(const Checker& check, const ConstView& positions, const ConstV
 }
 
 /// Returns how many channels rotate.
-int check_rope(const ConstView& x, const ConstView& positions, const View& out,
-               const RopeOptions& options) {
-  const Checker check("rope");
+int check_rope(const Checker& check, const ConstView& x, const ConstView& positions,
+               const View& out, const RopeOptions& options) {
   check.well_formed("x", x);
   check.floating("x", x);
   if (x.rank() == 0) check.refuse("x has shape (), expected (..., head size)");
@@ -175,10 +175,13 @@ void check_table(const Checker& check, const View& out, int rank, Checker::Name 
 
 void rope(const ConstView& x, const ConstView& positions, const View& out,
           const RopeOptions& options) {
-  const int dims = check_rope(x, positions, out, options);
+  const Checker check = checker_for("rope", options.executor);
+  const int dims = check_rope(check, x, positions, out, options);
   if (element_count(x.shape()) == 0) return;
   Executor& executor = executor_or_default(options.executor);
-  if (x.dtype() == DType::float64) {
+  if (!check.on_host()) {
+    executor.accelerator()->rope(check, x, positions, out, options, dims);
+  } else if (x.dtype() == DType::float64) {
     Rotation<double>(x, positions, out, options, dims).run(executor);
   } else {
     Rotation<float>(x, positions, out, options, dims).run(executor);

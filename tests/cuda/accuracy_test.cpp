@@ -53,7 +53,7 @@ int gpu_cases(int usual) {
 }
 
 TEST(Gpu, RandomCasesHoldTheBound) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   for (int seed = 0; seed < gpu_cases(80); ++seed) {
     Random random(seed);
     const Case call = random_gpu_case(random);
@@ -74,7 +74,7 @@ TEST(Gpu, EveryVariantHoldsTheBoundWithoutABankConflict) {
         call.dropout = 0.2;
         call.bias = Tensor(dtype, {70, 150}, [&] { return random.normal(); });
       }
-      ModelledGpu gpu;
+      TestGpu gpu;
       EXPECT_TRUE(matches_reference(call, call.run(&gpu)));
       EXPECT_EQ(gpu.bank_conflicts, 0) << call;
       for (const auto& [kernel, variant] : gpu.launched) {
@@ -85,12 +85,26 @@ TEST(Gpu, EveryVariantHoldsTheBoundWithoutABankConflict) {
 }
 
 TEST(Gpu, TheOrderOfBlocksAndThreadsChangesNoBit) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   for (int seed = 1000; seed < 1000 + gpu_cases(6); ++seed) {
     Random random(seed);
     const Case call = random_gpu_case(random);
     EXPECT_TRUE(same_bits(call.run(&gpu), call.run(&gpu))) << call;
   }
+}
+
+TEST(Gpu, ASeedOnTheDeviceIsAddedToTheCalls) {
+  Random random(3);
+  Case call = normal_inputs(random, {.query_len = 9, .key_len = 70}, DType::float16);
+  call.add_normal_gradients(random);
+  call.dropout = 0.5;
+  call.seed = 12;
+  TestGpu gpu;
+  const Result expected = call.run(&gpu);
+  const Tensor offset(DType::int64, {}, -8);
+  gpu.seed_offset = static_cast<const std::uint64_t*>(offset.view().data());
+  call.seed = 20;
+  EXPECT_TRUE(same_bits(call.run(&gpu), expected));
 }
 
 TEST(Gpu, SplitKeysHoldTheBound) {
@@ -108,7 +122,7 @@ TEST(Gpu, SplitKeysHoldTheBound) {
     if (call.mask) call.mask = laid_out(*call.mask, DType::boolean, random);
     if (call.bias) call.bias = laid_out(*call.bias, DType::float32, random);
     call.dropout = random.pick({0.0, 0.3});
-    ModelledGpu gpu;
+    TestGpu gpu;
     gpu.size = 4;
     EXPECT_TRUE(matches_reference(call, call.run(&gpu))) << ", seed " << seed;
     EXPECT_EQ(gpu.launched.back().first, cuda::Kernel::combine);
@@ -125,26 +139,29 @@ TEST(Gpu, ABlockMaskGivesTheBitsOfItsDenseMaskAndEmptyTilesCostNothing) {
   Case call = normal_inputs(
       random, {.batch = 2, .heads = 2, .query_len = length, .key_len = length}, DType::bfloat16);
   call.add_normal_gradients(random);
-  ModelledGpu full;
+  TestGpu full;
   call.run(&full);
   for (const BlockMask& blocks : {BlockMask::documents(ids), BlockMask::stack(heads)}) {
     Case dense = call;
     dense.mask = Tensor(DType::boolean, blocks.shape());
     blocks.read(*dense.mask);
-    call.blocks = blocks;
-    ModelledGpu gpus[2];
+    const Tensor copy(DType::int64, {std::ssize(blocks.bytes()) / 8});
+    std::ranges::copy(blocks.bytes(), static_cast<std::byte*>(copy.view().data()));
+    call.blocks = blocks.on(0, copy.view().data());
+    TestGpu gpus[2];
     const Result result = call.run(&gpus[0]);
     call.blocks.reset();
     EXPECT_TRUE(same_bits(result, dense.run(&gpus[1])));
     EXPECT_TRUE(matches_reference(dense, result));
-    EXPECT_LT(std::max(gpus[0].products, gpus[1].products), full.products / 2);
+    EXPECT_TRUE(!TestGpu::is_model ||
+                std::max(gpus[0].products, gpus[1].products) < full.products / 2);
   }
 }
 
 /// Dense calls on the GPU, one for each sequence.
 Result one_by_one(const Packed& packed) {
   const Sizes& n = packed.sizes;
-  ModelledGpu gpu;
+  TestGpu gpu;
   Result all;
   for (const Case& one : packed.sequences) {
     const Result dense = one.run(&gpu);
@@ -174,7 +191,7 @@ TEST(Gpu, PackedAndPagedSequencesMatchDenseCalls) {
     const Tensor state(DType::float32, concat(lse.shape(), {2}));
     const Tensor q_offsets = packed.offsets(&Case::q);
     const Tensor k_offsets = packed.offsets(&Case::k);
-    ModelledGpu gpu;
+    TestGpu gpu;
     gpu.size = random.pick({1, 40});
     AttentionOptions options = packed.sequences[0].options(0);
     options.lse = on_gpu(lse);

@@ -36,7 +36,7 @@ class GpuEdgeCase : public testing::TestWithParam<int64_t> {
     own.assign(Values(element_count(own.shape()), value));
   }
 
-  ModelledGpu gpu;
+  TestGpu gpu;
 };
 
 INSTANTIATE_TEST_SUITE_P(Rows, GpuEdgeCase, testing::Values(1, 65));
@@ -176,7 +176,7 @@ TEST_P(GpuEdgeCase, ASinkJoinsOnlyTheDenominator) {
 }
 
 TEST(Gpu, TheSoftcapsGradient) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   const auto column = [](const Values& values) {
     return Tensor(DType::float16, {1, 1, std::ssize(values), 1}, values);
   };
@@ -193,7 +193,7 @@ TEST(Gpu, TheSoftcapsGradient) {
 }
 
 TEST(Gpu, ALoneVisibleKeyGivesItsQueryNoGradient) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   Random random(1);
   Case call = normal_inputs(random, {.heads = 4, .key_len = 97, .head_dim = 16}, DType::float16);
   call.window = {0, 0};
@@ -203,7 +203,7 @@ TEST(Gpu, ALoneVisibleKeyGivesItsQueryNoGradient) {
 }
 
 TEST(Gpu, GroupedHeadsAreConsecutive) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   Case call = uniform_inputs({.heads = 6, .kv_heads = 2, .value_dim = 1}, DType::bfloat16);
   call.v.assign({1, 2});
   call.d_out = Tensor(DType::bfloat16, {1, 6, 1, 1}, {1, 2, 3, 4, 5, 6});
@@ -213,7 +213,7 @@ TEST(Gpu, GroupedHeadsAreConsecutive) {
 }
 
 TEST(Gpu, ARankThreeMaskIsPerHeadAndAnExpandedOneIsNotCopied) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   Case call = uniform_inputs({.batch = 2, .heads = 2, .kv_heads = 2, .key_len = 2}, DType::float16);
   call.mask = Tensor(DType::boolean, {2, 1, 2}, {1, 0, 0, 1});
   EXPECT_TRUE(near(first_column(call.run(&gpu).out), {1, 2, 1, 2}));
@@ -226,7 +226,7 @@ TEST(Gpu, ARankThreeMaskIsPerHeadAndAnExpandedOneIsNotCopied) {
 }
 
 TEST(Gpu, DropoutClearsTheWeightsThatTheCpuDoes) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   Case call = uniform_inputs(
       {.batch = 2, .heads = 2, .query_len = 64, .key_len = 64, .head_dim = 64}, DType::bfloat16);
   int flat = 0;
@@ -240,7 +240,7 @@ TEST(Gpu, DropoutClearsTheWeightsThatTheCpuDoes) {
 }
 
 TEST(Gpu, RowsPastTheLastOffsetAreZero) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   const Tensor zeros(DType::float16, {8, 1, 1});
   const Tensor v(DType::float16, {8, 1, 1}, {1, 2, 3, 4, 5, 6, 7, 8});
   const Tensor all(DType::float16, {8, 4, 1}, 77);  // out, dq, dk and dv side by side

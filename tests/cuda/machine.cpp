@@ -52,13 +52,13 @@ float element_of(const std::uint32_t* words, int element, Meeting type) {
 
 class Block {
  public:
-  ModelledGpu& gpu;
+  TestGpu& gpu;
   const int index;
   const int count;
   SharedMemory memory;
   int current = 0;
 
-  Block(ModelledGpu& owner, int number, int blocks, int shared_bytes)
+  Block(TestGpu& owner, int number, int blocks, int shared_bytes)
       : gpu(owner), index(number), count(blocks), memory(shared_bytes) {}
 
   Thread& thread() { return threads_[current]; }
@@ -208,18 +208,17 @@ std::uintptr_t key_of(const std::source_location& site) {
 
 }  // namespace
 
-void* ModelledGpu::scratch(int64_t bytes) {
+const bool TestGpu::is_model = true;
+
+void* TestGpu::scratch(int64_t bytes) {
   scratch_bytes = bytes;
-  scratch_ = std::vector<Fragment>(ceil_div(bytes, 16), {{~0U, ~0U, ~0U, ~0U}});  // NaN
-  return scratch_.data();
+  if (!callers_scratch) scratch_ = std::make_shared<Fragment[]>(ceil_div(bytes, 16));
+  return std::memset(callers_scratch ? callers_scratch(bytes) : scratch_.get(), 0xff,
+                     bytes);  // NaN
 }
 
-void ModelledGpu::upload(std::span<const std::byte> from, void* to) {
-  std::memcpy(to, from.data(), from.size());
-}
-
-void ModelledGpu::launch(cuda::Kernel kernel, const cuda::Variant& variant, int blocks,
-                         const cuda::Job& job) {
+void TestGpu::launch(cuda::Kernel kernel, const cuda::Variant& variant, int blocks,
+                     const cuda::Job& job) {
   launched.emplace_back(kernel, variant);
   if (!runs_kernels) return;
   const ModelledKernel found = find_modelled_kernel(kernel, variant);

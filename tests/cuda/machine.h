@@ -10,6 +10,7 @@
 
 #include "cuda/gpu.h"
 #include "cuda/shared_memory.h"
+#include "regard/cuda.h"
 
 namespace regard::test {
 
@@ -19,8 +20,12 @@ class DeviceAssertion : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-class ModelledGpu final : public Executor, public cuda::Gpu {
+/// The model, or where hardware.cpp is linked in place of machine.cpp, a real GPU. That plants and
+/// counts nothing.
+class TestGpu final : public Executor, public cuda::Gpu {
  public:
+  static const bool is_model;
+
   /// Its mistakes.
   struct Planted {
     /// One of `sites`, which then does nothing.
@@ -33,6 +38,8 @@ class ModelledGpu final : public Executor, public cuda::Gpu {
   int size = 1;  // In multiprocessors.
   bool runs_kernels = true;
   Planted planted;
+  /// In place of scratch memory of its own.
+  CudaStream::Scratch callers_scratch;
 
   /// Where the barriers and waits that have run stand in the source.
   std::set<std::string> sites;
@@ -51,11 +58,10 @@ class ModelledGpu final : public Executor, public cuda::Gpu {
  private:
   int multiprocessors() const override { return size; }
   void* scratch(int64_t bytes) override;
-  void upload(std::span<const std::byte> from, void* to) override;
   void launch(cuda::Kernel kernel, const cuda::Variant& variant, int blocks,
               const cuda::Job& job) override;
 
-  std::vector<cuda::Fragment> scratch_;
+  std::shared_ptr<void> scratch_;
 };
 
 inline View on_gpu(const View& view) {

@@ -21,7 +21,7 @@ Case call_with_everything() {
 
 TEST(GpuModel, NoticesEachMissingBarrierAndWait) {
   std::vector calls{call_with_everything()};
-  ModelledGpu whole;
+  TestGpu whole;
   ASSERT_TRUE(matches_reference(calls[0], calls[0].run(&whole)));
   ASSERT_GE(whole.sites.size(), 20);
   Random random(2);
@@ -30,7 +30,7 @@ TEST(GpuModel, NoticesEachMissingBarrierAndWait) {
     calls.back().add_normal_gradients(random);
   }
   for (const std::string& site : whole.sites) {
-    ModelledGpu gpu;
+    TestGpu gpu;
     gpu.planted.missing = site;
     EXPECT_THROW(std::ranges::for_each(calls, [&](const Case& call) { call.run(&gpu); }),
                  KernelMistake)
@@ -40,7 +40,7 @@ TEST(GpuModel, NoticesEachMissingBarrierAndWait) {
 
 TEST(GpuModel, AWrongFragmentIndexMissesTheBound) {
   const Case call = call_with_everything();
-  ModelledGpu gpu;
+  TestGpu gpu;
   gpu.planted.wrong_fragment = true;
   EXPECT_FALSE(matches_reference(call, call.run(&gpu)));
 }

@@ -8,7 +8,7 @@ namespace regard::test {
 namespace {
 
 TEST(GpuRefusals, WhatIsNotCoveredIsNamedBeforeAnyLaunch) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   const auto expect = [&](const char* words, void (*change)(Case&)) {
     Case call = uniform_inputs({}, DType::float16);
     change(call);
@@ -20,6 +20,7 @@ TEST(GpuRefusals, WhatIsNotCoveredIsNamedBeforeAnyLaunch) {
          [](Case& call) { call = uniform_inputs({.head_dim = 257}, DType::float16); });
   expect("tolerance was given, expected none on a GPU", [](Case& call) { call.tolerance = 0.1; });
   expect("bias has type float64", [](Case& call) { call.bias = Tensor(DType::float64, {1}); });
+  expect("blocks is on the host", [](Case& call) { call.blocks = BlockMask::prefix({1}, 0); });
   expect("k has a last stride of 2", [](Case& call) {
     call.k = Tensor(DType::float16, {1, 1, 8, 2}).transposed(2, 3).narrowed(2, 0, 1);
   });
@@ -29,7 +30,7 @@ TEST(GpuRefusals, WhatIsNotCoveredIsNamedBeforeAnyLaunch) {
 }
 
 TEST(GpuRefusals, AllViewsAreWhereTheCallRuns) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   const Tensor x(DType::float16, {1, 8});
   const View there = on_gpu(x);
   EXPECT_EQ(refusal([&] { attention(there, there, there, there); }),
@@ -45,7 +46,7 @@ TEST(GpuRefusals, TheHostReadsNoDeviceMemory) {
   const View packed = view(DType::float16, {8, 1, 8});
   const View each = view(DType::int32, {2});
   const View offsets = view(DType::int32, {3});
-  ModelledGpu gpu;
+  TestGpu gpu;
   gpu.runs_kernels = false;
   attention(x, x, x, x, {.query_offset = ConstView(each), .key_lengths = each, .executor = &gpu});
   attention_varlen(packed, packed, packed, offsets, offsets, packed, {.executor = &gpu});
@@ -55,7 +56,7 @@ TEST(GpuRefusals, TheHostReadsNoDeviceMemory) {
 }
 
 TEST(GpuRefusals, WrongIntegersStopTheDeviceBeforeAttentionRuns) {
-  ModelledGpu gpu;
+  TestGpu gpu;
   const Tensor x(DType::float16, {2, 1, 4, 8}, 1);
   const Tensor out(DType::float16, {2, 1, 4, 8}, 77);
   const Tensor packed(DType::float16, {8, 1, 8});

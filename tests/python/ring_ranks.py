@@ -13,26 +13,25 @@ from helpers import normal
 from regard.distributed import gather, ring_attention, split
 
 
-def compare(group, length, dtype, options):
+def compare(group, length, dtype, options, device="cpu", allowance=1):
     whole = [
-        normal(2, heads, length, size, seed=heads + size).to(dtype)
+        normal(2, heads, length, size, seed=heads + size).to(device, dtype)
         for heads, size in [(4, 8), (2, 8), (2, 5)]
     ]
-    sinks, d_out = normal(4).requires_grad_(), normal(2, 4, length, 5).to(dtype)
+    sinks, d_out = normal(4).to(device).requires_grad_(), normal(2, 4, length, 5).to(device, dtype)
     shares = [split(x, group=group).requires_grad_() for x in whole]
     assert shares[0].shape[-2] <= -(-length // dist.get_world_size(group))
     out = ring_attention(*shares, sinks=sinks, group=group, **options)
     *gradients, d_sinks = torch.autograd.grad(out, [*shares, sinks], split(d_out, group=group))
     dist.all_reduce(d_sinks, group=group)
 
-    exact = [x.double().requires_grad_() for x in whole]
-    expected = regard.attention(*exact, sinks=sinks, **options)
-    wanted = [expected, *torch.autograd.grad(expected, [*exact, sinks], d_out.double())]
+    exact = [x.cpu().double().requires_grad_() for x in whole]
+    expected = regard.attention(*exact, sinks=sinks.cpu(), **options)
+    wanted = [expected, *torch.autograd.grad(expected, [*exact, sinks], d_out.cpu().double())]
     found = [*(gather(x.detach(), group=group) for x in [out, *gradients]), d_sinks]
     for ours, theirs in zip(found, wanted, strict=True):
-        assert (ours - theirs).abs().max() <= max(torch.finfo(dtype).eps, 1e-5) * max(
-            theirs.abs().max(), 1
-        )
+        unit = max(torch.finfo(dtype).eps, 1e-5) * max(theirs.abs().max(), 1)
+        assert (ours.cpu() - theirs.cpu()).abs().max() <= allowance * unit
 
 
 def agree_with_one_process():
@@ -76,9 +75,12 @@ def outlive_a_rank():
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    agree_with_one_process()
-    refuse_together()
-    outlive_a_rank()
+    if sys.argv[1:] == ["cuda"]:  # Each part's weights and results are rounded there.
+        compare(None, 301, torch.float16, {"causal": True}, "cuda", allowance=4)
+    else:
+        agree_with_one_process()
+        refuse_together()
+        outlive_a_rank()
     sys.stdout.write("done\n")
     sys.stdout.flush()
     os._exit(0)

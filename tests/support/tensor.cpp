@@ -14,7 +14,6 @@ namespace regard::test {
 
 namespace {
 
-/// All its bits are set, which is NaN.
 std::shared_ptr<std::byte[]> exact_memory(int64_t bytes) {
   static const bool guards = !environment("REGARD_TEST_GUARDS").empty();
   if (!guards) return std::make_shared<std::byte[]>(bytes, std::byte{0xff});
@@ -45,6 +44,8 @@ void for_each_element(const View& view, const auto& visit) {
 
 }  // namespace
 
+constinit decltype(Tensor::allocate) Tensor::allocate = exact_memory;
+
 double Random::normal() {
   const std::uint64_t bits = engine_();
   double sum = 0;
@@ -55,8 +56,7 @@ double Random::normal() {
 }
 
 Tensor::Tensor(DType dtype, const Dims& shape, const std::function<double()>& next)
-    : memory_(exact_memory(element_count(shape) * size_of(dtype))),
-      view_(memory_.get(), dtype, shape) {
+    : memory_(allocate(element_count(shape) * size_of(dtype))), view_(memory_.get(), dtype, shape) {
   for (int64_t at = 0, count = element_count(shape); at < count; ++at)
     put(memory_.get() + at * size_of(dtype), next());
 }
@@ -91,7 +91,7 @@ Tensor Tensor::scrambled(Random& random) const {
   const int64_t misalignment = random.chance(0.2) ? 1 : 0;
   Tensor result = *this;
   // The gaps hold NaN, in every floating type.
-  result.memory_ = exact_memory(span * size_of(dtype()) + misalignment);
+  result.memory_ = allocate(span * size_of(dtype()) + misalignment);
   result.view_ = {result.memory_.get() + misalignment + first * size_of(dtype()), dtype(), shape(),
                   strides};
   result.assign(values());

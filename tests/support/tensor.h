@@ -46,6 +46,9 @@ class Random {
 /// Copies share their memory.
 class Tensor {
  public:
+  /// Gives memory whose bits are all set, which is NaN.
+  static std::shared_ptr<std::byte[]> (*allocate)(int64_t bytes);
+
   /// Contiguous, and all `fill`.
   Tensor(DType dtype, const Dims& shape, double fill = 0);
   Tensor(DType dtype, const Dims& shape, const Values& values);

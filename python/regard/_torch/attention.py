@@ -8,9 +8,11 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from regard import _library
+from regard._kinds import Kind
 from regard._library import Request, allocate
 from regard._options import DIFFERENTIABLE, OPTIONS
 from regard._scalars import flag, integer, number
+from regard._torch import gpu
 from regard._torch import tensors as _tensors
 from regard._torch.calls import (
     call_counts,
@@ -52,11 +54,10 @@ _NAMES = (*_FIRST, *_LATER)
 _PLACE = {name: place for place, name in enumerate(_NAMES)}
 _ARRAYS = {name: _PLACE[name] for name, kind in (_FIRST | _LATER).items() if kind == "Tensor?"}
 _SCALARS = {name.removeprefix("scalar_"): _PLACE[name] for name in _NAMES if "scalar_" in name}
-_SIGN = 2**63
 
 
-def _draw_seed() -> Tensor:
-    return torch.randint(-_SIGN // 2, _SIGN // 2, (), device="cpu")
+def _draw_seed(q: Tensor) -> Tensor:
+    return torch.randint(-(2**62), 2**62, (), device=q.device if q.is_cuda else "cpu")
 
 
 def to_arguments(request: Request) -> list[Any]:
@@ -67,11 +68,11 @@ def to_arguments(request: Request) -> list[Any]:
         if name == "window":
             arguments[_SCALARS["left"]], arguments[_SCALARS["right"]] = value
         elif name == "seed":
-            arguments[_ARRAYS[name]] = torch.tensor(value - _SIGN, device="cpu")
+            arguments[_ARRAYS[name]] = torch.tensor(value - gpu.SEED_BIAS, device="cpu")
         else:
             arguments[_SCALARS[name]] = value
     if request.scalars.get("dropout") and "seed" not in request.scalars:
-        arguments[_ARRAYS["seed"]] = _draw_seed()
+        arguments[_ARRAYS["seed"]] = _draw_seed(request.arrays["q"])
     arguments[_PLACE["function"]] = request.function
     arguments[_PLACE["heads_inner"]] = request.heads_inner
     return arguments
@@ -87,14 +88,12 @@ def _to_request(
     arrays = {name: given[at] for name, at in _ARRAYS.items() if given[at] is not None}
     scalars = {name: given[at] for name, at in _SCALARS.items() if given[at] is not None}
     scalars["window"] = scalars.pop("left", None), scalars.pop("right", None)
-    if "seed" in arrays:
-        scalars["seed"] = int(arrays.pop("seed")) + _SIGN
     function, heads_inner = given[_PLACE["function"]], given[_PLACE["heads_inner"]]
     return Request(function, arrays, scalars, heads_inner, None, want_lse, want_state)
 
 
 def _run_kernel(request: Request) -> tuple[Any, Any, Any]:
-    results = _library.forward(_tensors, request)
+    results = _library.forward(gpu.place(request), request)
     call_counts["regard"] += 1
     return results
 
@@ -114,9 +113,12 @@ def _run_backward(
     wanted: list[bool],
     *arguments: Any,
 ) -> tuple[Tensor, ...]:
+    if gpu.holds(d_out) and d_out.stride(-1) != 1:  # As the gradient of a sum has.
+        d_out = d_out.contiguous()
     inputs = {"out": out, "state": state, "d_out": d_out, "d_lse": d_lse}
     names = [name for name, want in zip(DIFFERENTIABLE, wanted, strict=True) if want]
-    gradients = _library.backward(_tensors, _to_request(arguments), inputs, names)
+    request = _to_request(arguments)
+    gradients = _library.backward(gpu.place(request), request, inputs, names)
     return tuple(
         gradients[name] if name in gradients else out.new_empty(0) for name in DIFFERENTIABLE
     )
@@ -231,18 +233,19 @@ def _eager_function(want_lse: bool) -> Any:
 _EAGER = {want_lse: _eager_function(want_lse) for want_lse in (False, True)}
 
 
-def prepare_constant_call(request: Request) -> None:
-    """Autocast and PyTorch's random numbers, for a call that has no gradients."""
+def prepare_constant_call(request: Request) -> Kind:
+    """Autocast and PyTorch's random numbers, for a call that has no gradients. Gives its place."""
     refuse_gradients(request.function, request.arrays)
     request.arrays["q"] = _tensors.autocast(request.arrays["q"])
     if request.scalars.get("dropout") and "seed" not in request.scalars:
-        request.scalars["seed"] = int(_draw_seed()) + _SIGN
+        request.arrays["seed"] = _draw_seed(request.arrays["q"])
+    return gpu.place(request)
 
 
 def run(request: Request) -> tuple[Any, Any, Any]:
     """`_library.forward` for tensors, with autocast, autograd and PyTorch's random numbers."""
     arrays = request.arrays
-    if torch.is_autocast_enabled("cpu"):
+    if torch.is_autocast_enabled("cuda" if arrays["q"].is_cuda else "cpu"):
         arrays.update({name: _tensors.autocast(arrays[name]) for name in "qkv"})
     for name in arrays:
         if name not in DIFFERENTIABLE:

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from regard import _core
 from regard._library import describe_parts, merge_into_new
+from regard._torch import gpu
 from regard._torch import tensors as _tensors
-from regard._torch.calls import needs_operator, refuse_second_derivative
+from regard._torch.calls import needs_operator, refuse_gradient, refuse_second_derivative
 
 
 @torch.library.custom_op("regard::merge", mutates_args=())
 def operator(outputs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
-    return merge_into_new(_tensors, outputs, lses)
+    return merge_into_new(gpu.kind_for(outputs[0]), outputs, lses)
 
 
 def _empty_like(parts: Sequence[Tensor]) -> list[Tensor]:
@@ -59,6 +60,9 @@ backward_operator.register_autograd(refuse_second_derivative)
 
 
 def run(outputs: list[Tensor], lses: list[Tensor]) -> Any:
+    if gpu.holds(outputs[0]):
+        for part in (*outputs, *lses):
+            refuse_gradient("merge", "a part", part, "a constant on a GPU")
     if needs_operator("merge", [*outputs, *lses]):
         return operator(outputs, lses)
-    return merge_into_new(_tensors, outputs, lses)
+    return merge_into_new(gpu.kind_for(outputs[0]), outputs, lses)

@@ -33,6 +33,13 @@ class Ring:
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError(f"{function}: this process is not in the group")
+        self._backends = dict(x.split(":") for x in dist.get_backend_config(group).split(","))
+
+    def _carrier(self, x: Tensor) -> torch.device:
+        """Where a tensor must be to travel: gloo sends from the host, and NCCL from a GPU."""
+        if x.is_cuda and self._backends.get("cuda") == "nccl":
+            return x.device
+        return torch.device("cpu" if "cpu" in self._backends else "cuda")
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -42,9 +49,14 @@ class Ring:
         except BaseException as error:
             if self._agreed_to_stop:
                 raise
-            for step in range(1, self.size):  # gloo closes them all when a receive times out.
-                with contextlib.suppress(RuntimeError):
-                    self._receive(torch.empty(1), step, _NEVER_SENT).wait(timedelta(milliseconds=1))
+            # gloo closes them all when a receive times out.
+            for other in range(self.size if self._backends.get("cpu") == "gloo" else 0):
+                if other != self.rank:
+                    with contextlib.suppress(RuntimeError):
+                        never: Any = dist.irecv(
+                            torch.empty(1), None, self._group, _NEVER_SENT, other
+                        )
+                        never.wait(timedelta(milliseconds=1))
             if isinstance(error, RuntimeError):
                 raise RuntimeError(
                     f"{self._function}: rank {self.rank} cannot go on, "
@@ -52,37 +64,32 @@ class Ring:
                 ) from error
             raise
 
-    def _receive(self, into: Tensor, back: int, tag: int) -> Any:
-        return dist.irecv(
-            into, group=self._group, group_src=(self.rank - back) % self.size, tag=tag
-        )
+    def _with_neighbour(self, operation: Any, x: Tensor, step: int, tag: int) -> list[dist.P2POp]:
+        peer = (self.rank + step) % self.size
+        return [dist.P2POp(operation, x, None, self._group, tag, peer)] if x.numel() else []
 
     def pass_on(
         self, tensors: Sequence[Tensor], length: int, dim: int, tag: int
     ) -> Callable[[], list[Tensor]]:
         """Starts to send `tensors` to the next rank, and to receive the like of them, of `length`
         along `dim`, from the one before. The result waits for both."""
-        sent = [x.contiguous() for x in tensors]
         if self.size == 1:
-            return lambda: sent
-        received, requests = [], []
+            return lambda: list(tensors)
+        sent = [x.to(self._carrier(x)).contiguous() for x in tensors]
+        received, operations = [], []
         for number, x in enumerate(sent):
             shape = list(x.shape)
             shape[dim] = length
             received.append(x.new_empty(shape))
-            if received[-1].numel():
-                requests.append(self._receive(received[-1], 1, tag + number))
-            if x.numel():
-                following = (self.rank + 1) % self.size
-                requests.append(
-                    dist.isend(x, group=self._group, group_dst=following, tag=tag + number)
-                )
+            operations += self._with_neighbour(dist.irecv, received[-1], -1, tag + number)
+            operations += self._with_neighbour(dist.isend, x, 1, tag + number)
+        requests = dist.batch_isend_irecv(operations) if operations else []
 
         def wait() -> list[Tensor]:
             while requests:
                 requests.pop().wait()
             sent.clear()
-            return received
+            return [x.to(like.device) for x, like in zip(received, tensors, strict=True)]
 
         return wait
 

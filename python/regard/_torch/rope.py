@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from regard._library import rotate
-from regard._torch import tensors as _tensors
+from regard._torch import gpu
 from regard._torch.calls import needs_operator, refuse_gradient
 
 
@@ -22,7 +22,7 @@ def operator(
     dims: int | None,
     inverse: bool,
 ) -> Tensor:
-    out: Tensor = rotate(_tensors, x, positions, cos, sin, base, interleaved, dims, inverse)
+    out: Tensor = rotate(gpu.kind_for(x), x, positions, cos, sin, base, interleaved, dims, inverse)
     return out
 
 
@@ -51,4 +51,4 @@ def run(x: Tensor, positions: Tensor, cos: Tensor | None, sin: Tensor | None, *s
         "rope", [tensor for tensor in (x, positions, cos, sin) if tensor is not None]
     ):
         return operator(x, positions, cos, sin, *scalars)
-    return rotate(_tensors, x, positions, cos, sin, *scalars)
+    return rotate(gpu.kind_for(x), x, positions, cos, sin, *scalars)

@@ -32,17 +32,20 @@ def _address_of(function: str) -> int:
     return ctypes.cast(found, ctypes.c_void_p).value or 0
 
 
-# Where this succeeds, plain tensors are read without `describe`.
-_core.register_tensor_type(
-    torch.Tensor,
-    _address_of("aoti_torch_get_storage_size"),
-    _address_of("aoti_torch_get_storage_offset"),
-)
+def register(plain: type) -> None:
+    """Where this succeeds, CPU tensors of that very type are read without `describe`."""
+    getters = (_address_of(f"aoti_torch_get_storage_{part}") for part in ("size", "offset"))
+    _core.register_tensor_type(plain, *getters)
 
 
-def adopt(function: str, name: str, value: Any) -> torch.Tensor:
+register(torch.Tensor)
+
+
+def adopt(function: str, name: str, value: Any, like: Any = None) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value
+    if like is not None and like.is_cuda:
+        return adopt(function, name, value).to(like.device)
     if torch.compiler.is_compiling():
         return torch.as_tensor(np.asarray(value))
     array = _arrays.adopt(function, name, value)
@@ -57,6 +60,10 @@ def adopt(function: str, name: str, value: Any) -> torch.Tensor:
 def describe(function: str, name: str, array: torch.Tensor) -> Description:
     if not array.is_cpu:
         raise ValueError(f"{function}: {name} is on the device {array.device}, expected the CPU")
+    return describe_on(_core.host_device, function, name, array)
+
+
+def describe_on(device: int, function: str, name: str, array: torch.Tensor) -> Description:
     if array.layout is not torch.strided or array.is_nested:
         raise TypeError(f"{function}: {name} is sparse or nested, expected a plain tensor")
     dtype = NUMBERS.get(array.dtype)
@@ -72,7 +79,7 @@ def describe(function: str, name: str, array: torch.Tensor) -> Description:
     )
     if array.numel() and (last + 1) * array.itemsize > array.untyped_storage().nbytes():
         raise ValueError(f"{function}: {name} reaches past its storage, which has been resized")
-    return array.data_ptr(), dtype, array.shape, strides, array
+    return array.data_ptr(), dtype, array.shape, strides, device, array
 
 
 def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
@@ -97,12 +104,18 @@ def executor_of(threads: int) -> _core.Executor:
     return _core.TorchExecutor(_address_of("torch_parallel_for"), threads)
 
 
-def autocast(tensor: torch.Tensor) -> torch.Tensor:
-    """Casts as autocast does for PyTorch's own attention: every floating type but float64."""
+def autocast_type(tensor: torch.Tensor) -> torch.dtype:
+    """As for PyTorch's own attention, autocast takes every floating type but float64."""
+    device = "cuda" if tensor.is_cuda else "cpu"
     if (
         tensor.is_floating_point()
         and tensor.dtype != torch.float64
-        and torch.is_autocast_enabled("cpu")
+        and torch.is_autocast_enabled(device)
     ):
-        return tensor.to(torch.get_autocast_dtype("cpu"))
-    return tensor
+        return torch.get_autocast_dtype(device)
+    return tensor.dtype
+
+
+def autocast(tensor: torch.Tensor) -> torch.Tensor:
+    dtype = autocast_type(tensor)
+    return tensor if dtype is tensor.dtype else tensor.to(dtype)

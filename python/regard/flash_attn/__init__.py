@@ -1,4 +1,4 @@
-"""The functions of flash_attn 2.8, on CPU tensors. docs/flash-attn.md says what differs."""
+"""The functions of flash_attn 2.8. docs/flash-attn.md says what differs."""
 
 import importlib.util
 import sys

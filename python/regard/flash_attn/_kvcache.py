@@ -10,10 +10,16 @@ from regard import _core
 from regard._library import make_outputs
 from regard._positions import rope
 from regard._request import make_request
-from regard._torch import tensors as _tensors
+from regard._torch import gpu
 from regard._torch.attention import prepare_constant_call
 from regard._torch.calls import call_counts
-from regard.flash_attn._translate import attend, flash_lse, require_ranks, to_options
+from regard.flash_attn._translate import (
+    attend,
+    flash_lse,
+    require_device,
+    require_ranks,
+    to_options,
+)
 
 _FUNCTION = "flash_attn_with_kvcache"
 
@@ -35,27 +41,38 @@ def attend_paged(
         pages["q_offsets"] = q_offsets
     request = make_request(function, inputs, pages, return_lse=True, **options)
     request.heads_inner = q.dim() == 4
-    prepare_constant_call(request)
-    arrays = _core.Views(_tensors.describe, function, request.arrays)
-    outputs = make_outputs(_tensors, request, (*q.shape[:-1], v.shape[-1]), arrays.dtype("q"))
+    kind = prepare_constant_call(request)
+    arrays = _core.Views(kind.describe, function, request.arrays)
+    outputs = make_outputs(kind, request, (*q.shape[:-1], v.shape[-1]), arrays.dtype("q"))
     _core.attend_paged(
         arrays,
         request.scalars,
-        _core.Views(_tensors.describe, function, outputs),
-        _tensors.executor(),
+        _core.Views(kind.describe, function, outputs),
+        kind.executor(),
     )
     call_counts["regard"] += 1
     return outputs["out"], outputs["lse"]
 
 
-def _per_sequence(name: str, value: Tensor | int, batch: int, low: int, high: int) -> Tensor:
-    values = torch.full((batch,), value, device="cpu") if isinstance(value, int) else value
+def _per_sequence(name: str, value: Tensor | int, q: Tensor, low: int, high: int) -> Tensor:
+    batch = len(q)
+    values = torch.full((batch,), value, device=q.device) if isinstance(value, int) else value
     if not isinstance(values, Tensor) or values.is_floating_point() or values.shape != (batch,):
         raise ValueError(f"{_FUNCTION}: {name} is {value!r}, expected {batch} integers in a tensor")
-    listed = values.tolist()
+    _require_beside(q, name, values)
+    if gpu.holds(values) and not isinstance(value, int):
+        within = ((values >= low) & (values <= high)).all()
+        torch._assert_async(within, f"{_FUNCTION}: {name} is not within {low} to {high}")
+        return values.long()
+    listed = [value] * batch if isinstance(value, int) else values.tolist()
     if listed and not low <= min(listed) <= max(listed) <= high:
         raise ValueError(f"{_FUNCTION}: {name} is {listed}, expected {low} to {high}")
     return values.long()
+
+
+def _require_beside(q: Tensor, name: str, x: Tensor) -> None:
+    if x.device != q.device:
+        raise ValueError(f"{_FUNCTION}: {name} is on the device {x.device}, expected {q.device}")
 
 
 def _check_new_tokens(
@@ -66,8 +83,7 @@ def _check_new_tokens(
         raise ValueError(f"{_FUNCTION}: cache_seqlens is None, expected where to write k and v")
     for name, new, cache in (("k", k, k_cache), ("v", v, v_cache)):
         shape = (q.shape[0], k.shape[1], *cache.shape[2:])
-        if not new.is_cpu:
-            raise ValueError(f"{_FUNCTION}: {name} is on the device {new.device}, expected the CPU")
+        _require_beside(q, name, new)
         if cache.is_inference() and not torch.is_inference_mode_enabled():
             raise ValueError(f"{_FUNCTION}: {name}_cache can be written only in inference mode")
         if new.shape != shape or new.dtype != cache.dtype:
@@ -91,7 +107,7 @@ def _attend_rows(
         kept = (
             None
             if starts is None
-            else torch.arange(k.shape[1], device="cpu") >= starts[:, None, None, None]
+            else torch.arange(k.shape[1], device=q.device) >= starts[:, None, None, None]
         )
         return attend(
             _FUNCTION,
@@ -104,6 +120,8 @@ def _attend_rows(
             mask=kept,
             **options,
         )
+    if gpu.holds(q):  # The host cannot read `rows`, and pages cannot be masked.
+        return _attend_rows(q, k[rows], v[rows], None, starts, ends, options)
     # Gathering the rows would copy the cache.
     slopes = options["alibi_slopes"]
     if slopes is not None and slopes.dim() == 2:
@@ -159,6 +177,7 @@ def flash_attn_with_kvcache(
     require_ranks(
         _FUNCTION, ("batch", "length", "heads", "head size"), q=q, k_cache=k_cache, v_cache=v_cache
     )
+    require_device(_FUNCTION, q)
     if v_cache.shape[:3] != k_cache.shape[:3]:
         raise ValueError(
             f"{_FUNCTION}: v_cache has shape {tuple(v_cache.shape)}, "
@@ -182,15 +201,17 @@ def flash_attn_with_kvcache(
             )
         capacity *= block_table.shape[1]
     elif cache_batch_idx is not None:
-        rows = _per_sequence("cache_batch_idx", cache_batch_idx, batch, 0, len(k_cache) - 1)
+        rows = _per_sequence("cache_batch_idx", cache_batch_idx, q, 0, len(k_cache) - 1)
+        if gpu.holds(q) and cache_leftpad is None and capacity:
+            block_table, rows = rows[:, None], None  # Each row of the cache is one page.
     elif len(k_cache) < batch:
         raise ValueError(f"{_FUNCTION}: k_cache has {len(k_cache)} rows, expected {batch} like q")
     if cache_leftpad is not None:
-        starts = _per_sequence("cache_leftpad", cache_leftpad, batch, 0, capacity)
+        starts = _per_sequence("cache_leftpad", cache_leftpad, q, 0, capacity)
     lengths = _per_sequence(
         "cache_seqlens",
         capacity if cache_seqlens is None else cache_seqlens,
-        batch,
+        q,
         0,
         capacity - new,
     )
@@ -211,11 +232,11 @@ def flash_attn_with_kvcache(
         return out.transpose(1, 2), lse
 
     if k is not None and v is not None:
-        positions = lengths[:, None] + torch.arange(new, device="cpu")
+        positions = lengths[:, None] + torch.arange(new, device=q.device)
         if rotary_cos is not None or rotary_sin is not None:
             # Without a mask that depends on them, all queries stand where the first does.
             moving = causal or options["window"] != (None, None)
-            steps = torch.arange(q.shape[1] if moving else 1, device="cpu")
+            steps = torch.arange(q.shape[1] if moving else 1, device=q.device)
             tables: dict[str, Any] = {
                 "cos": rotary_cos,
                 "sin": rotary_sin,
@@ -226,12 +247,14 @@ def flash_attn_with_kvcache(
         attend_cache(q[:, :0])  # Checks every argument before anything is written.
         if block_table is None:
             slots = (
-                (torch.arange(batch, device="cpu") if rows is None else rows)[:, None],
+                (torch.arange(batch, device=q.device) if rows is None else rows)[:, None],
                 positions,
             )
         else:
             size = k_cache.shape[1]
             slots = block_table.gather(1, positions // size).long(), positions % size
+            # On a GPU nothing has looked at them yet, and a negative index would wrap round.
+            torch._assert_async((slots[0] >= 0).all(), f"{_FUNCTION}: block_table is negative")
         k_cache[slots], v_cache[slots] = k, v
     out, lse = attend_cache(q)
     return (out, flash_lse(lse)) if return_softmax_lse else out

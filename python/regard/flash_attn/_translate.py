@@ -8,6 +8,15 @@ from torch import Tensor
 
 from regard._request import make_request, run
 from regard._scalars import refuse_type
+from regard._torch import gpu
+
+
+def require_device(function: str, q: Any) -> None:
+    if isinstance(q, Tensor) and gpu.holds(q) and not gpu.is_chosen():
+        raise ValueError(
+            f"{function}: q is on the device {q.device}, expected the CPU. "
+            "Set REGARD_CUDA=1 for Regard's GPU kernels, which have not run on real hardware yet"
+        )
 
 
 def require_ranks(function: str, layout: Sequence[str], **tensors: Any) -> None:
@@ -51,6 +60,7 @@ def attend(
     function: str, q: Tensor, k: Tensor, v: Tensor, want_lse: bool, **options: Any
 ) -> tuple[Tensor, Tensor | None]:
     """(B, L, H, D) in and out, with a log-sum-exp of (B, H, L)."""
+    require_device(function, q)
     inputs = {"q": q.transpose(1, 2), "k": k.transpose(1, 2), "v": v.transpose(1, 2)}
     request = make_request(function, inputs, {}, return_lse=want_lse, **options)
     request.heads_inner = True

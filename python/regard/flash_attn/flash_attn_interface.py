@@ -7,7 +7,13 @@ from torch import Tensor
 
 from regard._request import make_request, run
 from regard.flash_attn._kvcache import attend_paged, flash_attn_with_kvcache
-from regard.flash_attn._translate import attend, flash_lse, require_ranks, to_options
+from regard.flash_attn._translate import (
+    attend,
+    flash_lse,
+    require_device,
+    require_ranks,
+    to_options,
+)
 
 __all__ = [
     "flash_attn_func",
@@ -70,6 +76,7 @@ def flash_attn_varlen_func(
     With `block_table`, k and v are (pages, page size, Hkv, D), and there is no gradient.
     """
     function = "flash_attn_varlen_func"
+    require_device(function, q)
     options = to_options(max_seqlen_k, softmax_scale, causal, window_size, softcap, alibi_slopes)
     options["dropout"] = dropout_p
     if block_table is None:

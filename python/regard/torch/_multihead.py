@@ -160,7 +160,11 @@ def forward(
             return _attend_nested(self, query), None
         reason = "nested or sparse tensor"
     else:
-        reason = MODE_REASON if is_intercepted() else reason_to_hand_on((query, key, value, *masks))
+        reason = (
+            MODE_REASON
+            if is_intercepted()
+            else reason_to_hand_on((query, key, value, *masks), self.head_dim)
+        )
         if reason is None and (
             not _is_sound(self, query, key, value, *masks) or (is_causal and attn_mask is None)
         ):

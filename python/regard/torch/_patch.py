@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from regard.torch._handing_on import reason_to_hand_on
 from regard.torch._modes import patch_lock
 from regard.torch._multihead import forward as multihead_forward
 from regard.torch._sdpa import scaled_dot_product_attention
@@ -20,8 +21,10 @@ def _layer_forward(
     src_key_padding_mask: Tensor | None = None,
     is_causal: bool = False,
 ) -> Tensor:
-    """On a CPU this lacks PyTorch's fast path for inference, which never calls `self_attn`."""
-    if self.training or not src.is_cpu:
+    """It lacks PyTorch's fast path for inference, which never calls `self_attn`."""
+    if self.training or not (
+        src.is_cpu or reason_to_hand_on([src], self.self_attn.head_dim) is None
+    ):
         return _pytorch_layer_forward(self, src, src_mask, src_key_padding_mask, is_causal)
 
     def attend(x: Tensor) -> Tensor:

@@ -143,7 +143,7 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """`torch.nn.functional.scaled_dot_product_attention` on Regard's kernel.
 
-    A call that the kernel cannot take, such as one on a GPU, is handed on to PyTorch.
+    A call that the kernel cannot take, such as one on another device, is handed on to PyTorch.
     `regard.torch.call_counts()` says how many were, and why.
     """
     if _is_torch_function_mode_enabled() and is_intercepted():

@@ -48,12 +48,6 @@ def _refuse_unsupported(module: torch.nn.Module, options: dict[str, Any]) -> Non
         raise ValueError('"regard" does not support continuous batching: use `generate`')
 
 
-def _offsets_of(ids: Tensor) -> Tensor:
-    """The bounds of the runs of equal ids in (B, 1, 1, L), among its B·L tokens."""
-    starts = torch.nn.functional.pad(ids.diff() != 0, (1, 0), value=True).flatten()
-    return torch.nn.functional.pad(starts.nonzero().flatten(), (0, 1), value=starts.numel())
-
-
 def _given_offsets(
     query: Tensor, key: Tensor, causal: bool, options: dict[str, Any]
 ) -> dict[str, Tensor] | None:
@@ -108,7 +102,7 @@ def _read_mask(
             return (
                 mask.pattern,
                 None,
-                dict.fromkeys(("q_offsets", "k_offsets"), _offsets_of(mask.row)),
+                dict.fromkeys(("q_offsets", "k_offsets"), mask.offsets),
             )
         pattern, kept = mask.pattern, mask.row
     elif mask is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 from transformers.utils.import_utils import is_tracing
+
+from regard._torch import gpu
 
 configs_that_need_masks: set[type] = set()
 """Of models that do not support "sdpa", whose layers may not know whether they are causal, and of
@@ -62,6 +65,12 @@ class CompactMask(Tensor):
     @property
     def is_packed(self) -> bool:
         return self.row.dtype is not torch.bool
+
+    @functools.cached_property
+    def offsets(self) -> Tensor:
+        """The bounds of the packed sequences, among all B·L tokens."""
+        starts = torch.nn.functional.pad(self.row.diff() != 0, (1, 0), value=True).flatten()
+        return torch.nn.functional.pad(starts.nonzero().flatten(), (0, 1), value=starts.numel())
 
     def dense(self) -> Tensor:
         if self._dense is None:
@@ -153,7 +162,8 @@ def _compact(
     **_: Any,
 ) -> Tensor | None:
     """None where Transformers' own mask has to serve, or is as small."""
-    if is_tracing() or q_length <= 1 or torch.device(device).type != "cpu":
+    ours = ("cpu", "cuda") if gpu.is_chosen() else ("cpu",)
+    if is_tracing() or q_length <= 1 or torch.device(device).type not in ours:
         return None
     recognised = _recognise(mask_function)
     if recognised is None or (isinstance(q_offset, Tensor) and q_offset.numel() != 1):

@@ -81,6 +81,17 @@ Dims BlockMask::shape() const {
   return BlockMaskAccess::table(*this).shape();
 }
 
+std::span<const std::byte> BlockMask::bytes() const {
+  return std::as_bytes(BlockMaskAccess::table(*this).all());
+}
+
+BlockMask BlockMask::on(int device, const void* copy) const {
+  BlockMask mask = *this;
+  mask.device_ = device;
+  mask.copy_ = copy;
+  return mask;
+}
+
 double BlockMask::density() const {
   const BlockTable table = BlockMaskAccess::table(*this);
   const Dims size = shape();

@@ -86,6 +86,10 @@ class BlockTable {
 
 struct detail::BlockMaskAccess {
   static BlockTable table(const BlockMask& mask) { return BlockTable(mask.words_.get()); }
+  /// The words on the mask's device.
+  static ConstView copy(const BlockMask& mask) {
+    return ConstView(mask.copy_, DType::int64, {std::ssize(table(mask).all())}).on(mask.device_);
+  }
   static BlockMask wrap(std::shared_ptr<const int64_t> words) {
     return BlockMask(std::move(words));
   }

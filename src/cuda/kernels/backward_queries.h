@@ -32,21 +32,21 @@ class BackwardQueries {
     const Rows q(Tiles::staying(0));
     const Rows d_out(Tiles::staying(1));
     RowTerms terms[] = {terms_of(block, 0), terms_of(block, 1)};
-    float deltas[2]{};
     // With few keys the rounding of O would show, as where a lone key's gradient must be 0. So a
-    // first sweep takes delta from the weights.
+    // first sweep takes delta from the weights too.
     const Visibility visibility{job, sequence};
     const int last_query = block.first_query + block.count() - 1;
     const bool sweeps_twice =
         visibility.end(last_query) - visibility.begin(block.first_query) <= tile_keys;
-    if (!sweeps_twice) add_products(d_out, WarpRows<block_rows, Width, 1, false>(out), deltas);
+    store_output_terms(block, d_out, WarpRows<block_rows, Width, 1, false>(out));
     barrier();
 
     Sums d_q[1][Width / 8]{};
+    float swept[2]{};
     int buffer = 0;
     REGARD_ROLLED
     for (int sweep = sweeps_twice ? 0 : 1; sweep < 2; ++sweep) {
-      if (sweep == 1) store_terms(block, deltas, terms);
+      if (sweep == 1) store_terms(block, sweeps_twice, swept, terms);
       if (sweep == 1 && !job.d_q) return;
       const Walk walk(visibility.begin(block.first_query) / Block::step,
                       steps_to(visibility.end(last_query), Block::step));
@@ -58,7 +58,7 @@ class BackwardQueries {
             block.score_gradients(q, d_out, terms, step, from, sweep == 1, d);
             if (sweep == 0)
               return each_sum<Block::step / 8>(
-                  [&](int n, int element) { deltas[element / 2] += d[0][n][element]; });
+                  [&](int n, int element) { swept[element / 2] += d[0][n][element]; });
             Fragment rounded[1][Block::step / 16];
             round_weights<Type>(d[0], rounded[0]);
             // A visible key that is not finite has reached the gradients through its score.
@@ -87,9 +87,20 @@ class BackwardQueries {
     return {sum == 0 ? 0 : state(0), sum == 0 ? -infinite : -log2f(sum), 0, 0};
   }
 
-  /// This thread's part of dO·O. A row that saw no key has none, whatever its dO.
+  REGARD_DEVICE static RowTerms* stored(const Block& block, int half) {
+    return block.sequence.template query_row<RowTerms>(block.job.terms, block.head,
+                                                       block.own_query(half));
+  }
+  REGARD_DEVICE static bool stores(const Block& block, int half) {
+    return Block::own_row(half) < block.count() && lane_column() == 0;
+  }
+
+  /// dO·O. A row that saw no key has none, whatever its dO.
   template <class Out>
-  REGARD_DEVICE static void add_products(const Rows& d_out, const Out& out, float (&deltas)[2]) {
+  REGARD_DEVICE static void store_output_terms(const Block& block, const Rows& d_out,
+                                               const Out& out) {
+    float sums[2]{};
+    float sizes[2]{};
     REGARD_UNROLLED
     for (int k = 0; k < Width / 16; ++k) {
       const Fragment left = d_out(0, k);
@@ -97,25 +108,36 @@ class BackwardQueries {
       REGARD_UNROLLED
       for (int i = 0; i < 8; ++i) {
         const float value = unpack<Type>(right.words[i / 2] >> i % 2 * 16);
-        float& delta = deltas[i / 2 % 2];
-        if (value != 0) delta = fmaf(unpack<Type>(left.words[i / 2] >> i % 2 * 16), value, delta);
+        const float product =
+            value == 0 ? 0 : unpack<Type>(left.words[i / 2] >> i % 2 * 16) * value;
+        sums[i / 2 % 2] += product;
+        sizes[i / 2 % 2] += fabsf(product);
       }
+    }
+    constexpr float ulp = Type == DType::bfloat16 ? 0x1p-7F : 0x1p-10F;
+    REGARD_UNROLLED
+    for (int half = 0; half < 2; ++half) {
+      const RowTerms own{0, 0, row_sum(sums[half]), ulp * row_sum(sizes[half])};
+      if (stores(block, half)) *stored(block, half) = own;
     }
   }
 
-  REGARD_DEVICE static void store_terms(const Block& block, const float (&deltas)[2],
+  /// Where the sweep's delta is further from dO·O than rounding explains, the row has keys that
+  /// are not in this call, as in a ring.
+  REGARD_DEVICE static void store_terms(const Block& block, bool has_swept, const float (&swept)[2],
                                         RowTerms (&terms)[2]) {
     const Job& job = block.job;
     REGARD_UNROLLED
     for (int half = 0; half < 2; ++half) {
-      const int query = block.own_query(half);
-      terms[half].delta = row_sum(deltas[half]);
+      const RowTerms output =
+          Block::own_row(half) < block.count() ? *stored(block, half) : RowTerms{};
+      const float exact = row_sum(swept[half]);
+      terms[half].delta =
+          has_swept && fabsf(exact - output.delta) <= output.rounding ? exact : output.delta;
       if (job.d_lse)
         terms[half].delta -=
-            *block.sequence.template query_row<float>(job.d_lse, block.head, query);
-      if (Block::own_row(half) < block.count() && lane_column() == 0) {
-        *block.sequence.template query_row<RowTerms>(job.terms, block.head, query) = terms[half];
-      }
+            *block.sequence.template query_row<float>(job.d_lse, block.head, block.own_query(half));
+      if (stores(block, half)) *stored(block, half) = terms[half];
     }
   }
 };

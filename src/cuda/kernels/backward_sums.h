@@ -84,7 +84,7 @@ class BackwardBias {
     const int64_t column_stride = job.d_bias.column_stride;
     rows = extent(row_stride, least(rows, block_rows));
     columns = extent(column_stride, least(columns, step));
-    for (int row = warp_index(); row < rows; row += block_threads / 32) {
+    for (int row = warp_index(); row < rows; row += block_warps) {
       for (int column = lane_index(); column < columns; column += 32) {
         float sum = 0;
         for (int i = 0; i < (row_stride == 0 ? block_rows : 1); ++i) {

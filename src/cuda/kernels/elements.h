@@ -56,9 +56,10 @@ REGARD_DEVICE void each_sum(const Visit& visit) {
   }
 }
 
-REGARD_DEVICE int64_t integer_at(const Array& array, int64_t sequence, int64_t head = 0) {
-  return array.dtype == DType::int32 ? *array.at<std::int32_t>(sequence, head)
-                                     : *array.at<int64_t>(sequence, head);
+REGARD_DEVICE int64_t integer_at(const Array& array, int64_t sequence, int64_t head = 0,
+                                 int64_t row = 0) {
+  return array.dtype == DType::int32 ? *array.at<std::int32_t>(sequence, head, row)
+                                     : *array.at<int64_t>(sequence, head, row);
 }
 
 REGARD_DEVICE float half_at(const std::byte* address, DType dtype) {

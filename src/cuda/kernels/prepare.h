@@ -100,8 +100,7 @@ struct MakeBitmap {
     const int head = take_digit(number, map.heads);
     uint64_t any = 0;
     uint64_t all = ~uint64_t{0};
-    for (int row = warp_index(); row < least(map.rows - square * 64, 64);
-         row += block_threads / 32) {
+    for (int row = warp_index(); row < least(map.rows - square * 64, 64); row += block_warps) {
       const int query = square * 64 + row;
       const auto half = [&](int first) {
         const int key = least(tile * tile_keys + first + lane_index(), job.key_len - 1);

@@ -10,6 +10,7 @@ namespace regard::cuda {
 
 /// A bit for each of eight keys that dropout keeps. It is the stream of cpu/kernels/dropout.h.
 REGARD_DEVICE uint32_t kept_keys(const Job& job, int sequence, int head, int query, int eighth) {
+  const uint64_t seed = job.seed + (job.seed_offset == nullptr ? 0 : *job.seed_offset);
   uint32_t words[4] = {static_cast<uint32_t>(eighth), static_cast<uint32_t>(query),
                        static_cast<uint32_t>(head), static_cast<uint32_t>(sequence)};
   REGARD_UNROLLED
@@ -17,10 +18,10 @@ REGARD_DEVICE uint32_t kept_keys(const Job& job, int sequence, int head, int que
     const uint64_t first = uint64_t{0xD2511F53} * words[0];
     const uint64_t second = uint64_t{0xCD9E8D57} * words[2];
     words[0] = static_cast<uint32_t>(second >> 32) ^ words[1] ^
-               (static_cast<uint32_t>(job.seed) + round * 0x9E3779B9);
+               (static_cast<uint32_t>(seed) + round * 0x9E3779B9);
     words[1] = static_cast<uint32_t>(second);
     words[2] = static_cast<uint32_t>(first >> 32) ^ words[3] ^
-               (static_cast<uint32_t>(job.seed >> 32) + round * 0xBB67AE85);
+               (static_cast<uint32_t>(seed >> 32) + round * 0xBB67AE85);
     words[3] = static_cast<uint32_t>(first);
   }
   uint32_t bits = 0;

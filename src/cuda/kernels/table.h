@@ -6,6 +6,7 @@
 #include "cuda/kernels/backward_sums.h"
 #include "cuda/kernels/forward.h"
 #include "cuda/kernels/prepare.h"
+#include "cuda/kernels/rows.h"
 
 namespace regard::cuda {
 
@@ -29,6 +30,10 @@ Entry kernel_of_variant(Kernel kernel) {
       return Entry::template of<BackwardKeys<Type, Width, General>>();
     case Kernel::backward_bias:
       return Entry::template of<BackwardBias<Type, Width>>();
+    case Kernel::merge:
+      return Entry::template of<Merge>();
+    case Kernel::rope:
+      return Entry::template of<Rope>();
     case Kernel::backward_sinks:
       break;
   }
