@@ -42,6 +42,8 @@ struct AttentionOptions {
   std::optional<double> softcap{};
   /// Broadcast to (..., H). Subtracts slope · |position - key index|.
   std::optional<ConstView> alibi_slopes{};
+  /// Broadcast to (..., H, 2R + 1). Adds entry R + clamp(key index - position, -R, R).
+  std::optional<ConstView> relative_bias{};
   /// Broadcast to (..., H). A logit that joins the softmax denominator only.
   std::optional<ConstView> sinks{};
   /// The probability that a weight is cleared. The others are divided by 1 - dropout.

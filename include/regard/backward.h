@@ -29,6 +29,7 @@ struct Gradients {
   std::optional<View> bias{};
   std::optional<View> sinks{};
   std::optional<View> w{};
+  std::optional<View> relative_bias{};
 };
 
 /// Each takes the arguments and options of its forward call, the seed included. They ignore the

@@ -25,12 +25,15 @@ struct KVCacheOptions {
   std::optional<std::int64_t> value_dim{};
   /// float32, bfloat16, float16 or int8.
   DType dtype = DType::float32;
-  /// The tokens in a page, which holds all their layers.
+  /// The tokens in a page, which holds all their layers that have the same window.
   std::int64_t page_size = 64;
   /// A limit on `bytes_used()`.
   std::optional<std::int64_t> max_bytes{};
   /// UTF-8 text of your own, saved with the cache.
   std::map<std::string, std::string> metadata{};
+  /// None, or one for each layer: how many keys a query sees there, its own among them, or 0 for
+  /// all. Each append frees the pages that its tokens no longer see.
+  std::vector<std::int64_t> windows{};
 };
 
 /// Set these by name: later releases may add fields between them.
@@ -79,6 +82,9 @@ class REGARD_API KVCache {
   std::int64_t fork(std::int64_t sequence);
   /// Cuts every layer to `length`, which none may be short of.
   void truncate(std::int64_t sequence, std::int64_t length);
+  /// Apart from 0, the least length to cut to: a shorter one would need keys that windows have
+  /// freed.
+  std::int64_t least_length(std::int64_t sequence) const;
   /// Drops the tokens between the first and the recent ones, and returns their number. The recent
   /// ones move up, and their keys are rotated to their new positions.
   std::int64_t evict(std::int64_t sequence, const EvictOptions& options);
@@ -104,6 +110,9 @@ class REGARD_API KVCache {
   /// Replaces `path` in one step, once the new file is on the disk. Both throw
   /// std::filesystem::filesystem_error for what the operating system refuses.
   void save(const std::filesystem::path& path) const;
+  /// The same with other metadata.
+  void save(const std::filesystem::path& path,
+            const std::map<std::string, std::string>& metadata) const;
   /// Throws std::invalid_argument for a file that is cut, altered, foreign or too new.
   static KVCache load(const std::filesystem::path& path);
 

@@ -31,12 +31,18 @@ struct ModelInfo {
   std::int64_t weight_bytes = 0;
   /// The tokens that end a generation.
   std::vector<std::int64_t> stop_tokens;
-  /// The columns of an embedding: `width`, or fewer if the folder has a `truncate_dim`.
+  /// The columns of an embedding, after the folder's `truncate_dim`.
   std::int64_t embedding_width = 0;
   /// They name the settings in its files that are unknown, and so ignored. Show them to the user.
   std::vector<std::string> warnings{};
   /// The formats of its quantised matrices, such as "int8" or "Q4_K, Q6_K". Empty if it has none.
   std::string quantization{};
+  /// The columns of an embedding before it is cut.
+  std::int64_t whole_embedding_width = 0;
+  /// What a classifier's logits stand for. Other models have none.
+  std::vector<std::string> labels{};
+  /// Whether an encoder reads a source for it, as in T5. The sizes above are then the decoder's.
+  bool has_encoder = false;
 };
 
 /// How to quantise matrices as they load. Activations then become 8-bit integers too.
@@ -59,9 +65,19 @@ struct LogitsOptions {
   double tolerance = 0;
   SkipReport* report = nullptr;
   Executor* executor = nullptr;
+  /// For a model with an encoder: what that reads. It takes no cache.
+  std::span<const std::int64_t> source{};
 };
 
 struct EmbedOptions {
+  Executor* executor = nullptr;
+  /// So many tokens of each text are its prompt, which some models leave out of the pooling.
+  std::int64_t prompt_tokens = 0;
+};
+
+struct ClassifyOptions {
+  /// For a model that has them, one for each token: which text of a pair it is in.
+  std::span<const std::int64_t> token_types{};
   Executor* executor = nullptr;
 };
 
@@ -89,9 +105,13 @@ class REGARD_API Model {
               const LogitsOptions& options = {}) const;
 
   /// B packed texts, with B + 1 offsets -> out (B, embedding_width), pooled and normalised as the
-  /// folder says. An `out` of (B, width) gets the columns that `truncate_dim` would cut, too.
+  /// folder says. An `out` of (B, whole_embedding_width) gets the columns that would be cut, too.
   void embed(std::span<const std::int64_t> ids, std::span<const std::int64_t> offsets,
              const View& out, const EmbedOptions& options = {}) const;
+
+  /// B packed texts or pairs -> out (B, labels): a classifier's or a reranker's logits.
+  void classify(std::span<const std::int64_t> ids, std::span<const std::int64_t> offsets,
+                const View& out, const ClassifyOptions& options = {}) const;
 
  private:
   friend class model::Stream;
@@ -130,7 +150,8 @@ struct GenerationOptions {
   std::vector<std::int64_t> earlier_tokens{};
 };
 
-/// Continues a prompt, a token at a time: `while (const auto token = generation.next())`.
+/// Continues a prompt, a token at a time: `while (const auto token = generation.next())`. For a
+/// model with an encoder, the prompt is the source.
 class REGARD_API Generation {
  public:
   /// Checks its arguments, and does no work yet.

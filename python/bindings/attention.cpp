@@ -34,16 +34,18 @@ class BoundCall {
   }
 
   void run_backward(const Views& inputs, const Views& gradients, Executor& executor) const {
-    const Differentials differentials = call_.differentials({.out = inputs.at("out"),
-                                                             .state = inputs.at("state"),
-                                                             .d_out = inputs.at("d_out"),
-                                                             .d_lse = inputs.find("d_lse")},
-                                                            {.q = gradients.find("q"),
-                                                             .k = gradients.find("k"),
-                                                             .v = gradients.find("v"),
-                                                             .bias = gradients.find("bias"),
-                                                             .sinks = gradients.find("sinks"),
-                                                             .w = gradients.find("w")});
+    const Differentials differentials =
+        call_.differentials({.out = inputs.at("out"),
+                             .state = inputs.at("state"),
+                             .d_out = inputs.at("d_out"),
+                             .d_lse = inputs.find("d_lse")},
+                            {.q = gradients.find("q"),
+                             .k = gradients.find("k"),
+                             .v = gradients.find("v"),
+                             .bias = gradients.find("bias"),
+                             .sinks = gradients.find("sinks"),
+                             .w = gradients.find("w"),
+                             .relative_bias = gradients.find("relative_bias")});
     interruptibly([&] { call_.backward(differentials, executor); });
   }
 

@@ -67,7 +67,8 @@ void bind_kv_cache(nb::module_& module) {
           "__init__",
           [](KVCache* cache, Size layers, Size kv_heads, Size head_dim,
              std::optional<Size> value_dim, int dtype, Size page_size,
-             std::optional<Size> max_bytes, const std::map<std::string, std::string>& metadata) {
+             std::optional<Size> max_bytes, const std::map<std::string, std::string>& metadata,
+             const std::vector<Size>& windows) {
             new (cache) KVCache({.layers = layers,
                                  .kv_heads = kv_heads,
                                  .head_dim = head_dim,
@@ -75,16 +76,17 @@ void bind_kv_cache(nb::module_& module) {
                                  .dtype = static_cast<DType>(dtype),
                                  .page_size = page_size,
                                  .max_bytes = max_bytes,
-                                 .metadata = metadata});
+                                 .metadata = metadata,
+                                 .windows = windows});
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(),
-          nb::arg())
+          nb::arg(), nb::arg())
       .def("options",
            [](const KVCache& cache) {
              const KVCacheOptions& given = cache.options();
              return nb::make_tuple(given.layers, given.kv_heads, given.head_dim, given.value_dim,
                                    static_cast<int>(given.dtype), given.page_size, given.max_bytes,
-                                   given.metadata);
+                                   given.metadata, given.windows);
            })
       .def("bytes_used", &KVCache::bytes_used, unlocked)
       .def("sequences", &KVCache::sequences, unlocked)
@@ -114,7 +116,11 @@ void bind_kv_cache(nb::module_& module) {
           unlocked)
       .def("read", read_if_there, unlocked)
       .def("attend", attend)
-      .def("save", &KVCache::save, unlocked)
+      .def("least_length", &KVCache::least_length, unlocked)
+      .def("save",
+           nb::overload_cast<const std::filesystem::path&,
+                             const std::map<std::string, std::string>&>(&KVCache::save, nb::const_),
+           unlocked)
       .def_static("load", &KVCache::load, unlocked);
 }
 

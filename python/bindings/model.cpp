@@ -9,12 +9,11 @@
 namespace regard::python {
 namespace {
 
-/// A copy of (tokens, H, D) as (H, tokens, D).
-nb::object heads_first_array(const ConstView& rows) {
-  const auto size = [&](int axis) { return static_cast<std::size_t>(rows.shape()[axis]); };
-  return nb::ndarray<nb::numpy, const float>(static_cast<const float*>(rows.data()),
-                                             {size(1), size(0), size(2)}, nb::handle(),
-                                             {rows.strides()[1], rows.strides()[0], 1})
+/// Of float32.
+nb::object copied_array(const ConstView& view) {
+  const std::vector<std::size_t> shape(view.shape().begin(), view.shape().end());
+  return nb::ndarray<nb::numpy, const float>(view.data(), shape.size(), shape.data(), nb::handle(),
+                                             view.strides().begin())
       .cast(nb::rv_policy::copy);
 }
 
@@ -28,7 +27,9 @@ void bind_probe(nb::module_& module) {
           watch.observe = [=](const ConstView& q, const ConstView& k,
                               const AttentionOptions& given) {
             const nb::gil_scoped_acquire held;
-            observe(heads_first_array(q), heads_first_array(k), given.scale, given.causal);
+            observe(copied_array(q.transposed(0, 1)), copied_array(k.transposed(0, 1)), given.scale,
+                    given.causal, nb::make_tuple(given.window.left, given.window.right),
+                    given.relative_bias ? copied_array(*given.relative_bias) : nb::none());
           };
         }
         interruptibly([&] {
@@ -111,6 +112,9 @@ void bind_model(nb::module_& module) {
       .def_ro("weight_bytes", &ModelInfo::weight_bytes)
       .def_ro("embedding_width", &ModelInfo::embedding_width)
       .def_ro("quantization", &ModelInfo::quantization)
+      .def_ro("whole_embedding_width", &ModelInfo::whole_embedding_width)
+      .def_ro("labels", &ModelInfo::labels)
+      .def_ro("has_encoder", &ModelInfo::has_encoder)
       .def_prop_ro("warnings", [](const ModelInfo& info) { return to_texts(info.warnings); });
 
   nb::class_<Model>(module, "Model")
@@ -124,14 +128,27 @@ void bind_model(nb::module_& module) {
           nb::arg(), nb::arg().none(), nb::arg(), unlocked)
       .def("info", &Model::info, nb::rv_policy::reference_internal)
       .def("cache_metadata", [](const Model& model) { return model.cache_options().metadata; })
+      .def("cache_windows", [](const Model& model) { return model.cache_options().windows; })
       .def("logits",
            [](const Model& model, const Views& arrays) {
-             interruptibly([&] { model.logits(to_integers(arrays.at("ids")), arrays.at("out")); });
+             interruptibly([&] {
+               model.logits(to_integers(arrays.at("ids")), arrays.at("out"),
+                            {.source = to_integers(arrays.find("source"))});
+             });
            })
-      .def("embed", [](const Model& model, const Views& arrays) {
+      .def(
+          "embed",
+          [](const Model& model, const Views& arrays, std::int64_t prompt_tokens) {
+            interruptibly([&] {
+              model.embed(to_integers(arrays.at("ids")), to_integers(arrays.at("offsets")),
+                          arrays.at("out"), {.prompt_tokens = prompt_tokens});
+            });
+          },
+          nb::arg(), nb::arg() = 0)
+      .def("classify", [](const Model& model, const Views& arrays) {
         interruptibly([&] {
-          model.embed(to_integers(arrays.at("ids")), to_integers(arrays.at("offsets")),
-                      arrays.at("out"));
+          model.classify(to_integers(arrays.at("ids")), to_integers(arrays.at("offsets")),
+                         arrays.at("out"), {.token_types = to_integers(arrays.find("types"))});
         });
       });
 

@@ -58,6 +58,10 @@ void bind_settings(nb::module_& module) {
     }
     throw nb::key_error("there is no such list of keys");
   });
+  nb::dict tokenizers;
+  for (const model::Family* family : model::families)
+    tokenizers[nb::cast(family->model_type)] = family->tokenizer;
+  module.attr("tokenizer_classes") = tokenizers;
   module.def("known_keys", [] {
     nb::dict lists;
     const auto add = [&](std::string_view name, const model::KnownKeys& keys) {

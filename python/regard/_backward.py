@@ -28,6 +28,7 @@ class Gradients:
     bias: Any = None
     sinks: Any = None
     w: Any = None
+    relative_bias: Any = None
 
 
 def _gradients(

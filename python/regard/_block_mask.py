@@ -173,4 +173,11 @@ class BlockMask:
         return self
 
     def __reduce__(self) -> Any:
-        raise TypeError("a BlockMask cannot be pickled: make it again")
+        return _unpickle, (1, self._words.astype("<i8").tobytes())
+
+
+def _unpickle(version: int, words: bytes) -> BlockMask:
+    """Pickles name this function, so it stays here. block_table.h describes the words."""
+    if version != 1:
+        raise ValueError(f"the pickled BlockMask has version {version}: it needs a newer Regard")
+    return BlockMask._of(np.frombuffer(words, "<i8").astype(np.int64))

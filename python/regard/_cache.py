@@ -55,6 +55,8 @@ class KVCache:
         page_size: The tokens in a page. Multiples of 16 are the fastest.
         max_bytes: An append that would take `bytes_used` past this raises `CacheFullError`.
         metadata: Strings of your own, saved with the cache.
+        windows: For each layer, how many keys a query sees there, or 0 for all. Each append frees
+            the pages that its tokens no longer see.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class KVCache:
         page_size: int = 64,
         max_bytes: int | None = None,
         metadata: Mapping[str, str] | None = None,
+        windows: Iterable[int] = (),
     ) -> None:
         self._wrap(
             _core.KVCache(
@@ -79,6 +82,7 @@ class KVCache:
                 integer("KVCache", "page_size", page_size),
                 None if max_bytes is None else integer("KVCache", "max_bytes", max_bytes),
                 _texts(metadata),
+                [integer("KVCache", "a window", window) for window in windows],
             )
         )
 
@@ -127,6 +131,10 @@ class KVCache:
     def metadata(self) -> dict[str, str]:
         """A copy."""
         return dict(self._options[7])
+
+    @property
+    def windows(self) -> tuple[int, ...]:
+        return tuple(self._options[8])
 
     @property
     def bytes_used(self) -> int:
@@ -273,7 +281,7 @@ class KVCache:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file, which replaces an earlier one only once it is whole."""
-        self._cache.save(file_path("KVCache.save", path))
+        self._cache.save(file_path("KVCache.save", path), self.metadata)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

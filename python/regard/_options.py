@@ -111,6 +111,13 @@ class _Scores(TypedDict, total=False):
     alibi_slopes: Annotated[
         "ArrayLike | None", Option("(H,) or (B, H). Subtracts slope · |position - key index|.")
     ]
+    relative_bias: Annotated[
+        "ArrayLike | None",
+        Option(
+            "(H, 2R + 1). Adds entry R + clamp(key index - position, -R, R) of the head's row.",
+            differentiable=True,
+        ),
+    ]
     sinks: Annotated[
         "ArrayLike | None",
         Option(
@@ -190,10 +197,10 @@ class InspectionOptions(_Scale, _Positions, _Dense, _Scores, _Blocks):
 OPTIONS: dict[str, Option] = {
     name: get_args(hint)[1] for name, hint in DenseOptions.__annotations__.items()
 }
+_RELEASED = (*"qkv", "bias", "sinks", "w")  # Saved programs have them in this order.
 DIFFERENTIABLE = (
-    *"qkv",
-    *(name for name, option in OPTIONS.items() if option.differentiable),
-    "w",
+    *_RELEASED,
+    *(name for name, option in OPTIONS.items() if option.differentiable and name not in _RELEASED),
 )
 
 

@@ -26,6 +26,8 @@ from regard._torch.ring import Relay, Ring
 
 __all__ = ["gather", "ring_attention", "split"]
 
+_TRAINED = ("sinks", "relative_bias")
+
 
 @dataclass(frozen=True)
 class _Piece:
@@ -120,7 +122,7 @@ def _operand(x: Tensor) -> Tensor:
 
 class _RingAttention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, _sinks: Any, plan: _Plan) -> Tensor:
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, plan: _Plan, *_trained: Any) -> Tensor:
         wide = _operand(q)
         results: dict[int, Any] = {}
         for owner, (keys, values) in plan.ring.circulate([k, v], plan.lengths, -2):
@@ -143,10 +145,11 @@ class _RingAttention(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, out, state = ctx.saved_tensors
-        plan, sinks = ctx.plan, ctx.plan.options["sinks"]
+        plan = ctx.plan
         wide, d_out = _operand(q), _operand(d_out).contiguous()
         d_q = torch.zeros_like(q, dtype=state.dtype)
-        d_sinks = None if sinks is None else torch.zeros_like(sinks)
+        given = {name: plan.options[name] for name in _TRAINED}
+        sums = {name: torch.zeros_like(x) for name, x in given.items() if x is not None}
         with plan.ring.guard():
             relay = Relay(plan.ring, plan.lengths)
             for owner, shares in plan.ring.circulate([k, v], plan.lengths, -2):
@@ -160,11 +163,12 @@ class _RingAttention(torch.autograd.Function):
                     d_q[..., rows, :] += found.q
                     d_shares[0][..., columns, :] += found.k
                     d_shares[1][..., columns, :] += found.v
-                    if found.sinks is not None:
-                        d_sinks += found.sinks
+                    for name, total in sums.items():
+                        if (part := getattr(found, name)) is not None:
+                            total += part
                 relay.add(owner, d_shares)
             d_k, d_v = relay.finish()
-        return d_q.to(q.dtype), d_k.to(k.dtype), d_v.to(v.dtype), d_sinks, None
+        return d_q.to(q.dtype), d_k.to(k.dtype), d_v.to(v.dtype), None, *map(sums.get, _TRAINED)
 
 
 def ring_attention(
@@ -178,13 +182,15 @@ def ring_attention(
     softcap: float | None = None,
     alibi_slopes: Any = None,
     sinks: Tensor | None = None,
+    relative_bias: Tensor | None = None,
     group: Any = None,
 ) -> Tensor:
     """Self-attention over a whole sequence, from each rank's share as `split` gives it.
 
     Every rank of `group` must call it, and its backward pass too. q is (..., H, n, D), k is
     (..., Hkv, n, D) and v is (..., Hkv, n, Dv), where n may differ between ranks. It returns this
-    rank's share of the output. The gradient of `sinks` is this rank's part of their sum.
+    rank's share of the output. The gradients of `sinks` and `relative_bias` are this rank's parts
+    of their sums.
     """
     function = "ring_attention"
     ring = Ring(function, group)
@@ -194,7 +200,7 @@ def ring_attention(
         "window": window,
         "softcap": softcap,
     }
-    options |= {"alibi_slopes": alibi_slopes, "sinks": sinks}
+    options |= {"alibi_slopes": alibi_slopes, "sinks": sinks, "relative_bias": relative_bias}
     inputs = {"q": q, "k": k, "v": v}
 
     def describe() -> tuple[int, dict[str, Any]]:
@@ -209,7 +215,7 @@ def ring_attention(
                 f"{function}: k has length {k.shape[-2]}, expected {q.shape[-2]} like q"
             )
         inputs.update({name: _tensors.autocast(x) for name, x in inputs.items()})
-        options.update({name: request.arrays.get(name) for name in ("sinks", "alibi_slopes")})
+        options.update({name: request.arrays.get(name) for name in (*_TRAINED, "alibi_slopes")})
         facts = {
             f"{name} without its length": (*x.shape[:-2], x.shape[-1], x.dtype)
             for name, x in inputs.items()
@@ -224,5 +230,5 @@ def ring_attention(
     with ring.guard():
         plan = _Plan(ring, ring.agree(describe), options)
         with torch.autocast(q.device.type, enabled=False):
-            out: Tensor = _RingAttention.apply(*inputs.values(), options["sinks"], plan)
+            out: Tensor = _RingAttention.apply(*inputs.values(), plan, *map(options.get, _TRAINED))
     return out

@@ -215,20 +215,17 @@ void Call::set_scoring(const AttentionOptions& options) {
   std::apply([&]<class... Term>(Term&... term) { ((term = Term(*this, options)), ...); },
              problem_.terms);
   problem_.sinks = per_head("sinks", options.sinks);
+  if (options.relative_bias) relative_bias_shape_ = options.relative_bias->shape();
   if (options.sinks) sinks_shape_ = options.sinks->shape();
 }
 
 void Call::set_additive(const ConstView& w, const AttentionOptions& options) {
   if (options.scale) check_.refuse("scale is ", *options.scale, ", expected none: scale w instead");
-  check_.well_formed("w", w);
-  check_.floating("w", w);
   if (w.rank() == 0 || w.shape()[-1] != problem_.head_dim) {
     check_.refuse("w has shape ", w.shape(), ", expected (", problem_.head_dim,
                   ",) or one such row for each head");
   }
-  check_.broadcasts("w", w, concat(problem_.batch, {problem_.heads, problem_.head_dim}),
-                    "(..., H, D)");
-  problem_.w = Input(as_one_row(w), problem_.batch, Axes::head_row_column);
+  problem_.w = rows_per_head("w", w, "(..., H, D)");
   problem_.scale = 1;
   w_shape_ = w.shape();
 }
@@ -347,6 +344,14 @@ Input Call::per_head(Name name, const std::optional<ConstView>& view) const {
   check_.floating(name, *view);
   check_.broadcasts(name, *view, concat(problem_.batch, {problem_.heads}), "(..., H)");
   return {*view, problem_.batch, Axes::head};
+}
+
+Input Call::rows_per_head(Name name, const ConstView& view, Name meaning) const {
+  check_.well_formed(name, view);
+  check_.floating(name, view);
+  check_.broadcasts(name, view, concat(problem_.batch, {problem_.heads, view.shape()[-1]}),
+                    meaning);
+  return {as_one_row(view), problem_.batch, Axes::head_row_column};
 }
 
 Input Call::per_score(Name name, const ConstView& view) const {

@@ -45,6 +45,8 @@ class Call {
   Input per_sequence(Name name, const ConstView& view, int64_t low, int64_t high) const;
   Input per_head(Name name, const std::optional<ConstView>& view) const;
   Input per_score(Name name, const ConstView& view) const;
+  /// Numbers that broadcast to (..., H, their own last axis).
+  Input rows_per_head(Name name, const ConstView& view, Name meaning) const;
   const Checker& check() const { return check_; }
 
  private:
@@ -69,7 +71,7 @@ class Call {
   Checker check_;
   Problem problem_;
   Dims out_shape_;
-  std::optional<Dims> bias_shape_, sinks_shape_, w_shape_;
+  std::optional<Dims> bias_shape_, sinks_shape_, w_shape_, relative_bias_shape_;
 };
 
 void check_tolerance(const Checker& check, double tolerance);

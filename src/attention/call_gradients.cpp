@@ -54,8 +54,12 @@ Differentials Call::differentials(const BackwardInputs& inputs, const Gradients&
       .d_v = matrices("the gradient of v", gradients.v, key_dtype, shapes.v),
       .d_bias = sum("the gradient of bias", gradients.bias, bias_shape_),
       .d_sinks = sum("the gradient of sinks", gradients.sinks, sinks_shape_),
-      .d_w = sum("the gradient of w", gradients.w, w_shape_)};
-  if (result.d_w) result.d_w = as_one_row(*result.d_w);
+      .d_w = sum("the gradient of w", gradients.w, w_shape_),
+      .d_relative_bias =
+          sum("the gradient of relative_bias", gradients.relative_bias, relative_bias_shape_)};
+  for (std::optional<View>* rows : {&result.d_w, &result.d_relative_bias}) {
+    if (*rows) *rows = as_one_row(**rows);
+  }
   return result;
 }
 

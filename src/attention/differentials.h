@@ -10,8 +10,8 @@ namespace regard {
 struct Differentials {
   Input out, state, d_out, d_lse;
   Output d_q, d_k, d_v;
-  /// Sums over the axes that broadcast. `d_w` is shaped (..., H, 1, D).
-  std::optional<View> d_bias, d_sinks, d_w;
+  /// Sums over the axes that broadcast. The last two are shaped (..., H, 1, columns).
+  std::optional<View> d_bias, d_sinks, d_w, d_relative_bias;
 };
 
 struct SequenceDifferentials {

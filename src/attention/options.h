@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "attention/operand.h"
+#include "attention/tile/relative_bias.h"
 #include "cpu/tile_kernels.h"
 #include "regard/attention.h"
 
@@ -44,6 +45,7 @@ inline constexpr std::tuple option_table{
     Option{"bias", &AttentionOptions::bias, {.direct = true, .dense_only = true, .on_gpu = true}},
     Option{"softcap", &AttentionOptions::softcap, {.on_gpu = true}},
     Option{"alibi_slopes", &AttentionOptions::alibi_slopes, {.positional = true, .on_gpu = true}},
+    Option{"relative_bias", &AttentionOptions::relative_bias, {.positional = true, .on_gpu = true}},
     Option{"sinks", &AttentionOptions::sinks, {.on_gpu = true}},
     Option{"dropout", &AttentionOptions::dropout, {.on_gpu = true}},
     Option{"seed", &AttentionOptions::seed, {.on_gpu = true}},
@@ -55,7 +57,7 @@ void for_each_option(const Visit& visit) {
   std::apply([&](const auto&... option) { (visit(option), ...); }, option_table);
 }
 
-/// A score term is an option that adds something to the scores, and has no gradient of its own. Its
+/// A score term is an option that adds something to the scores. Its
 /// constructor checks it, with the members of `Call`. `add` gets the strip's place: see `Scorer`.
 class Alibi {
  public:
@@ -84,7 +86,7 @@ class Alibi {
 };
 
 /// In the order in which they are added, after the softcap and before the bias.
-using ScoreTerms = std::tuple<Alibi>;
+using ScoreTerms = std::tuple<Alibi, RelativeBias>;
 
 namespace detail {
 

@@ -8,7 +8,8 @@
 
 namespace regard {
 
-void save_cache(const PageStore& store, const std::filesystem::path& path);
+void save_cache(const PageStore& store, const std::filesystem::path& path,
+                const std::map<std::string, std::string>& metadata);
 std::unique_ptr<PageStore> load_cache(const std::filesystem::path& path);
 
 }  // namespace regard

@@ -45,6 +45,8 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
   const std::vector<float> angles =
       options.rotary ? angles_back(check, options, cache.head_dim, gap) : std::vector<float>();
   if (gap == 0) return 0;
+  if (store.least_length(sequence) > 0)
+    check.refuse("windows have freed some of its keys, expected a whole sequence");
 
   const auto& kernels = cpu::active_kernels<float>();
   const auto pairs = static_cast<int>(angles.size() / 2);
@@ -54,11 +56,9 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
     const cpu::RowLayout wide_format{DType::float32, static_cast<int>(cache.head_dim),
                                      sizeof(float)};
     for (const Side side : both_sides) {
-      const cpu::RowLayout& format = store.layout().part(side).format;
+      const cpu::RowLayout& format = store.format(side);
       const auto at = [&](int64_t token) {
-        return sequence.pages[token / cache.page_size].get() +
-               store.layout().offset(side, task / cache.kv_heads, task % cache.kv_heads,
-                                     token % cache.page_size);
+        return store.row(sequence, side, task / cache.kv_heads, task % cache.kv_heads, token);
       };
       for (int64_t token = options.first; token < kept; ++token) {
         if (side == Side::values || pairs == 0) {
@@ -74,7 +74,7 @@ int64_t evict_tokens(PageStore& store, int64_t id, const EvictOptions& options) 
   Executor& executor = executor_or_default(options.executor);
   const int64_t heads = cache.layers * cache.kv_heads;
   const int workers = workers_for_elements(executor, heads * options.recent * cache.head_dim);
-  store.rewrite(check, sequence, options.first, kept,
+  store.rewrite(check, sequence, std::nullopt, options.first, kept,
                 [&] { run_tasks(executor, workers, heads, move_head); });
   store.truncate(sequence, kept);
   return gap;

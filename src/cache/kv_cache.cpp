@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "attention/call.h"
+#include "base/files/safetensors.h"
 #include "base/threads/parallel.h"
 #include "cache/cache_file.h"
 #include "cache/cache_lock.h"
@@ -22,9 +23,7 @@ class CachedPages final : public PageTable {
  public:
   CachedPages(const Checker& check, const PageStore& store, std::span<const int64_t> ids,
               int64_t layer)
-      : PageTable(store.options().page_size, std::ssize(ids)),
-        layout_(store.layout()),
-        layer_(layer) {
+      : PageTable(store.options().page_size, std::ssize(ids)), store_(store), layer_(layer) {
     check_layer(check, store, layer);
     sequences_.reserve(ids.size());
     for (const int64_t id : ids) sequences_.push_back(&store.find(check, id));
@@ -33,11 +32,15 @@ class CachedPages final : public PageTable {
   int64_t length(int64_t sequence) const override { return sequences_[sequence]->lengths[layer_]; }
 
   const std::byte* page(Side side, int64_t sequence, int64_t index) const override {
-    return sequences_[sequence]->pages[index].get() + layout_.offset(side, layer_);
+    return store_.row(*sequences_[sequence], side, layer_, 0, index * page_size());
+  }
+
+  int64_t first_held(int64_t sequence) const {
+    return store_.first_held(sequences_[sequence]->groups[store_.group_of(layer_)]);
   }
 
  private:
-  const PageLayout& layout_;
+  const PageStore& store_;
   int64_t layer_;
   std::vector<const CachedSequence*> sequences_;
 };
@@ -47,13 +50,25 @@ void attend_in(const PageStore& store, std::span<const int64_t> ids, const Const
                const AttentionOptions& options) {
   const Checker check("KVCache.attend");
   const CachedPages pages(check, store, ids, layer);
-  run_forward(check,
-              {.q = q,
-               .k = store.layout().layer_view(Side::keys),
-               .v = store.layout().layer_view(Side::values),
-               .q_offsets = q_offsets,
-               .pages = &pages},
-              out, options);
+  const PageLayout& layout = store.groups()[0].layout;
+  Call call(check,
+            {.q = q,
+             .k = layout.layer_view(Side::keys),
+             .v = layout.layer_view(Side::values),
+             .q_offsets = q_offsets,
+             .pages = &pages},
+            options);
+  for (int64_t index = 0; index < pages.sequences(); ++index) {
+    const int64_t first = pages.first_held(index);
+    if (first == 0) continue;
+    const Sequence sequence(call.problem(), index);
+    if (sequence.query_len > 0 && sequence.query_offset - call.problem().left < first) {
+      check.refuse("the queries see keys that layer ", layer,
+                   " has freed, expected a window that stays from key ", first, " on");
+    }
+  }
+  call.set_outputs(out, options.lse, options.state);
+  call.forward(executor_or_default(options.executor));
 }
 
 }  // namespace
@@ -99,7 +114,7 @@ int64_t KVCache::length(int64_t sequence, int64_t layer) const {
 
 int64_t KVCache::new_sequence() {
   const auto lock = state_->writing();
-  return state_->store->add({.lengths = std::vector<int64_t>(options().layers), .pages = {}});
+  return state_->store->add(state_->store->empty_sequence());
 }
 
 int64_t KVCache::fork(int64_t sequence) {
@@ -119,7 +134,17 @@ void KVCache::truncate(int64_t sequence, int64_t length) {
     check.refuse("length is ", length, ", expected 0 to the ", *shortest, " tokens in layer ",
                  shortest - target.lengths.begin());
   }
+  if (const int64_t least = state_->store->least_length(target); length > 0 && length < least) {
+    check.refuse("length is ", length, ", expected 0 or at least ", least,
+                 ", since windows have freed the keys before");
+  }
   state_->store->truncate(target, length);
+}
+
+int64_t KVCache::least_length(int64_t sequence) const {
+  const auto lock = state_->reading();
+  return state_->store->least_length(
+      state_->store->find(Checker("KVCache.least_length"), sequence));
 }
 
 void KVCache::take_back(int64_t sequence, int64_t layer, int64_t length) {
@@ -152,10 +177,11 @@ void KVCache::append(int64_t sequence, const ConstView& k, const ConstView& v, i
   CachedSequence& target = store.find(check, sequence);
   const int64_t first = target.lengths[layer];
   check.in_range("the length after it", first + tokens, 0, max_length);
-  store.rewrite(check, target, first, first + tokens, [&] {
+  store.rewrite(check, target, store.group_of(layer), first, first + tokens, [&] {
     write_tokens(store, target, layer, first, k, v, executor_or_default(executor));
   });
   target.lengths[layer] += tokens;
+  if (tokens > 0) store.free_unseen_pages(target, store.group_of(layer), first);
 }
 
 void KVCache::read(int64_t sequence, const View& k, const View& v, int64_t layer,
@@ -172,6 +198,8 @@ void KVCache::read(int64_t sequence, const View& k, const View& v, int64_t layer
     check.refuse<TooFewTokens>("the length of k is ", tokens, ", expected 0 to ",
                                source.lengths[layer]);
   }
+  if (tokens > 0 && source.groups[store.group_of(layer)].freed > 0)
+    check.refuse("layer ", layer, " has freed its first keys, expected one that holds them all");
   read_tokens(store, source, layer, k, v, executor_or_default(executor));
 }
 
@@ -189,8 +217,13 @@ void KVCache::attend_varlen(std::span<const int64_t> sequences, const ConstView&
 }
 
 void KVCache::save(const std::filesystem::path& path) const {
+  save(path, options().metadata);
+}
+
+void KVCache::save(const std::filesystem::path& path, const Metadata& metadata) const {
+  check_metadata(Checker("KVCache.save"), metadata);
   const auto lock = state_->reading();
-  save_cache(*state_->store, path);
+  save_cache(*state_->store, path, metadata);
 }
 
 KVCache KVCache::load(const std::filesystem::path& path) {

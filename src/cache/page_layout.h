@@ -9,8 +9,8 @@ namespace regard {
 
 class PageLayout {
  public:
-  /// Refuses options that describe no cache.
-  PageLayout(const Checker& check, const KVCacheOptions& options);
+  /// For `layers` of a cache's layers. The options have been checked.
+  PageLayout(const KVCacheOptions& options, int64_t layers);
 
   /// The keys of a page, or its values.
   struct Part {
@@ -20,6 +20,7 @@ class PageLayout {
     int64_t bytes;
   };
 
+  int64_t layers() const { return layers_; }
   const Part& part(Side side) const { return parts_[static_cast<int>(side)]; }
   int64_t page_bytes() const { return parts_[1].offset + parts_[1].bytes; }
 
@@ -32,9 +33,13 @@ class PageLayout {
   ConstView layer_view(Side side) const;
 
  private:
+  int64_t layers_;
   int64_t kv_heads_;
   int64_t page_size_;
   Part parts_[2]{};
 };
+
+/// Refuses options that describe no cache.
+void check_options(const Checker& check, const KVCacheOptions& options);
 
 }  // namespace regard

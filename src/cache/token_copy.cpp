@@ -37,17 +37,14 @@ void copy_tokens(const PageStore& store, const CachedSequence& sequence, int64_t
   const auto& kernels = cpu::active_kernels<float>();
   const int64_t heads = k.shape()[0];
   const int64_t tokens = k.shape()[1];
-  const int64_t page_size = store.options().page_size;
   const Dims rows{heads, tokens};
   const cpu::RowLayout formats[] = {row_format(k), row_format(v)};
   run_rows(executor, heads * tokens, element_count(k.shape()) + element_count(v.shape()),
            [&](int64_t row) {
              const int64_t token = first + row % tokens;
-             std::byte* page = sequence.pages[token / page_size].get();
              for (const Side side : both_sides) {
-               std::byte* stored =
-                   page + store.layout().offset(side, layer, row / tokens, token % page_size);
-               const cpu::RowLayout& stored_format = store.layout().part(side).format;
+               std::byte* stored = store.row(sequence, side, layer, row / tokens, token);
+               const cpu::RowLayout& stored_format = store.format(side);
                auto* given = row_address(side == Side::keys ? k : v, rows, row);
                const cpu::RowLayout& given_format = formats[static_cast<int>(side)];
                if constexpr (std::is_same_v<AnyView, View>) {

@@ -42,6 +42,10 @@ struct ScorePasses {
   void (*add_bias)(const ScoreTile<Real>& scores, const Real* bias);
   /// `positions` count from the tile's first key.
   void (*add_alibi)(const ScoreTile<Real>& scores, const Real* slopes, const Real* positions);
+  /// scores[key][lane] += terms[key · key_stride + lane]
+  void (*add_terms)(const ScoreTile<Real>& scores, const Real* terms, int key_stride);
+  /// The other way: sums[key · key_stride + lane] += d_scores[key][lane]
+  void (*sum_terms)(const ScoreTile<Real>& d_scores, Real* sums, int key_stride);
   /// Sets to -inf each score whose bit is clear in its lane's word.
   void (*hide)(const ScoreTile<Real>& scores, const std::uint64_t* visible);
 };

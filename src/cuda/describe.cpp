@@ -88,6 +88,8 @@ void check_coverage(const Checker& check, const Problem& p) {
   check.in_range("on a GPU, the number of sequences", p.sequences(), 0, longest_on_gpu);
   check.in_range("on a GPU, the head count of q", std::max(p.heads, p.kv_heads), 0,
                  most_heads_on_gpu);
+  check.in_range("on a GPU, the R of relative_bias", std::get<RelativeBias>(p.terms).radius(), 0,
+                 longest_on_gpu / 2);
   check.in_range("on a GPU, the length of q", p.query_len, 0, longest_on_gpu);
   check.in_range("on a GPU, the length of k", p.key_len, 0, longest_on_gpu);
 }
@@ -145,6 +147,9 @@ void describe_options(const Problem& p, Job& job, const Describer& all) {
   job.query_offsets = all.any("query_offset", p.query_offsets);
   job.key_lengths = all.any("key_lengths", p.key_lengths);
   job.slopes = all.any("alibi_slopes", std::get<Alibi>(p.terms).slopes());
+  const auto& relative = std::get<RelativeBias>(p.terms);
+  job.relative_bias = all.any("relative_bias", relative.table());
+  job.radius = static_cast<int>(relative.radius());
   job.sinks = all.any("sinks", p.sinks);
   job.mask.source = all.any("mask", p.mask);
   job.bias.source = all.any("bias", p.bias);
@@ -168,6 +173,8 @@ void describe_gradients(const Problem& p, const Differentials& d, Job& job, Desc
     return view && element_count(view->shape()) > 0 ? all.any(name, *view, axes) : Array{};
   };
   job.d_bias = sum("the gradient of bias", d.d_bias, Axes::head_row_column);
+  job.d_relative_bias =
+      sum("the gradient of relative_bias", d.d_relative_bias, Axes::head_row_column);
   job.d_sinks = sum("the gradient of sinks", d.d_sinks, Axes::head);
 }
 

@@ -58,6 +58,12 @@ void lay_out(Job& job, DeviceArena& arena) {
     job.split_stride = int64_t{sizeof(float)} * (job.value_dim + 2);
     job.parts = arena.take(rows, job.splits * job.split_stride);
   }
+  if (job.d_relative_bias) {
+    job.relative_parts =
+        arena.take({blocks_over(job, bool{job.q_offsets}, job.query_len, block_rows), job.heads, 1,
+                    2 * job.radius + 1},
+                   sizeof(float));
+  }
   lay_out_bitmap(job, job.mask, arena);
   lay_out_bitmap(job, job.bias, arena);
 }
@@ -67,7 +73,8 @@ Variant variant_for(const Job& job, DType dtype) {
       static_cast<int>(std::bit_ceil<unsigned>(std::max({job.head_dim, job.value_dim, 64})));
   // The plain forward pass takes maxima before it scales.
   const bool plain = width <= 128 && job.aligned && job.scale > 1e-30F && job.softcap == 0 &&
-                     !job.slopes && !job.bias.source && !job.drops && !job.page_lengths;
+                     !job.slopes && !job.relative_bias && !job.bias.source && !job.drops &&
+                     !job.page_lengths;
   return {dtype, width, !plain};
 }
 
@@ -106,17 +113,20 @@ void Gpu::backward(const Checker& check, const Problem& problem,
   const auto parts = [](int64_t stride, int size, int rows) {
     return ceil_div(extent(stride, size), rows);
   };
+  const int64_t query_blocks =
+      job.heads * blocks_over(job, problem.packed(), job.query_len, block_rows);
   const int64_t key_blocks = job.kv_heads *
                              blocks_over(job, problem.packed(), job.key_len, tile_keys) *
                              (variant.width / key_gradient_width(variant.width));
   const Launch launches[] = {
-      {Kernel::backward_queries,
-       job.heads * blocks_over(job, problem.packed(), job.query_len, block_rows)},
+      {Kernel::backward_queries, query_blocks},
       {Kernel::backward_keys, job.d_k || job.d_v ? key_blocks : 0},
       {Kernel::backward_bias,
        entries(job.d_bias) * parts(job.d_bias.row_stride, job.query_len, block_rows) *
            parts(job.d_bias.column_stride, job.key_len, step_rows(variant.width))},
-      {Kernel::backward_sinks, entries(job.d_sinks)}};
+      {Kernel::backward_sinks, entries(job.d_sinks)},
+      {Kernel::backward_relative, job.d_relative_bias ? query_blocks : 0},
+      {Kernel::sum_relative, entries(job.d_relative_bias)}};
   run(check, job, variant, launches);
 }
 

@@ -96,6 +96,8 @@ struct Job {
   bool has_query_offset = false;
   int64_t query_offset = 0;
   Array query_offsets{}, key_lengths{}, slopes{}, sinks{};
+  Array relative_bias{};
+  int radius = 0;
   Bitmap mask{}, bias{};
   Blocks blocks{};
 
@@ -113,6 +115,8 @@ struct Job {
 
   Array d_out{}, d_lse{}, d_q{}, d_k{}, d_v{}, d_bias{}, d_sinks{};
   Array terms{};
+  /// The second has each block of queries' part of the first, as its sequence.
+  Array d_relative_bias{}, relative_parts{};
   bool is_backward = false;
 
   Merging merging{};
@@ -137,6 +141,8 @@ enum class Kernel : std::uint8_t {
   backward_keys,
   backward_bias,
   backward_sinks,
+  backward_relative,
+  sum_relative,
   merge,
   rope
 };

@@ -16,6 +16,18 @@ Batch::Batch(Pass& pass, Integers given, const Continued& continued, int64_t lay
   }
 }
 
+ConstMatrix Batch::select(Pass& pass, const ConstMatrix& all, const Wanted& wanted) const {
+  if (wanted.offsets.back() == tokens() || !all.given()) return all;
+  const Matrix rows = pass.temporary(wanted.offsets.back(), all.columns);
+  for (int64_t index = 0; index < sequences(); ++index) {
+    const int64_t shift = wanted.leading ? offsets[index] - wanted.offsets[index]
+                                         : offsets[index + 1] - wanted.offsets[index + 1];
+    for (int64_t row = wanted.offsets[index]; row < wanted.offsets[index + 1]; ++row)
+      std::copy_n(all.row(row + shift), all.columns, rows.row(row));
+  }
+  return rows;
+}
+
 Integers even_offsets(Pass& pass, int64_t sequences, int64_t length) {
   const std::span<int64_t> offsets = pass.keep_integers(sequences + 1);
   for (int64_t index = 0; index <= sequences; ++index) offsets[index] = index * length;

@@ -27,16 +27,30 @@ struct Watch {
   int64_t silenced_head = 0;
 };
 
+/// The rows of a batch whose results are wanted: the last few of each sequence, or the first few.
+struct Wanted {
+  /// B + 1 offsets, as if only those rows were packed.
+  Integers offsets;
+  bool leading = false;
+};
+
 struct Batch {
   /// Copies the offsets. Positions go on from the cache's lengths in `layer`.
   Batch(Pass& pass, Integers given, const Continued& continued = {}, int64_t layer = 0);
 
   int64_t sequences() const { return std::ssize(offsets) - 1; }
   int64_t tokens() const { return offsets.back(); }
+  /// A temporary with the wanted rows of `all`. If those are all, or it is not given, that itself.
+  ConstMatrix select(Pass& pass, const ConstMatrix& all, const Wanted& wanted) const;
 
   Integers offsets;
   std::span<int64_t> positions;  // One for each token.
   Continued continued;
+  /// For cross-attention: each sequence's source, as keys and values.
+  Continued sources{};
+  /// For a model that has them: one for each token, or else all are 0.
+  Integers token_types{};
+  std::optional<ConstView> relative_bias{};
   /// For rotary positions: each token's cosines, and then its sines.
   ConstMatrix angles{};
   const Watch* watch = nullptr;

@@ -36,7 +36,6 @@ struct BasicMatrix {
   BasicMatrix part(int64_t first, int64_t count) const {
     return {row(first), count, columns, pitch};
   }
-  BasicMatrix last(int64_t count) const { return part(rows - count, count); }
 
   /// As (tokens, heads, head size).
   auto heads(int64_t count) const {

@@ -65,7 +65,8 @@ Backward run(const MultiHeadAttention& layer, Pass& pass, Given& given, const Ma
 
 Backward run(const ResidualBlock& layer, Pass& pass, Given& given, const Matrix& y) {
   prepare(layer.attention(), pass, given);
-  const ResidualBlock::Saved saved = layer.forward(pass, given.batch, given.layer, given.x, y);
+  const ResidualBlock::Saved saved =
+      layer.forward(pass, given.batch, given.layer, given.x, y, {given.batch.offsets});
   return [=, &layer](Pass& back, const ConstMatrix& d_y, const Matrix& d_x, const Matrix&) {
     layer.backward(back, saved, d_y, wanted(back, d_x, d_y));
   };

@@ -22,10 +22,11 @@ Numbers numbers(const auto&... values) {
   return {static_cast<float>(values)...};
 }
 
-/// The bindings fail to compile when a struct gains a field. Sizes, biases and gating are left out,
-/// since the tensors show them.
+/// The bindings fail to compile when a struct gains a field. Sizes, biases, gating and further
+/// sublayers are left out, since the tensors show them.
 Described describe(const BlockSpec& block) {
-  const auto& [attention, feed_forward, norm, pre_norm] = block;
+  const auto& [attention, feed_forward, norm, pre_norm, norm_bias, attention_norm, head_norms,
+               output_norms, cross_attention] = block;
   const auto& [width, heads, kv_heads, head_dim, source_width, scale, causal, window, rotary, bias,
                output_bias] = attention;
   const auto& [inputs, hidden, activation, gated, feed_forward_bias] = feed_forward;
@@ -54,7 +55,7 @@ std::string fingerprint_of(const Architecture& model, std::uint32_t tensors, DTy
 
   const Described defaults = describe({});
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
-    const Described own = describe(model.blocks[layer]);
+    const Described own = describe(model.stack.blocks[layer]);
     const auto add_changes = [&](const auto& settings, const auto& usual) {
       for (const auto& [name, values] : settings) {
         if (values == usual.at(name)) continue;

@@ -18,12 +18,44 @@ constexpr const char* fingerprint_key = "regard.model";
 constexpr int64_t tokens_at_once = 1024;
 
 /// Null for a matrix that stays as it is.
-const Format* quantised_format(Quantize how, const std::string& name) {
-  // These tables are small, and are never multiplied.
-  if (name == "embedding.positions" || name == "token_types") return nullptr;
-  // The output layer is the most sensitive, and the embedding is often the same matrix.
-  if (!name.starts_with("blocks.")) return &formats::output_int8;
-  return how == Quantize::int4 ? &formats::rotated_int4 : &formats::rotated_int8;
+const Format* quantised_format(Quantize how, const HeadSpec& head, const std::string& name) {
+  if (name.find("blocks.") != std::string::npos)
+    return how == Quantize::int4 ? &formats::rotated_int4 : &formats::rotated_int8;
+  // The output layer is the most sensitive, and the embedding is often the same matrix. The other
+  // tables and a classifier's head are small.
+  const bool is_large =
+      name == "embedding.weight" || (name.starts_with("head.") && head.predicts_tokens());
+  return is_large ? &formats::output_int8 : nullptr;
+}
+
+/// Refuses texts without a token after their first `skipped`.
+void check_texts(const Checker& check, const Network& network, Integers ids, Integers offsets,
+                 int64_t skipped = 0) {
+  network.check(check, ids, offsets);
+  const auto is_short = [&](int64_t first, int64_t end) { return end - first <= skipped; };
+  if (const auto empty = std::ranges::adjacent_find(offsets, is_short); empty != offsets.end()) {
+    check.refuse("text ", empty - offsets.begin(), " has no tokens",
+                 skipped > 0 ? " after its prompt" : "", ", expected at least one");
+  }
+}
+
+/// Calls `run(pass, first token, batch, its rows of out)` for a few texts at a time.
+template <class Run>
+void for_each_pack(Executor* executor, Integers offsets, const View& out, const Run& run) {
+  Pass pass(executor);
+  const layers::ResultRows result(pass, out);
+  const int64_t texts = std::ssize(offsets) - 1;
+  std::vector<int64_t> own;
+  for (int64_t first = 0, end = 0; first < texts; first = end) {
+    const auto scope = pass.scope();
+    own.assign(1, 0);
+    do {
+      own.push_back(offsets[++end] - offsets[first]);
+    } while (end < texts && offsets[end + 1] - offsets[first] <= tokens_at_once);
+    Batch batch(pass, own);
+    run(pass, offsets[first], batch, result.matrix().part(first, end - first));
+  }
+  result.finish(pass);
 }
 
 /// The names of the quantised formats in a set.
@@ -57,7 +89,7 @@ Model::State::State(const Checker& check, const std::filesystem::path& path,
     came_quantised |= stored.is_quantised();
     if (stored.is_quantised() || shape.size() != 2) return stored;
     if (options.quantize != Quantize::none) {
-      const Format* format = quantised_format(options.quantize, name);
+      const Format* format = quantised_format(options.quantize, architecture.head, name);
       return format == nullptr ? stored : *format;
     }
     if (!options.dtype || format_of(*options.dtype) == stored) return stored;
@@ -71,7 +103,7 @@ Model::State::State(const Checker& check, const std::filesystem::path& path,
   }
   const MultiHeadAttentionOptions& attention = architecture.first().attention;
   info = {.family = architecture.family,
-          .generates = architecture.head == Head::linear,
+          .generates = architecture.head.task == HeadSpec::Task::next_token,
           .vocabulary = architecture.embedding.vocabulary,
           .width = attention.width,
           .layers = architecture.layers(),
@@ -82,8 +114,12 @@ Model::State::State(const Checker& check, const std::filesystem::path& path,
           .stop_tokens = generation.stop_tokens,
           .embedding_width = embedding.columns,
           .warnings = warnings,
-          .quantization = quantization_of(*weights)};
+          .quantization = quantization_of(*weights),
+          .whole_embedding_width = embedding.width,
+          .has_encoder = architecture.encoder.has_value()};
+  if (architecture.head.task == HeadSpec::Task::classes) info.labels = architecture.head.labels;
   const std::uint32_t checksum = files->read(*weights, executor_or_default(options.executor));
+  network->finish_loading();
   fingerprint = fingerprint_of(architecture, checksum, rounded_to, info.quantization);
   for (const layers::Weights& each : weights->all()) info.weight_bytes += each.bytes();
 }
@@ -91,7 +127,7 @@ Model::State::State(const Checker& check, const std::filesystem::path& path,
 void Model::State::check_sequence(const Checker& check, layers::Integers ids,
                                   const LogitsOptions& options) const {
   const model::Architecture& architecture = network->architecture();
-  if (architecture.head == model::Head::none) {
+  if (!architecture.head.predicts_tokens()) {
     check.refuse("the model is a ", architecture.name,
                  " that has no language model's head, expected one with it");
   }
@@ -127,11 +163,42 @@ const ModelInfo& Model::info() const {
 }
 
 KVCacheOptions Model::cache_options(DType dtype) const {
+  std::vector<int64_t> windows;
+  for (const model::BlockSpec& block : state_->network->architecture().stack.blocks) {
+    const int64_t keys = block.attention.window.left.value_or(max_length) + 1;
+    windows.push_back(keys < info().max_length ? keys : 0);
+  }
+  if (std::ranges::max(windows) == 0) windows.clear();
   return {.layers = info().layers,
           .kv_heads = info().kv_heads,
           .head_dim = info().head_dim,
           .dtype = dtype,
-          .metadata = {{model::fingerprint_key, state_->fingerprint}}};
+          .metadata = {{model::fingerprint_key, state_->fingerprint}},
+          .windows = windows};
+}
+
+void Model::State::continue_sequences(layers::Pass& pass, layers::Integers ids,
+                                      layers::Batch& batch, layers::Integers wanted,
+                                      const layers::Matrix& logits) const {
+  layers::Rollback rollback(pass, batch.continued, 0, info.layers);
+  network->logits(pass, network->states(pass, ids, batch, {wanted}), logits);
+  rollback.keep();
+}
+
+int64_t Model::State::read_source(layers::Pass& pass, layers::Integers ids,
+                                  KVCache& sources) const {
+  const int64_t offsets[] = {0, std::ssize(ids)};
+  const int64_t sequence = sources.new_sequence();
+  const auto scope = pass.scope();
+  layers::Batch batch(pass, offsets);
+  batch.sources = {&sources, {&sequence, 1}};
+  try {
+    network->read_sources(pass, ids, batch);
+  } catch (...) {
+    sources.release(sequence);
+    throw;
+  }
+  return sequence;
 }
 
 void Model::logits(std::span<const int64_t> ids, const View& out,
@@ -139,57 +206,81 @@ void Model::logits(std::span<const int64_t> ids, const View& out,
   using namespace layers;
   const Checker check("Model.logits");
   state_->check_sequence(check, ids, options);
+  if (options.source.empty() == info().has_encoder) {
+    check.refuse(info().has_encoder
+                     ? "source is missing, expected what the encoder is to read"
+                     : "source is given, expected none for a model without an encoder");
+  }
+  if (info().has_encoder && options.cache != nullptr)
+    check.refuse("a cache is given, expected none for a model with an encoder");
+  const int64_t source_offsets[] = {0, std::ssize(options.source)};
+  state_->network->check(check, options.source, source_offsets);
   const int64_t rows = out.rank() == 2 ? out.shape()[0] : std::ssize(ids);
   check_result(check, "out", out, {std::min(rows, std::ssize(ids)), info().vocabulary});
 
   Pass pass(options.executor);
   const int64_t offsets[] = {0, std::ssize(ids)};
-  const Continued continued{options.cache, {&options.sequence, options.cache != nullptr ? 1U : 0U}};
-  Batch batch(pass, offsets, continued);
+  const int64_t wanted[] = {0, rows};
+  Batch batch(pass, offsets,
+              {options.cache, {&options.sequence, options.cache != nullptr ? 1U : 0U}});
   batch.tolerance = options.tolerance;
   batch.report = options.report;
-  Rollback rollback(pass, continued, 0, info().layers);
+  std::optional<KVCache> sources;
+  const int64_t source = info().has_encoder ? state_->read_source(pass, options.source,
+                                                                  sources.emplace(cache_options()))
+                                            : 0;
+  if (sources) batch.sources = {&*sources, {&source, 1}};
   const ResultRows result(pass, out);
-  state_->network->logits(pass, state_->network->states(pass, ids, batch, rows), result.matrix());
+  state_->continue_sequences(pass, ids, batch, wanted, result.matrix());
   result.finish(pass);
-  rollback.keep();
 }
 
 void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets, const View& out,
                   const EmbedOptions& options) const {
   using namespace layers;
   const Checker check("Model.embed");
-  state_->network->check(check, ids, offsets);
-  if (const auto empty = std::ranges::adjacent_find(offsets); empty != offsets.end()) {
-    check.refuse("text ", empty - offsets.begin(), " has no tokens, expected at least one");
-  }
-  const int64_t texts = std::ssize(offsets) - 1;
-  if (state_->embedding.refusal) std::rethrow_exception(state_->embedding.refusal);
-  const bool whole = out.rank() == 2 && out.shape()[1] == info().width;
-  const int64_t columns = whole ? info().width : info().embedding_width;
-  check_result(check, "out", out, {texts, columns});
+  const model::EmbeddingSettings& settings = state_->embedding;
+  check.in_range("prompt_tokens", options.prompt_tokens, 0, max_length);
+  model::check_texts(check, *state_->network, ids, offsets,
+                     settings.includes_prompt ? 0 : options.prompt_tokens);
+  if (settings.refusal) std::rethrow_exception(settings.refusal);
+  const bool whole = out.rank() == 2 && out.shape()[1] == settings.width;
+  check_result(check, "out", out,
+               {std::ssize(offsets) - 1, whole ? settings.width : settings.columns});
+  model::for_each_pack(options.executor, offsets, out,
+                       [&](Pass& pass, int64_t first, Batch& batch, const Matrix& rows) {
+                         const Matrix states = state_->network->text_states(
+                             pass, ids.subspan(first, batch.tokens()), batch);
+                         const Matrix all =
+                             settings.embed(pass, states, batch.offsets, options.prompt_tokens);
+                         for (int64_t text = 0; text < rows.rows; ++text)
+                           std::copy_n(all.row(text), rows.columns, rows.row(text));
+                       });
+}
 
-  Pass pass(options.executor);
-  const ResultRows result(pass, out);
-  std::vector<int64_t> own;
-  for (int64_t first = 0, end = 0; first < texts; first = end) {
-    const auto scope = pass.scope();
-    own = {0};
-    do {
-      own.push_back(offsets[++end] - offsets[first]);
-    } while (end < texts && offsets[end + 1] - offsets[first] <= model::tokens_at_once);
-    Batch batch(pass, own);
-    const Matrix states =
-        state_->network->states(pass, ids.subspan(offsets[first], own.back()), batch, own.back());
-    const Matrix pooled = pass.temporary(end - first, states.columns);
-    run_tasks(pass.executor(), workers_for_elements(pass.executor(), states.size()), end - first,
-              [&](int64_t text, int /*worker*/) {
-                state_->embedding.pooling.pool(states.part(own[text], own[text + 1] - own[text]),
-                                               pooled.row(text));
-                std::copy_n(pooled.row(text), columns, result.matrix().row(first + text));
-              });
-  }
-  result.finish(pass);
+void Model::classify(std::span<const int64_t> ids, std::span<const int64_t> offsets,
+                     const View& out, const ClassifyOptions& options) const {
+  using namespace layers;
+  const Checker check("Model.classify");
+  const model::Architecture& architecture = state_->network->architecture();
+  if (info().labels.empty())
+    check.refuse("the model is a ", architecture.name,
+                 " that has no classifier's head, expected one with it");
+  model::check_texts(check, *state_->network, ids, offsets);
+  const Integers types = architecture.token_types == 0 ? Integers() : options.token_types;
+  if (!types.empty() && types.size() != ids.size())
+    check.refuse("token_types has ", types.size(), " entries, expected one for each of the ",
+                 ids.size(), " tokens");
+  for (const int64_t type : types)
+    check.in_range("a token type", type, 0, architecture.token_types - 1);
+  check_result(check, "out", out, {std::ssize(offsets) - 1, std::ssize(info().labels)});
+  model::for_each_pack(options.executor, offsets, out,
+                       [&](Pass& pass, int64_t first, Batch& batch, const Matrix& rows) {
+                         if (!types.empty())
+                           batch.token_types = types.subspan(first, batch.tokens());
+                         state_->network->classify(pass, ids.subspan(first, batch.tokens()), batch,
+                                                   rows);
+                       });
 }
 
 }  // namespace regard

@@ -1,35 +1,44 @@
 #include "model/network.h"
 
-#include <map>
-
 namespace regard::model {
+namespace {
 
+std::optional<layers::Norm> outer_norm(bool has, layers::WeightSet& set, const std::string& prefix,
+                                       const BlockSpec& like) {
+  return has ? std::optional(layers::Norm(set, prefix, like.norm, like.norm_bias)) : std::nullopt;
+}
+
+}  // namespace
+
+// A GGUF file's fingerprint follows the order in which weights are added.
 Network::Network(Architecture architecture, layers::WeightSet& set)
     : architecture_(std::move(architecture)),
       embedding_(set, "embedding.", architecture_.embedding),
-      norm_(set, "norm.", architecture_.first().norm) {
-  const Architecture& model = architecture_;
-  const int64_t width = model.embedding.width;
-  const int64_t vocabulary = model.embedding.vocabulary;
-  if (model.token_types > 0) token_types_ = set.add("token_types", {model.token_types, width});
-  for (int64_t layer = 0; layer < model.layers(); ++layer) {
-    blocks_.emplace_back(set, "blocks." + std::to_string(layer) + ".", model.blocks[layer]);
-  }
-  std::map<std::vector<double>, int64_t> tables;
-  for (const BlockSpec& block : model.blocks) {
-    const Rotary rotary = block.attention.rotary.value_or(Rotary{});
-    rotary_tables_.push_back(
-        tables.try_emplace(rotary.frequencies, std::ssize(tables)).first->second);
-  }
-  if (model.head == Head::none) return;
-  layers::Weights* bias = nullptr;
-  if (model.head == Head::masked) {
-    head_dense_.emplace(set, "head.dense.", LinearOptions{width, width});
-    head_norm_.emplace(set, "head.norm.", model.first().norm);
-    bias = set.add("head.output.bias", {vocabulary});
-  }
-  output_.emplace(
-      model.tied ? embedding_.table() : set.add("head.output.weight", {vocabulary, width}), bias);
+      embedding_norm_(
+          outer_norm(architecture_.embedding_norm, set, "embedding_norm.", architecture_.first())),
+      token_types_(
+          architecture_.token_types == 0
+              ? nullptr
+              : set.add("token_types", {architecture_.token_types, architecture_.embedding.width})),
+      stack_(architecture_.stack, "", set) {
+  if (architecture_.encoder) encoder_.emplace(*architecture_.encoder, "encoder.", set);
+  const HeadSpec& head = architecture_.head;
+  if (head.task == HeadSpec::Task::none) return;
+  const int64_t width = architecture_.embedding.width;
+  const int64_t outputs =
+      head.predicts_tokens() ? architecture_.embedding.vocabulary : std::ssize(head.labels);
+  if (head.dense)
+    head_dense_.emplace(set, "head.dense.", LinearOptions{width, width, head.dense_bias},
+                        *head.dense);
+  head_norm_ = outer_norm(head.norm, set, "head.norm.", architecture_.first());
+  layers::Weights* bias = head.bias ? set.add("head.output.bias", {outputs}) : nullptr;
+  output_.emplace(head.tied ? embedding_.table() : set.add("head.output.weight", {outputs, width}),
+                  bias);
+}
+
+void Network::finish_loading() {
+  stack_.finish_loading();
+  if (encoder_) encoder_->finish_loading();
 }
 
 void Network::check(const Checker& check, Integers ids, Integers offsets,
@@ -43,7 +52,8 @@ void Network::check(const Checker& check, Integers ids, Integers offsets,
       check.refuse("the cache has ", cache->options().layers, " layers, expected ",
                    architecture_.layers());
     }
-    for (const layers::ResidualBlock& block : blocks_) block.attention().check_cache(check, *cache);
+    for (const layers::ResidualBlock& block : stack_.blocks())
+      block.attention().check_cache(check, *cache);
   }
   for (std::size_t index = 0; index + 1 < offsets.size(); ++index) {
     const int64_t before = cache == nullptr ? 0 : cache->length(continued.sequences[index]);
@@ -60,7 +70,8 @@ void Network::check(const Checker& check, Integers ids, Integers offsets,
   }
 }
 
-void Network::embed(Pass& pass, Integers ids, Batch& batch, const Matrix& x) const {
+Matrix Network::embed(Pass& pass, Integers ids, Batch& batch) const {
+  const Matrix x = pass.keep(batch.tokens(), architecture_.embedding.width);
   if (const std::optional<int64_t> padding = architecture_.padding_id) {
     for (int64_t index = 0, last = 0; index < batch.tokens(); ++index) {
       int64_t& position = batch.positions[index];
@@ -69,46 +80,60 @@ void Network::embed(Pass& pass, Integers ids, Batch& batch, const Matrix& x) con
     }
   }
   embedding_.forward(pass, ids, batch.positions, x);
-  if (token_types_ != nullptr) {  // All tokens are of the first type.
-    pass.each_row(x, 4,
-                  [&](int64_t row) { layers::add_table_row(*token_types_, 0, 1, x.row(row)); });
+  if (token_types_ != nullptr) {
+    pass.each_row(x, 4, [&](int64_t row) {
+      layers::add_table_row(*token_types_, batch.token_types.empty() ? 0 : batch.token_types[row],
+                            1, x.row(row));
+    });
   }
-  if (!architecture_.first().pre_norm) norm_.forward(pass, x, x);
+  if (embedding_norm_) embedding_norm_->forward(pass, x, x);
+  return x;
 }
 
-Matrix Network::states(Pass& pass, Integers ids, Batch& batch, int64_t rows, Saved* saved) const {
-  Matrix x = pass.keep(batch.tokens(), architecture_.embedding.width);
-  const auto next = [&] { return pass.trains() ? pass.keep(x.rows, x.columns) : x; };
-  embed(pass, ids, batch, x);
-  std::vector<ConstMatrix> tables;  // Of rotary angles, which layers with like frequencies share.
-  for (int64_t layer = 0; layer < architecture_.layers(); ++layer) {
-    if (rotary_tables_[layer] == std::ssize(tables)) {
-      batch.angles = {};
-      blocks_[layer].attention().prepare(pass, batch);
-      tables.push_back(batch.angles);
-    }
-    batch.angles = tables[rotary_tables_[layer]];
-    // In the last block, the other rows give only their keys and values.
-    const Matrix y = next().last(layer + 1 == architecture_.layers() ? rows : x.rows);
-    const layers::ResidualBlock::Saved block = blocks_[layer].forward(pass, batch, layer, x, y);
-    if (saved != nullptr) saved->blocks.push_back(block);
-    x = y;
-  }
-  if (saved != nullptr) saved->last = x;
-  if (!architecture_.first().pre_norm) return x;
-  const Matrix normed = next();
-  norm_.forward(pass, x, normed);
-  return normed;
+Matrix Network::states(Pass& pass, Integers ids, Batch& batch, const Wanted& wanted,
+                       Saved* saved) const {
+  return stack_.forward(pass, batch, embed(pass, ids, batch), wanted, saved);
 }
 
-void Network::logits(Pass& pass, const ConstMatrix& states, const Matrix& out) const {
-  if (!head_dense_) return output_->forward(pass, states, out);
+Matrix Network::text_states(Pass& pass, Integers ids, Batch& batch) const {
+  return (encoder_ ? *encoder_ : stack_)
+      .forward(pass, batch, embed(pass, ids, batch), {batch.offsets}, nullptr);
+}
+
+void Network::read_sources(Pass& pass, Integers ids, Batch& batch) const {
   const auto scope = pass.scope();
-  const Matrix hidden = pass.temporary(states.rows, states.columns);
-  head_dense_->forward(pass, states, hidden);
-  layers::activate(pass, architecture_.head_activation, hidden, {}, hidden);
-  head_norm_->forward(pass, hidden, hidden);
+  const Matrix states = text_states(pass, ids, batch);
+  for (int64_t layer = 0; layer < architecture_.layers(); ++layer)
+    stack_.blocks()[layer].cross_attention().remember(pass, batch, layer, states);
+}
+
+void Network::logits(Pass& pass, const Matrix& states, const Matrix& out) const {
+  const auto scope = pass.scope();
+  const Matrix hidden = head_dense_ ? head_dense_->forward(pass, states) : states;
+  if (head_norm_) head_norm_->forward(pass, hidden, hidden);
+  if (const float scale = architecture_.head.scale; scale != 1) {
+    pass.each_row(hidden, 1, [&](int64_t row) {
+      for (float& value : std::span(hidden.row(row), hidden.columns)) value *= scale;
+    });
+  }
   output_->forward(pass, hidden, out);
+}
+
+void Network::classify(Pass& pass, Integers ids, Batch& batch, const Matrix& out) const {
+  const auto scope = pass.scope();
+  const HeadSpec& head = architecture_.head;
+  if (head.pooling == PoolingMode::first) {
+    return logits(pass, states(pass, ids, batch, {layers::even_offsets(pass, out.rows, 1), true}),
+                  out);
+  }
+  const Matrix all = states(pass, ids, batch, {batch.offsets});
+  const Matrix pooled = pool(pass, all, batch.offsets, {&head.pooling, 1});
+  for (int64_t text = 0; head.padding_id && text < out.rows; ++text) {
+    int64_t last = batch.offsets[text + 1] - 1;
+    while (last > batch.offsets[text] && ids[last] == head.padding_id) --last;
+    std::copy_n(all.row(last), all.columns, pooled.row(text));
+  }
+  logits(pass, pooled, out);
 }
 
 void Network::backward(Pass& pass, Integers ids, const Batch& batch, const Saved& saved,
@@ -116,10 +141,7 @@ void Network::backward(Pass& pass, Integers ids, const Batch& batch, const Saved
   const auto scope = pass.scope();
   const Matrix d = pass.temporary(states.rows, states.columns);
   output_->backward(pass, layers::transpose(pass, states), d_logits, d);
-  norm_.backward(pass, saved.last, d, d);
-  for (int64_t layer = architecture_.layers() - 1; layer >= 0; --layer) {
-    blocks_[layer].backward(pass, saved.blocks[layer], d, d);
-  }
+  stack_.backward(pass, saved, d);
   embedding_.backward(pass, ids, batch.positions, d);
 }
 

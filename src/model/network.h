@@ -1,59 +1,55 @@
-// An embedding, a stack of blocks and a head: every family, for inference and for training.
+// An embedding, a stack of blocks or two, and a head: every family, for inference and for training.
 #pragma once
 
-#include <algorithm>
-
 #include "layers/modules/embedding.h"
-#include "layers/modules/residual_block.h"
-#include "model/families/architecture.h"
+#include "model/block_stack.h"
 
 namespace regard::model {
 
-using layers::Batch;
-using layers::ConstMatrix;
-using layers::Integers;
-using layers::Matrix;
-using layers::Pass;
-
+/// But for `check`, its functions take arguments that have been checked.
 class Network {
  public:
-  /// What `backward` needs.
-  struct Saved {
-    std::vector<layers::ResidualBlock::Saved> blocks;
-    ConstMatrix last;  // The last block's output.
-  };
+  using Saved = BlockStack::Saved;
 
   /// Adds its weights to `set`.
   Network(Architecture architecture, layers::WeightSet& set);
+  /// Call it once the weights have their values.
+  void finish_loading();
 
   const Architecture& architecture() const { return architecture_; }
-
-  /// Whether all layers have the same rotary positions, or none.
-  bool rotates_alike() const { return std::ranges::max(rotary_tables_) == 0; }
+  bool rotates_alike() const { return stack_.rotates_alike(); }
 
   /// Refuses unknown ids, a sequence past the model's window, and a cache of another shape.
   void check(const Checker& check, Integers ids, Integers offsets,
              const layers::Continued& continued = {}) const;
 
-  /// The states of the last `rows` tokens, which are all of them unless there is one sequence.
-  /// The arguments have been checked.
-  Matrix states(Pass& pass, Integers ids, Batch& batch, int64_t rows, Saved* saved = nullptr) const;
-  void logits(Pass& pass, const ConstMatrix& states, const Matrix& out) const;
+  /// Of the main stack, which for a model with an encoder needs the batch's sources.
+  Matrix states(Pass& pass, Integers ids, Batch& batch, const Wanted& wanted,
+                Saved* saved = nullptr) const;
+  /// Of all rows, from the first stack that reads a text.
+  Matrix text_states(Pass& pass, Integers ids, Batch& batch) const;
+  /// Runs the encoder, and puts what the decoder attends to in the batch's `sources`.
+  void read_sources(Pass& pass, Integers ids, Batch& batch) const;
+
+  /// It may overwrite `states`, unless the head is a plain linear layer.
+  void logits(Pass& pass, const Matrix& states, const Matrix& out) const;
+  /// A row of `out` for each text.
+  void classify(Pass& pass, Integers ids, Batch& batch, const Matrix& out) const;
 
   /// For a pre-norm network with a linear head.
   void backward(Pass& pass, Integers ids, const Batch& batch, const Saved& saved,
                 const ConstMatrix& states, const ConstMatrix& d_logits) const;
 
  private:
-  void embed(Pass& pass, Integers ids, Batch& batch, const Matrix& x) const;
+  Matrix embed(Pass& pass, Integers ids, Batch& batch) const;
 
   Architecture architecture_;
   layers::Embedding embedding_;
-  layers::Weights* token_types_ = nullptr;
-  layers::Norm norm_;
-  std::vector<layers::ResidualBlock> blocks_;
-  std::vector<int64_t> rotary_tables_;  // For each layer, numbered in the order of first use.
-  std::optional<layers::Linear> head_dense_;
+  std::optional<layers::Norm> embedding_norm_;
+  layers::Weights* token_types_;
+  BlockStack stack_;
+  std::optional<BlockStack> encoder_;
+  std::optional<layers::Dense> head_dense_;
   std::optional<layers::Norm> head_norm_;
   std::optional<layers::Linear> output_;
 };

@@ -2,96 +2,56 @@
 
 #include <cmath>
 
-#include "base/files/settings.h"
-
 namespace regard::model {
 namespace {
 
-struct ModeName {
-  Pooling::Mode mode;
-  const char* name;  // The value of "pooling_mode".
-  const char* flag;  // What earlier files have in its place.
-};
-
-constexpr ModeName mode_names[] = {
-    {Pooling::Mode::first, "cls", "pooling_mode_cls_token"},
-    {Pooling::Mode::max, "max", "pooling_mode_max_tokens"},
-    {Pooling::Mode::mean, "mean", "pooling_mode_mean_tokens"},
-    {Pooling::Mode::mean_by_root, "mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"},
-    {Pooling::Mode::weighted_mean, "weightedmean", "pooling_mode_weightedmean_tokens"},
-    {Pooling::Mode::last, "lasttoken", "pooling_mode_lasttoken"}};
-
-Pooling::Mode read_mode(const Settings& config) {
-  const std::vector<std::string> keys = config.members("pooling_mode");
-  std::vector<Pooling::Mode> modes;
-  for (const auto& [mode, name, flag] : mode_names) {
-    if (keys.empty() ? config.flag(flag, false) : config.text(keys[0]) == name) {
-      modes.push_back(mode);
+void pool_text(PoolingMode mode, const layers::ConstMatrix& states, int64_t skipped, float* out) {
+  using enum PoolingMode;
+  const int64_t width = states.columns;
+  if (mode == first || mode == last || mode == max) {
+    std::copy_n(states.row(mode == last ? states.rows - 1 : skipped), width, out);
+    for (int64_t token = skipped + 1; mode == max && token < states.rows; ++token) {
+      for (int64_t i = 0; i < width; ++i) out[i] = std::max(out[i], states.row(token)[i]);
     }
+    return;
   }
-  if (modes.size() > 1 || keys.size() > 1) config.refuse("has several pooling modes, expected one");
-  if (modes.empty() && !keys.empty()) {
-    config.refuse_value(keys[0], "cls, max, mean, mean_sqrt_len_tokens, weightedmean or lasttoken");
+  std::fill_n(out, width, 0.0F);
+  double divisor = 0;
+  for (int64_t token = skipped; token < states.rows; ++token) {
+    const float* row = states.row(token);
+    const float weight = mode == weighted_mean ? static_cast<float>(token + 1) : 1;
+    for (int64_t i = 0; i < width; ++i) out[i] += weight * row[i];
+    divisor += weight;
   }
-  return modes.empty() ? Pooling::Mode::mean : modes[0];
+  if (mode == mean_by_root) divisor = std::sqrt(divisor);
+  for (int64_t i = 0; i < width; ++i) out[i] = static_cast<float>(out[i] / divisor);
 }
 
 }  // namespace
 
-Pooling Pooling::read(const Checker& check, const std::filesystem::path& folder,
-                      bool last_by_default, Warnings& warnings) {
-  Pooling pooling{last_by_default ? Mode::last : Mode::mean};
-  if (!std::filesystem::exists(folder / "modules.json")) return pooling;
-  const Settings modules = Settings::read(check, folder / "modules.json");
-  const std::vector<std::string> keys = modules.members("");
-  constexpr std::string_view order[] = {".Transformer", ".Pooling", ".Normalize"};
-  for (std::size_t index = 0; index < std::max<std::size_t>(keys.size(), 2); ++index) {
-    const std::string key = std::to_string(index) + "/type";
-    const std::string type = modules.text(key);
-    if (index >= std::size(order) || !type.starts_with("sentence_transformers.") ||
-        !type.ends_with(order[index])) {
-      modules.refuse_value(key, "Transformer, then Pooling, then at most Normalize");
-    }
-  }
-  for (const std::string& key : keys) review_keys(modules, module_keys, warnings, key);
-  if (!modules.text("0/path", "").empty())
-    modules.refuse_value("0/path", "the model's own folder, \"\"");
-  const auto config_of = [&](const std::string& key) {
-    const std::filesystem::path place = modules.text(key, "");
-    if (place != place.filename() || place == "..") modules.refuse_value(key, "a folder's name");
-    return place.empty() ? place : folder / place / "config.json";
-  };
-  if (std::filesystem::exists(config_of("2/path"))) {
-    review_keys(Settings::read(check, config_of("2/path")), normalize_keys, warnings);
-  }
-  if (config_of("1/path").empty()) modules.refuse_value("1/path", "a folder's name");
-  const Settings config = Settings::read(check, config_of("1/path"));
-  review_keys(config, pooling_keys, warnings);
-  return {read_mode(config), keys.size() == 3};
+layers::Matrix pool(layers::Pass& pass, const layers::ConstMatrix& states, layers::Integers offsets,
+                    std::span<const PoolingMode> modes, int64_t skipped) {
+  const layers::Matrix pooled =
+      pass.temporary(std::ssize(offsets) - 1, std::ssize(modes) * states.columns);
+  run_tasks(pass.executor(), workers_for_elements(pass.executor(), states.size()), pooled.rows,
+            [&](int64_t text, int /*worker*/) {
+              const layers::ConstMatrix own =
+                  states.part(offsets[text], offsets[text + 1] - offsets[text]);
+              for (int64_t index = 0; index < std::ssize(modes); ++index)
+                pool_text(modes[index], own, skipped, pooled.row(text) + index * states.columns);
+            });
+  return pooled;
 }
 
-void Pooling::pool(const layers::ConstMatrix& states, float* out) const {
-  const int64_t width = states.columns;
-  std::copy_n(states.row(mode == Mode::last ? states.rows - 1 : 0), width, out);
-  double divisor = 1;
-  for (int64_t token = 1; token < states.rows && mode != Mode::first && mode != Mode::last;
-       ++token) {
-    const float* row = states.row(token);
-    const float weight = mode == Mode::weighted_mean ? static_cast<float>(token + 1) : 1;
-    if (mode == Mode::max) {
-      for (int64_t i = 0; i < width; ++i) out[i] = std::max(out[i], row[i]);
-    } else {
-      for (int64_t i = 0; i < width; ++i) out[i] += weight * row[i];
-      divisor += weight;
-    }
-  }
-  if (mode == Mode::mean_by_root) divisor = std::sqrt(divisor);
-  if (normalises) {
+layers::Matrix normalise_rows(layers::Pass& pass, const layers::Matrix& rows) {
+  pass.each_row(rows, 8, [&](int64_t index) {
+    const std::span row(rows.row(index), rows.columns);
     double squares = 0;
-    for (int64_t i = 0; i < width; ++i) squares += double{out[i]} * out[i];
-    divisor = std::max(std::sqrt(squares), 1e-12 * divisor);
-  }
-  for (int64_t i = 0; i < width; ++i) out[i] = static_cast<float>(out[i] / divisor);
+    for (const double value : row) squares += value * value;
+    const double length = std::max(std::sqrt(squares), 1e-12);
+    for (float& value : row) value = static_cast<float>(value / length);
+  });
+  return rows;
 }
 
 }  // namespace regard::model

@@ -1,25 +1,18 @@
-// From the states of a text's tokens to one embedding.
+// From the states of each text's tokens to one row.
 #pragma once
 
-#include <filesystem>
-
-#include "base/errors.h"
-#include "layers/matrix.h"
-#include "model/files/known_keys.h"
+#include "layers/batch.h"
 
 namespace regard::model {
 
-struct Pooling {
-  enum class Mode : std::uint8_t { first, max, mean, mean_by_root, weighted_mean, last } mode;
-  bool normalises = false;
+enum class PoolingMode : std::uint8_t { first, max, mean, mean_by_root, weighted_mean, last };
 
-  /// As the folder's sentence-transformers files say. Without them it is what that library does:
-  /// the last token if the class is a `...ForCausalLM`, and otherwise the mean.
-  static Pooling read(const Checker& check, const std::filesystem::path& folder,
-                      bool last_by_default, Warnings& warnings);
+/// A temporary with a row for each text, which has the modes' results side by side. The first
+/// `skipped` tokens of a text do not count, and each has more.
+layers::Matrix pool(layers::Pass& pass, const layers::ConstMatrix& states, layers::Integers offsets,
+                    std::span<const PoolingMode> modes, int64_t skipped = 0);
 
-  /// There is at least one token.
-  void pool(const layers::ConstMatrix& states, float* out) const;
-};
+/// Gives each row a length of 1, in place.
+layers::Matrix normalise_rows(layers::Pass& pass, const layers::Matrix& rows);
 
 }  // namespace regard::model

@@ -17,15 +17,17 @@ Matrix watched_states(Pass& pass, const Network& network, Integers ids,
                  network.architecture().first().attention.heads - 1);
   Batch batch(pass, offsets);
   batch.watch = &watch;
-  return network.states(pass, ids, batch, batch.tokens());
+  return network.text_states(pass, ids, batch);
 }
 
 }  // namespace
 
 void Probe::embed(const Model& model, Integers ids, const layers::Watch& watch, float* out) {
   Pass pass(nullptr);
-  model.state_->embedding.pooling.pool(watched_states(pass, *model.state_->network, ids, watch),
-                                       out);
+  const int64_t offsets[] = {0, std::ssize(ids)};
+  const Matrix row = model.state_->embedding.embed(
+      pass, watched_states(pass, *model.state_->network, ids, watch), offsets, 0);
+  std::copy_n(row.data, row.columns, out);
 }
 
 double Probe::loss(const Model& model, Integers ids, const layers::Watch& watch) {

@@ -7,7 +7,7 @@
 namespace regard::model {
 
 struct Probe {
-  /// Runs one sequence under `watch`, and gives its embedding in `out` (width,).
+  /// Runs one sequence under `watch`, and gives its embedding in `out`, before it is cut.
   static void embed(const Model& model, std::span<const int64_t> ids, const layers::Watch& watch,
                     float* out);
 

@@ -135,8 +135,8 @@ TEST_F(CacheFile, IsRefusedIfAnyByteChanges) {
 TEST_F(CacheFile, IsRefusedIfItIsForeignOrNewer) {
   EXPECT_EQ(load(with_header(R"({"__metadata__":{"format":"pt"}})")),
             "is a safetensors file, but not a Regard KV cache");
-  EXPECT_EQ(load_forged({{"version", "2"}}),
-            "has format version 2, expected 1: it needs a newer Regard");
+  EXPECT_EQ(load_forged({{"version", "3"}}),
+            "has format version 3, expected 1 to 2: it needs a newer Regard");
 }
 
 TEST_F(CacheFile, IsRefusedIfItDisagreesWithItself) {

@@ -43,6 +43,7 @@ Case random_gpu_case(Random& random) {
   if (random.chance(0.3))
     call.d_lse =
         Tensor(DType::float32, {n.batch, n.heads, n.query_len}, [&] { return random.normal(); });
+  if (random.chance(0.25)) call.add_relative_bias(random);
   return call;
 }
 
@@ -72,6 +73,7 @@ TEST(Gpu, EveryVariantHoldsTheBoundWithoutABankConflict) {
       call.add_normal_gradients(random);
       if (general) {
         call.dropout = 0.2;
+        call.add_relative_bias(random);
         call.bias = Tensor(dtype, {70, 150}, [&] { return random.normal(); });
       }
       TestGpu gpu;

@@ -19,7 +19,7 @@ for part in listing.stdout.decode().split("code for ")[1:]:
         faults += [f"{kernel} has no {x}" for x in ("HMMA", "LDSM", "LDGSTS") if x not in function]
         if found[3] != "256" and re.search(r"\b(STL|LDL)\b", function):
             faults.append(f"{kernel} spills registers")
-# Two architectures and two types of three kernels in five variants, and of the bias's in three.
-if len(kernels) != 2 * 2 * (3 * 5 + 3):
+# Two architectures and types of three kernels in five variants, and of the two biases' in three.
+if len(kernels) != 2 * 2 * (3 * 5 + 2 * 3):
     faults.append(f"found {len(kernels)} kernels")
 sys.exit("\n".join(faults) or 0)

@@ -17,12 +17,15 @@ void check(const regard::PageStore& store, std::size_t file_size) {
   for (const auto& [id, sequence] : store.sequences()) {
     require(id >= 0 && id < store.next_id() &&
             std::ssize(sequence.lengths) == store.options().layers);
-    for (const std::int64_t length : sequence.lengths) {
-      require(length >= 0 &&
-              regard::ceil_div(length, store.options().page_size) == std::ssize(sequence.pages));
+    require(store.least_length(sequence) <= sequence.lengths[0]);
+    for (std::size_t group = 0; group < store.groups().size(); ++group) {
+      const auto& [pages, freed] = sequence.groups[group];
+      for (const std::int64_t length : sequence.lengths)
+        require(length >= 0 &&
+                regard::ceil_div(length, store.options().page_size) == std::ssize(pages));
+      for (const regard::Page& page : std::span(pages).subspan(freed))
+        std::memset(page.get(), 0, store.groups()[group].layout.page_bytes());
     }
-    for (const regard::Page& page : sequence.pages)
-      std::memset(page.get(), 0, store.layout().page_bytes());
   }
 }
 

@@ -6,6 +6,7 @@
 #include "regard/regard.h"
 #include "support/files.h"
 #include "support/plain_model.h"
+#include "support/random_model.h"
 #include "support/targets.h"
 
 namespace regard::test {
@@ -17,12 +18,39 @@ std::vector<int64_t> some_ids(int64_t count) {
   return ids;
 }
 
+constexpr const model::Family* plain_families[] = {
+    &model::gpt2_family,        &model::bert_family,  &model::roberta_family,
+    &model::xlm_roberta_family, &model::llama_family, &model::qwen2_family};
+
 ON_EVERY_TARGET(Families);
+
+/// The Python tests compare these with Transformers, on one path.
+TEST_P(Families, TheOthersAgreeWithThePortablePath) {
+  const std::vector<int64_t> ids = some_ids(light() ? 14 : 70);
+  const cpu::Path portable({&cpu::scalar_target});
+  for (const char* name :
+       {"Mistral", "Qwen3", "Gemma3", "DistilBert", "MPNet", "ModernBert", "T5"}) {
+    const Model model = random_model(name);
+    const auto run = [&] {
+      const int64_t labels = std::ssize(model.info().labels);
+      const Tensor out(DType::float32, labels > 0 ? Dims{2, labels}
+                                                  : Dims{std::ssize(ids), model.info().vocabulary});
+      labels > 0 ? model.classify(ids, std::vector<int64_t>{0, 5, std::ssize(ids)}, out)
+                 : model.logits(ids, out,
+                                {.source = std::span(ids).first(model.info().has_encoder ? 9 : 0)});
+      return out.values();
+    };
+    const Values own = run();
+    cpu::use_path(&portable);
+    EXPECT_TRUE(near(own, run(), 2e-5)) << name;
+    cpu::use_path(&GetParam().path);
+  }
+}
 
 TEST_P(Families, LogitsAndEmbeddingsMatchThePlainFormulas) {
   const std::vector<int64_t> ids = some_ids(light() ? 9 : 70);
   int turn = 0;
-  for (const model::Family* family : model::families) {
+  for (const model::Family* family : plain_families) {
     SCOPED_TRACE(family->model_type);
     const DType dtypes[] = {DType::float32, DType::bfloat16, DType::float16};
     PlainModel plain(std::string(family->model_type), dtypes[turn++ % 3]);
@@ -40,7 +68,7 @@ TEST_P(Families, LogitsAndEmbeddingsMatchThePlainFormulas) {
       for (int at = 0; at < PlainModel::width; ++at)
         pooled[at] += row[at] / static_cast<double>(states.size());
     }
-    if (family->keys == model::llama_family.keys) pooled = states.back();
+    if (model.info().family == "llama" || model.info().family == "qwen2") pooled = states.back();
     const Tensor vectors(DType::float32, {2, PlainModel::width});
     model.embed(ids, std::vector<int64_t>{0, 5, std::ssize(ids)}, vectors);
     EXPECT_TRUE(near(vectors.narrowed(0, 1, 1).values(), pooled, 2e-5));
@@ -73,7 +101,7 @@ ON_EVERY_INTEGER_TARGET(QuantisedFamilies);
 
 TEST_P(QuantisedFamilies, StayNearThePlainFormulasAndKeepATextsBitsInABatch) {
   const std::vector<int64_t> ids = some_ids(light() ? 9 : 70);
-  for (const model::Family* family : model::families) {
+  for (const model::Family* family : plain_families) {
     PlainModel plain(std::string(family->model_type), DType::bfloat16);
     const Folder folder;
     plain.save(folder / "");
@@ -112,10 +140,10 @@ TEST(ModelSettings, AnUnknownKeyIsNamedAndARefusedOneThrows) {
 }
 
 TEST(Fingerprint, FollowsEachLayersOwnSpec) {
-  const model::Architecture alike{.blocks = {{}, {}}};
+  const model::Architecture alike{.stack = {.blocks = {{}, {}}}};
   const auto with = [&](int layer, void (*change)(layers::BlockSpec&)) {
     model::Architecture changed = alike;
-    change(changed.blocks[layer]);
+    change(changed.stack.blocks[layer]);
     return model::fingerprint_of(changed, 1, DType::float32, "");
   };
   std::set<std::string> prints{with(0, [](layers::BlockSpec&) {})};

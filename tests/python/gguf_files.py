@@ -40,7 +40,9 @@ def _rotary_divisors(rotary, head_dim):
 def convert(folder):
     """The metadata and the float32 tensors of a model's folder."""
     config = json.loads((folder / "config.json").read_text())
-    family = config["model_type"]
+    family = {"mistral": "llama", "gemma3_text": "gemma3"}.get(
+        config["model_type"], config["model_type"]
+    )
     width, heads, layers, length = (
         config.get(usual, config.get(other))
         for usual, other in (
@@ -60,6 +62,23 @@ def convert(folder):
     }
     tensors = {}
     if rotary := config.get("rope_parameters"):
+        if local := rotary.get("sliding_attention"):
+            settings |= {
+                "rope.freq_base_swa": local["rope_theta"],
+                "attention.sliding_window_pattern": 2,
+            }
+            rotary = rotary["full_attention"]
+        if window := config.get("sliding_window"):
+            settings["attention.sliding_window"] = window
+        if rotary["rope_type"] in ("linear", "yarn"):
+            settings |= {
+                "rope.scaling.type": rotary["rope_type"],
+                "rope.scaling.factor": rotary["factor"],
+            }
+        if rotary["rope_type"] == "yarn":
+            settings["rope.scaling.original_context_length"] = rotary[
+                "original_max_position_embeddings"
+            ]
         settings |= {
             "attention.head_count_kv": config["num_key_value_heads"],
             "attention.key_length": head_dim,
@@ -77,6 +96,8 @@ def convert(folder):
             continue
         if family == "gpt2" and ".c_" in name:
             tensor = np.ascontiguousarray(tensor.T)
+        if family == "gemma3" and name.endswith("norm.weight"):
+            tensor = tensor + 1
         if family == "llama" and ("q_proj" in name or "k_proj" in name):
             tensor = tensor.reshape(-1, 2, head_dim // 2, width).swapaxes(1, 2).reshape(-1, width)
         tensors[names.get_name(name.removeprefix("bert."), (".weight", ".bias"))] = tensor

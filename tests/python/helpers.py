@@ -71,6 +71,7 @@ def plain_attention(
     softcap=None,
     alibi_slopes=None,
     sinks=None,
+    relative_bias=None,
 ):
     """Matmul, softmax, matmul in the type of q, on (B, H, L, D). Returns (out, lse)."""
     group = q.shape[1] // k.shape[1]
@@ -83,6 +84,10 @@ def plain_attention(
         scores = softcap * torch.tanh(scores / softcap)
     if alibi_slopes is not None:
         scores = scores - alibi_slopes.to(q.dtype)[..., None, None] * behind.abs()
+    if relative_bias is not None:
+        radius = relative_bias.shape[-1] // 2
+        entries = radius - behind[:, 0].clamp(-radius, radius)
+        scores = scores + relative_bias.to(q.dtype)[:, entries].transpose(0, 1)
     visible = torch.ones(scores.shape, dtype=torch.bool)
     if bias is not None:
         scores = scores + bias.to(q.dtype)

@@ -55,8 +55,8 @@ testing::AssertionResult matches_reference(std::span<const Case> calls,
   }
   for (const auto& [name, field] : Result::fields) {
     // These are sums in float32, but of terms that carry the input type's errors.
-    const bool from_terms =
-        field == &Result::d_bias || field == &Result::d_sinks || field == &Result::d_w;
+    const bool from_terms = field == &Result::d_bias || field == &Result::d_sinks ||
+                            field == &Result::d_w || field == &Result::d_relative_bias;
     auto verdict = within_bound(actual.*field, exact.*field, plain.*field,
                                 from_terms ? call.q.dtype() : call.type_of(field));
     if (!verdict) return verdict << " in " << name << ", for " << call;

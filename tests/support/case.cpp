@@ -37,6 +37,7 @@ AttentionOptions Case::options(int device) const {
                            .bias = view_of(bias, device),
                            .softcap = softcap,
                            .alibi_slopes = view_of(alibi_slopes, device),
+                           .relative_bias = view_of(relative_bias, device),
                            .sinks = view_of(sinks, device),
                            .dropout = dropout,
                            .seed = seed,
@@ -54,6 +55,15 @@ void Case::add_normal_gradients(Random& random) {
   const Sizes n = sizes();
   d_out = Tensor(q.dtype(), {n.batch, n.heads, n.query_len, n.value_dim},
                  [&] { return random.normal(); });
+}
+
+void Case::add_relative_bias(Random& random) {
+  const Sizes n = sizes();
+  const int64_t width = 2 * random.pick({2, 20, 100, 400}) + 1;
+  relative_bias =
+      Tensor(random.pick({DType::float32, DType::bfloat16}),
+             random.pick({Dims{width}, Dims{n.heads, width}, Dims{n.batch, n.heads, width}}),
+             [&] { return random.normal(); });
 }
 
 DType Case::type_of(Result::Field field) const {
@@ -86,6 +96,8 @@ Result Case::run(Executor* executor, Random* layout) const {
                         .v = output(&Result::d_v, {n.batch, n.kv_heads, n.key_len, n.value_dim})};
     if (bias) gradients.bias = output(&Result::d_bias, bias->shape());
     if (sinks) gradients.sinks = output(&Result::d_sinks, sinks->shape());
+    if (relative_bias)
+      gradients.relative_bias = output(&Result::d_relative_bias, relative_bias->shape());
     if (w) gradients.w = output(&Result::d_w, w->shape());
     const BackwardInputs inputs{
         .out = out, .state = on(state), .d_out = on(*d_out), .d_lse = view_of(d_lse, device)};
@@ -126,6 +138,7 @@ Case Case::only(int64_t sequence) const {
                                      {&one.bias, 4},
                                      {&one.alibi_slopes, 2},
                                      {&one.sinks, 2},
+                                     {&one.relative_bias, 3},
                                      {&one.d_out, 4},
                                      {&one.d_lse, 3}}) {
     if (*option) cut(**option, rank);
@@ -148,6 +161,7 @@ std::ostream& operator<<(std::ostream& stream, const Case& call) {
   array("mask", call.mask);
   array("bias", call.bias);
   array("alibi_slopes", call.alibi_slopes);
+  array("relative_bias", call.relative_bias);
   array("sinks", call.sinks);
   array("w", call.w);
   array("d_lse", call.d_lse);

@@ -23,13 +23,19 @@ struct Sizes {
 
 /// Row-major, and widened to float64.
 struct Result {
-  Values out{}, lse{}, d_q{}, d_k{}, d_v{}, d_bias{}, d_sinks{}, d_w{};
+  Values out{}, lse{}, d_q{}, d_k{}, d_v{}, d_bias{}, d_sinks{}, d_w{}, d_relative_bias{};
 
   using Field = Values Result::*;
   static constexpr std::pair<const char*, Field> fields[] = {
-      {"out", &Result::out},         {"lse", &Result::lse}, {"d_q", &Result::d_q},
-      {"d_k", &Result::d_k},         {"d_v", &Result::d_v}, {"d_bias", &Result::d_bias},
-      {"d_sinks", &Result::d_sinks}, {"d_w", &Result::d_w}};
+      {"out", &Result::out},
+      {"lse", &Result::lse},
+      {"d_q", &Result::d_q},
+      {"d_k", &Result::d_k},
+      {"d_v", &Result::d_v},
+      {"d_bias", &Result::d_bias},
+      {"d_sinks", &Result::d_sinks},
+      {"d_w", &Result::d_w},
+      {"d_relative_bias", &Result::d_relative_bias}};
 
   void append(const Result& more);
 };
@@ -45,7 +51,7 @@ struct Case {
   std::optional<Tensor> query_offset{}, key_lengths{}, mask{}, bias{};
   std::optional<BlockMask> blocks{};
   std::optional<double> softcap{};
-  std::optional<Tensor> alibi_slopes{}, sinks{};
+  std::optional<Tensor> alibi_slopes{}, relative_bias{}, sinks{};
   double dropout = 0;
   std::uint64_t seed = 0;
   double tolerance = 0;
@@ -54,6 +60,7 @@ struct Case {
   std::optional<Tensor> d_out{}, d_lse{};  // With `d_out`, the backward pass runs too.
 
   void add_normal_gradients(Random& random);
+  void add_relative_bias(Random& random);
   DType type_of(Result::Field field) const;
   Sizes sizes() const;
   AttentionOptions options(int device = host_device) const;

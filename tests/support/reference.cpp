@@ -77,6 +77,8 @@ class Head {
       const int64_t j = keys_[index].j;
       double d_score = held(keys_[index].weight * summed(d_weights[index] - mean));
       if (call_.bias) result.d_bias[call_.bias->flat_index({b_, h_, i, j})] += d_score;
+      if (call_.relative_bias)
+        result.d_relative_bias[call_.relative_bias->flat_index(relative_entry(i, j))] += d_score;
       if (call_.softcap) d_score = held(d_score * (1 - std::pow(capped(i, j), 2)));
       differentiate_product(i, j, d_score,
                             &result.d_q[((b_ * n_.heads + h_) * n_.query_len + i) * n_.head_dim],
@@ -103,6 +105,11 @@ class Head {
   int64_t position(int64_t i) const {
     return i + (call_.query_offset ? static_cast<int64_t>(call_.query_offset->at({b_}))
                                    : n_.key_len - n_.query_len);
+  }
+
+  Dims relative_entry(int64_t i, int64_t j) const {
+    const int64_t radius = call_.relative_bias->shape()[-1] / 2;
+    return {b_, h_, radius + std::clamp(j - position(i), -radius, radius)};
   }
 
   bool visible(int64_t i, int64_t j) const {
@@ -152,6 +159,7 @@ class Head {
   double score(int64_t i, int64_t j) const {
     double s = call_.softcap ? held(*call_.softcap * capped(i, j)) : product(i, j);
     if (call_.bias) s = held(s + call_.bias->at({b_, h_, i, j}));
+    if (call_.relative_bias) s = held(s + call_.relative_bias->at(relative_entry(i, j)));
     if (call_.alibi_slopes) {
       s = held(s - held(call_.alibi_slopes->at({b_, h_}) *
                         static_cast<double>(std::abs(position(i) - j))));
@@ -204,6 +212,8 @@ Result reference(const Case& call, DType precision) {
     result.d_v.resize(n.batch * n.kv_heads * n.key_len * n.value_dim);
     if (call.bias) result.d_bias.resize(element_count(call.bias->shape()));
     if (call.sinks) result.d_sinks.resize(element_count(call.sinks->shape()));
+    if (call.relative_bias)
+      result.d_relative_bias.resize(element_count(call.relative_bias->shape()));
     if (call.w) result.d_w.resize(element_count(call.w->shape()));
   }
   for (int64_t b = 0; b < n.batch; ++b) {

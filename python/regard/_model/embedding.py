@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tokenizers import normalizers
 
@@ -45,6 +45,7 @@ class EmbeddingSettings:
         self.cuts = self.of_call("truncation", bool, str) not in (False, "do_not_truncate")
         first = next((each for each in given if each >= 1), window)
         self.length = int(min(first, window)) if self.cuts else window
+        self.window = window
 
     def of_call(self, key: str, *kinds: type) -> object:
         given = (call.get(key, *kinds) for call in self.calls)
@@ -74,6 +75,10 @@ class EmbeddingSettings:
             if self.is_listed or not any(re.search("For|Head", x) for x in self._classes()):
                 raise ValueError(f"Model.embed: {cause}")
             warn([cause])
+        self.review_module("feature-extraction", "token_embeddings", "last_hidden_state")
+
+    def review_module(self, task: str, output: str, method_output: str) -> None:
+        """Refuses a transformer that is set up for other work than this."""
         self.module.review("sentence_bert_config.json")
         self.processing.review("processing_kwargs")
         for name in ("model_kwargs", "model_args", "config_kwargs", "config_args"):
@@ -81,9 +86,18 @@ class EmbeddingSettings:
         for call in self.calls:
             call.review("processing_kwargs/text")
         text = self.module.object("modality_config").object("text")
-        for key, usual in (("method", "forward"), ("method_output_name", "last_hidden_state")):
-            if text.get(key, str, default=usual) != usual:
-                text.refuse(key, usual)
+        for settings, key, usual in (
+            (self.module, "transformer_task", task),
+            (self.module, "module_output_name", output),
+            (text, "method", "forward"),
+            (text, "method_output_name", method_output),
+        ):
+            if settings.get(key, str, default=usual) != usual:
+                settings.refuse(key, usual)
+
+    @property
+    def wants_chat(self) -> bool:
+        return "message" in self.module.get("modality_config", dict, default={})
 
     def purpose(self) -> str | None:
         """What the model is for, if that is not embedding."""
@@ -101,27 +115,66 @@ class EmbeddingSettings:
         )
 
 
+class Cutter:
+    """Tokenizes no more of a text than the model can take."""
+
+    def __init__(
+        self, settings: EmbeddingSettings, tokens_with: Callable[[Settings | None], Tokens]
+    ) -> None:
+        self.settings = settings
+        lowers = settings.module.get("do_lower_case", bool)
+        changed = settings.tokenizer.values or lowers
+        self.tokens = tokens = tokens_with(settings.tokenizer if changed else None)
+        if lowers:
+            steps = filter(None, (normalizers.Lowercase(), tokens.plain.normalizer))
+            tokens.plain.normalizer = normalizers.Sequence(list(steps))
+        self.is_framed = bool(settings.of_call("add_special_tokens", bool))
+
+    def room(self, length: int | None, special_tokens: int) -> int:
+        """For a text's own tokens. `length` takes the place of the folder's."""
+        most = self.settings.length if length is None else min(length, self.settings.window)
+        return max(most - special_tokens, 0)
+
+    def tokenize(self, texts: Sequence[str], room: int) -> Iterator[tuple[list[int], int]]:
+        """Each text's ids, up to `room` of them, and how many it has. For a text that goes on far
+        past `room`, that is an estimate."""
+        plain = self.tokens.plain
+        parts = [enough_of(plain, text, room + 1, self.tokens.cuts_start) for text in texts]
+        ends = itertools.accumulate(map(len, parts))
+        for _, group in itertools.groupby(
+            zip(ends, parts, texts, strict=True), lambda x: x[0] >> 18
+        ):
+            _, batch, wholes = zip(*group, strict=True)  # A few at a time, for the memory.
+            encodings = plain.encode_batch_fast(batch, add_special_tokens=False)
+            for encoding, part, whole in zip(encodings, batch, wholes, strict=True):
+                count = len(encoding)
+                if len(part) < len(whole):
+                    count = max(count * len(whole) // len(part), room + 1)
+                yield self.cut(encoding.ids, room), count
+
+    def cut(self, ids: list[int], count: int) -> list[int]:
+        return ids[max(len(ids) - count, 0) :] if self.tokens.cuts_start else ids[:count]
+
+    def allow(self, function: str, cut: list[int]) -> list[int]:
+        if cut and not self.settings.cuts:
+            raise ValueError(
+                f"{function}: a text is longer than the model's window, and its "
+                "processing_kwargs turn truncation off"
+            )
+        return cut
+
+
 class Embedder:
     def __init__(
         self, settings: EmbeddingSettings, tokens_with: Callable[[Settings | None], Tokens]
     ) -> None:
         settings.review()
-        lowers = settings.module.get("do_lower_case", bool)
-        changed = settings.tokenizer.values or lowers
-        tokens = tokens_with(settings.tokenizer if changed else None)
-        self._tokenizer, self._cuts_start = tokens.plain, tokens.cuts_start
+        self._cutter = cutter = Cutter(settings, tokens_with)
         self._prompt = settings.default_prompt()
-        if lowers:
-            steps = filter(None, (normalizers.Lowercase(), tokens.plain.normalizer))
-            tokens.plain.normalizer = normalizers.Sequence(list(steps))
-        framed = settings.of_call("add_special_tokens", bool)
-        self._frame = frame(tokens.plain) if framed else ([], [])
-        self._cuts = settings.cuts
-        self._room = max(settings.length - sum(map(len, self._frame)), 0)
+        self._frame = frame(cutter.tokens.plain) if cutter.is_framed else ([], [])
         if purpose := settings.purpose():
             warn([f"this model is for {purpose}, so its embeddings may be of little use"])
-        modalities = settings.module.get("modality_config", dict, default={})
-        if "message" in modalities or (not settings.is_listed and tokens.chat_template):
+        if settings.wants_chat or (not settings.is_listed and cutter.tokens.chat_template):
             warn(
                 [
                     "sentence-transformers would put each text in this model's chat template, and "
@@ -129,25 +182,21 @@ class Embedder:
                 ]
             )
 
-    def encode(self, texts: Sequence[str], prefix: str | None) -> tuple[list[list[int]], list[int]]:
+    def encode(
+        self, texts: Sequence[str], prefix: str | None, length: int | None = None
+    ) -> tuple[list[list[int]], list[int]]:
         """Also gives the indices of the texts that were cut."""
-        start, room = self._prompt if prefix is None else prefix, self._room
-        parts = [enough_of(self._tokenizer, start + x, room, self._cuts_start) for x in texts]
-        is_cut = [len(part) < len(start) + len(x) for part, x in zip(parts, texts, strict=True)]
+        start = self._prompt if prefix is None else prefix
         before, after = self._frame
-        encoded: list[list[int]] = []
-        ends = itertools.accumulate(map(len, parts))
-        for _, group in itertools.groupby(zip(ends, parts, strict=True), lambda x: x[0] >> 18):
-            batch = [part for _, part in group]  # A few at a time, for the memory.
-            for each in self._tokenizer.encode_batch_fast(batch, add_special_tokens=False):
-                ids = each.ids
-                is_cut[len(encoded)] |= len(ids) > room
-                first = max(len(ids) - room, 0) if self._cuts_start else 0
-                encoded.append(before + ids[first : first + room] + after)
-        cut = [at for at, each in enumerate(is_cut) if each]
-        if cut and not self._cuts:
-            raise ValueError(
-                "Model.embed: a text is longer than the model's window, and its "
-                "processing_kwargs turn truncation off"
-            )
-        return encoded, cut
+        room = self._cutter.room(length, len(before) + len(after))
+        found = list(self._cutter.tokenize([start + text for text in texts], room))
+        cut = [at for at, (_, count) in enumerate(found) if count > room]
+        return [before + ids + after for ids, _ in found], self._cutter.allow("Model.embed", cut)
+
+    def prompt_tokens(self, prefix: str | None) -> int:
+        """How many tokens of each text belong to the prompt, with those that go before it."""
+        if not (self._prompt if prefix is None else prefix):
+            return 0
+        (ids,), _ = self.encode([""], prefix)
+        special = self._cutter.tokens.plain.get_added_tokens_decoder()
+        return len(ids) - any(x in special and special[x].special for x in ids[-1:])

@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from regard import _core
 from regard._scalars import file_path, text
@@ -35,21 +36,24 @@ class Folder:
     """A GGUF file is like a folder with none of the files of settings."""
     unknown: frozenset[str] = frozenset()
     """Files that the model may have: they are not in the cache, and the Hub gives no answer."""
+    commit: str | None = None
+    """For what came from the Hub."""
 
 
 class _Download:
     """File by file, since only so can a file that the model lacks be told from one that an
     earlier program had no use for."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, revision: str | None = None, **hub: Any) -> None:
         self._name = name
+        self._hub = hub
         self._revision = revision
         self._snapshot: Path | None = None
         self._failure = ""
         self.unknown: set[str] = set()
 
     @property
-    def _commit(self) -> str | None:
+    def commit(self) -> str | None:
         return self._snapshot.name if self._snapshot else None
 
     def _note_absence(self, file: str) -> None:
@@ -63,16 +67,16 @@ class _Download:
     def optional(self, file: str) -> Path | None:
         import huggingface_hub as hub
 
-        revision = self._commit or self._revision
-        cached = hub.try_to_load_from_cache(self._name, file, revision=revision)
-        if self._commit and cached is not None:  # A path, or a mark that there is no such file.
+        revision = self.commit or self._revision
+        cached = hub.try_to_load_from_cache(self._name, file, self._hub.get("cache_dir"), revision)
+        if self.commit and cached is not None:  # A path, or a mark that there is no such file.
             return Path(cached) if isinstance(cached, str) else None
         if not self._failure:
             try:
-                path = Path(hub.hf_hub_download(self._name, file, revision=revision))
+                path = Path(hub.hf_hub_download(self._name, file, revision=revision, **self._hub))
             except Exception as error:  # Its own errors and its HTTP client's have no common base.
                 response = getattr(error.__cause__ or error, "response", None)
-                if self._commit and getattr(response, "status_code", None) == 404:
+                if self.commit and getattr(response, "status_code", None) == 404:
                     self._note_absence(file)
                     return None
                 self._failure = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -105,9 +109,11 @@ class _Download:
         if not (modules := self.optional("modules.json")):
             return
         for place in _names_in(modules, "path"):
-            # Only pooling needs a file, and newer libraries alone write one for the others.
             name = f"{place}/config.json"
-            if not self.optional(name) and "pooling" not in name.lower():
+            if self.optional(name):
+                if "dense" in name.lower():
+                    self.optional(f"{place}/model.safetensors")
+            elif "normalize" in name.lower():  # Only newer libraries write a file for it.
                 self.unknown.discard(name)
         self.optional("config_sentence_transformers.json")
         any(map(self.optional, SENTENCE_CONFIGS))
@@ -132,28 +138,30 @@ def _first(download: _Download, file: str, name: str) -> Path:
         raise FileNotFoundError(f"Model.load: there is no folder {name!r}") from None
 
 
-def _download(name: str, revision: str | None) -> Folder:
-    download = _Download(name, revision)
+def _download(name: str, revision: str | None, **hub: Any) -> Folder:
+    download = _Download(name, revision, **hub)
     folder = _first(download, "config.json", name).parent
     download.optional("adapter_config.json")
     _core.check_config(folder)  # What cannot run is refused before gigabytes are fetched.
     for file in ("generation_config.json", *_TOKENIZER_FILES):
         download.optional(file)
+    if not (folder / "tokenizer.json").exists():
+        download.optional("vocab.txt")
     download.sentence_files()
     download.weights()
-    return Folder(folder, frozenset(download.unknown))
+    return Folder(folder, frozenset(download.unknown), download.commit)
 
 
-def _download_gguf(name: str, revision: str | None) -> Folder:
+def _download_gguf(name: str, revision: str | None, **hub: Any) -> Folder:
     found = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)/(.+)", name)
     if not found or Path(found[1]).is_dir() or ".." in found[2].split("/"):
         raise FileNotFoundError(f"Model.load: there is no file {name!r}")
-    download = _Download(found[1], revision)
+    download = _Download(found[1], revision, **hub)
     first, *others = gguf_parts(found[2])
     path = _first(download, first, name)
     for other in others:
         download.required(other)
-    return Folder(path)
+    return Folder(path, commit=download.commit)
 
 
 def gguf_parts(name: str) -> list[str]:
@@ -182,14 +190,17 @@ def _is_gguf(path: Path) -> bool:
         return path.suffix.lower() == ".gguf" or file.read(4) == b"GGUF"
 
 
-def find_folder(name_or_folder: str | os.PathLike[str], revision: str | None = None) -> Folder:
+def find_folder(
+    name_or_folder: str | os.PathLike[str], revision: str | None = None, **hub: Any
+) -> Folder:
+    """`hub` has further arguments of the Hub's `hf_hub_download`."""
     if revision is not None:
         text("Model.load", "revision", revision)
     path = _local(name_or_folder)
     if path is None:
         name = str(name_or_folder)
         is_file = name.lower().endswith(".gguf")
-        return (_download_gguf if is_file else _download)(name, revision)
+        return (_download_gguf if is_file else _download)(name, revision, **hub)
     if revision is not None:
         raise ValueError(
             f"Model.load: revision is given, expected none for {str(path)!r} on the disk"

@@ -119,6 +119,9 @@ class Generation:
                     "which later calls take as exact"
                 )
             check_replaceable(file_path("generate", self._save_to), "a saved context", is_context)
+        self._has_encoder = model.info().has_encoder
+        if self._has_encoder and (self._save_to, options.context) != (None, None):
+            raise ValueError("generate: a model with an encoder takes no context")
         metadata = model.cache_metadata()
         earlier, cache = None, None
         if options.context is not None:
@@ -141,6 +144,8 @@ class Generation:
                 f"generate: the prompt has more tokens than the model's window of {most}"
             ) from None
         self.skipped = max(earlier.shared_with(self.prompt), 0) if earlier else 0
+        if cache is not None and self.skipped < cache._cache.least_length(0):
+            self.skipped = 0  # The window layers no longer have what comes before.
         self.generated = 0
         self.report = _core.SkipReport()
         if self._save_to is not None and window is not None and len(self.prompt) > window:
@@ -150,7 +155,8 @@ class Generation:
             )
         if self._save_to is not None:
             metadata |= Context(str(prompt), self.prompt, now, chat, options.system).metadata()
-        self._cache = self._make_cache(model.info(), cache, options.cache_dtype, metadata)
+        self._metadata = metadata
+        self._cache = self._make_cache(model, cache, options.cache_dtype)
         self._run = _core.Generation(
             model=model,
             arrays=_arrays.views(prompt=np.array(self.prompt, np.int64)),
@@ -166,25 +172,20 @@ class Generation:
             report=self.report,
         )
 
-    def _make_cache(
-        self, info: _core.ModelInfo, loaded: KVCache | None, dtype: Any, metadata: dict[str, str]
-    ) -> KVCache:
+    def _make_cache(self, model: _core.Model, loaded: KVCache | None, dtype: Any) -> KVCache:
         name = None if dtype is None else stored_type("generate", "cache_dtype", dtype)
         if loaded is not None:
             if name not in (None, loaded.dtype):
                 raise ValueError(
                     f"generate: cache_dtype is {name}, expected the context's, {loaded.dtype}"
                 )
-            name = loaded.dtype
             loaded.truncate(0, self.skipped)
-            if self._save_to is None:
-                return loaded
+            return loaded
+        info = model.info()
         name = name or ("float16" if info.quantization else "float32")
-        cache = KVCache(info.layers, info.kv_heads, info.head_dim, dtype=name, metadata=metadata)
+        sizes = info.layers, info.kv_heads, info.head_dim
+        cache = KVCache(*sizes, dtype=name, windows=model.cache_windows())
         cache.new_sequence()
-        if loaded is not None:  # A cache's metadata cannot change.
-            for layer in range(info.layers):
-                cache.append(0, *loaded.read(0, layer=layer), layer=layer)
         return cache
 
     def read(self) -> Iterator[int]:
@@ -192,7 +193,7 @@ class Generation:
         while left := self._run.read():
             yield len(self.prompt) - left
         if self._save_to is not None:
-            self._cache.save(self._save_to)
+            self._cache._cache.save(file_path("generate", self._save_to), self._metadata)
             self._save_to = None
 
     def _ids(self) -> Iterator[int]:
@@ -203,4 +204,4 @@ class Generation:
             yield token
 
     def pieces(self) -> Iterator[str]:
-        return self._tokens.pieces(self.prompt, self._ids())
+        return self._tokens.pieces([] if self._has_encoder else self.prompt, self._ids())

@@ -8,7 +8,8 @@ import functools
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +27,7 @@ from regard._scalars import text as checked_text
 if TYPE_CHECKING:
     from regard._model.embedding import Embedder
     from regard._model.generation import Generation, Prompt
+    from regard._model.pairs import PairEncoder
     from regard._model.tokens import Tokens
 
 DEFAULT_MAX_TOKENS = 256
@@ -53,6 +55,10 @@ class ModelInfo:
     """The tokens that `embed` cuts a text to."""
     quantization: str = ""
     """The formats of its quantised matrices, such as "int8" or "Q4_K, Q6_K"."""
+    labels: tuple[str, ...] = ()
+    """What a classifier's logits stand for."""
+    has_encoder: bool = False
+    """Whether an encoder reads a source for it, as in T5. The sizes are then the decoder's."""
 
 
 def token_ids(function: str, ids: Any) -> NDArray[np.int64]:
@@ -62,12 +68,68 @@ def token_ids(function: str, ids: Any) -> NDArray[np.int64]:
     return np.array(array, np.int64, order="C")
 
 
+def _packed(encoded: list[list[int]], name: str, numbers: Sequence[int]) -> dict[str, NDArray[Any]]:
+    """Messages call a text by `name` and its number."""
+    if [] in encoded:
+        raise ValueError(f"{name} {numbers[encoded.index([])]} has no tokens")
+    return {
+        "ids": np.fromiter(itertools.chain.from_iterable(encoded), np.int64),
+        "offsets": np.array([0, *itertools.accumulate(map(len, encoded))], np.int64),
+    }
+
+
+def _in_parts(
+    items: Sequence[Any], width: int, run: Callable[[Any, range], Any]
+) -> NDArray[np.float32]:
+    out = np.empty((len(items), width), np.float32)
+    for first in range(0, len(items), TEXTS_AT_ONCE):
+        part = slice(first, first + TEXTS_AT_ONCE)
+        out[part] = run(items[part], range(first, part.stop))
+    return out
+
+
+def listed_texts(function: str, name: str, texts: Any) -> list[str]:
+    if isinstance(texts, (str, Mapping)) or not isinstance(texts, Iterable):
+        refuse_type(function, name, texts, "strings")
+    return [checked_text(function, f"text {at}", each) for at, each in enumerate(texts)]
+
+
+def listed_pairs(function: str, inputs: Any) -> list[tuple[str, ...]]:
+    if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
+        refuse_type(function, "inputs", inputs, "texts or pairs of texts")
+    listed = []
+    for at, each in enumerate(inputs):
+        is_pair = isinstance(each, (tuple, list, np.ndarray)) and len(each) == 2
+        if not is_pair and not isinstance(each, str):
+            refuse_type(function, f"input {at}", each, "a text or a pair of texts")
+        own = each if is_pair else [each]
+        listed.append(tuple(checked_text(function, f"input {at}", text) for text in own))
+    return listed
+
+
+_unpickled: weakref.WeakValueDictionary[str, Model] = weakref.WeakValueDictionary()
+
+
+def _unpickle(version: int, name: str, options: dict[str, Any], identity: str) -> Model:
+    """Pickles name this function, so it stays here."""
+    if version != 1:
+        raise ValueError(f"the pickled Model has version {version}: it needs a newer Regard")
+    key = repr((name, options, identity))
+    if (model := _unpickled.get(key)) is None:
+        model = Model.load(name, **options)
+        if model._identity != identity:
+            raise ValueError(f"{name!r} is no longer the model that was pickled")
+        _unpickled[key] = model
+    return model
+
+
 class Model:
     """A pretrained transformer that runs in C++. Make one with `Model.load`."""
 
     _folder: Folder
     _tokenizer: Path | None
     _name: str
+    _options: dict[str, Any]
     _model: _core.Model
 
     def __init__(self) -> None:
@@ -94,6 +156,18 @@ class Model:
             revision: A branch, a tag or a commit on the Hub.
             tokenizer: A folder, a tokenizer.json or a name on the Hub, in place of the model's own.
         """
+        return cls._load(name_or_folder, dtype, quantize, revision, tokenizer)
+
+    @classmethod
+    def _load(
+        cls,
+        name_or_folder: str | os.PathLike[str],
+        dtype: Any,
+        quantize: str | None,
+        revision: str | None,
+        tokenizer: str | os.PathLike[str] | None = None,
+        **hub: Any,
+    ) -> Self:
         if isinstance(dtype, str) and dtype in QUANTIZE:
             raise ValueError(
                 f"Model.load: dtype is {dtype!r}, expected a floating type, or quantize={dtype!r}"
@@ -107,8 +181,17 @@ class Model:
             raise ValueError("Model.load: dtype and quantize are both given, expected at most one")
         self = cls.__new__(cls)
         self._tokenizer = None if tokenizer is None else find_tokenizer(tokenizer)
-        self._folder = find_folder(name_or_folder, revision)
+        self._folder = find_folder(name_or_folder, revision, **hub)
         self._name = os.fsdecode(name_or_folder)
+        if tokenizer is not None and Path(tokenizer).expanduser().exists():
+            tokenizer = str(self._tokenizer)
+        commit = self._folder.commit
+        self._options = {
+            "dtype": name,
+            "quantize": quantize,
+            "revision": commit,
+            "tokenizer": tokenizer,
+        }
         self._model = _core.Model.load(
             os.fsencode(self._folder.path),
             DTYPE_NUMBERS[name] if name else None,
@@ -125,8 +208,9 @@ class Model:
         length = info.max_length
         with contextlib.suppress(ValueError):  # That is for `embed` to report.
             length = EmbeddingSettings(self._folder, length).length
-        names = {each.name for each in dataclasses.fields(ModelInfo)} - {"embedding_length"}
-        return ModelInfo(embedding_length=length, **{name: getattr(info, name) for name in names})
+        own: dict[str, Any] = {"embedding_length": length, "labels": tuple(info.labels)}
+        names = {each.name for each in dataclasses.fields(ModelInfo)} - set(own)
+        return ModelInfo(**own, **{name: getattr(info, name) for name in names})
 
     def __repr__(self) -> str:
         info = self.info
@@ -135,8 +219,19 @@ class Model:
             f"{info.weight_bytes / 1e6:,.0f} MB{info.quantization and ' in '}{info.quantization}>"
         )
 
+    @property
+    def _identity(self) -> str:
+        return self._model.cache_metadata()["regard.model"]
+
     def __reduce__(self) -> Any:
-        raise TypeError("a Model cannot be pickled or copied: load it again")
+        name = self._name if self._folder.commit else str(self._folder.path)
+        return _unpickle, (1, name, self._options, self._identity)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _memo: Any) -> Self:
+        return self
 
     def _tokens_with(self, changes: Settings | None) -> Tokens:
         from regard._model.tokens import Tokens
@@ -160,8 +255,20 @@ class Model:
 
         return Embedder(
             EmbeddingSettings(self._folder, self.info.max_length),
-            lambda changes: self._tokens_with(changes) if changes else self._tokens,
+            self._changed_tokens,
         )
+
+    @functools.cached_property
+    def _pairs(self) -> PairEncoder:
+        from regard._model.embedding import EmbeddingSettings
+        from regard._model.pairs import PairEncoder
+
+        return PairEncoder(
+            EmbeddingSettings(self._folder, self.info.max_length), self._changed_tokens
+        )
+
+    def _changed_tokens(self, changes: Settings | None) -> Tokens:
+        return self._tokens_with(changes) if changes else self._tokens
 
     def _warn_if_unknown(self, file: str) -> None:
         if file in self._folder.unknown:
@@ -185,8 +292,11 @@ class Model:
             raise ValueError(f"Model.decode: expected a list of ids below {self.info.vocabulary}")
         return self._tokens.decode(array.tolist())
 
-    def logits(self, ids: Any) -> Any:
-        """Token ids (..., L) -> float32 (..., L, vocabulary). A torch tensor gives a tensor."""
+    def logits(self, ids: Any, *, source: Any = None) -> Any:
+        """Token ids (..., L) -> float32 (..., L, vocabulary). A torch tensor gives a tensor.
+
+        For a model with an encoder, `source` (..., S) is what that reads.
+        """
         array = token_ids("Model.logits", ids)
         if array.ndim == 0:
             raise ValueError("Model.logits: ids has shape (), expected (..., L)")
@@ -195,23 +305,40 @@ class Model:
                 f"Model.logits: the input has {array.shape[-1]} tokens, expected at most the "
                 f"model's window of {self.info.max_length}"
             )
+        sources = None if source is None else token_ids("Model.logits", source)
+        if sources is not None and (sources.ndim == 0 or sources.shape[:-1] != array.shape[:-1]):
+            raise ValueError(
+                f"Model.logits: source has shape {sources.shape}, expected one like ids' "
+                f"{array.shape} but for its last axis"
+            )
         out = np.empty((*array.shape, self.info.vocabulary), np.float32)
         for index in np.ndindex(array.shape[:-1]):
-            self._model.logits(_arrays.views(ids=array[index], out=out[index]))
+            own = None if sources is None else sources[index]
+            self._model.logits(_arrays.views(ids=array[index], source=own, out=out[index]))
         return sys.modules["torch"].from_numpy(out) if is_tensor(ids) else out
 
     def _embed(
-        self, texts: Sequence[str], prefix: str | None, name: str, numbers: Sequence[int]
+        self,
+        texts: Sequence[str],
+        prefix: str | None,
+        name: str,
+        numbers: Sequence[int],
+        length: int | None = None,
     ) -> tuple[NDArray[Any], list[int]]:
-        """Also gives the numbers of the texts that were cut. Messages call one by `name` too."""
-        encoded, cut = self._embedder.encode(texts, prefix)
-        if [] in encoded:
-            raise ValueError(f"{name} {numbers[encoded.index([])]} has no tokens")
-        offsets = np.array([0, *itertools.accumulate(map(len, encoded))], np.int64)
-        ids = np.fromiter(itertools.chain.from_iterable(encoded), np.int64)
-        out = np.empty((len(texts), self.info.embedding_width), np.float32)
-        self._model.embed(_arrays.views(ids=ids, offsets=offsets, out=out))
+        """The whole embeddings, and the numbers of the texts that were cut."""
+        encoded, cut = self._embedder.encode(texts, prefix, length)
+        out = np.empty((len(texts), self._model.info().whole_embedding_width), np.float32)
+        arrays = _arrays.views(**_packed(encoded, name, numbers), out=out)
+        self._model.embed(arrays, self._embedder.prompt_tokens(prefix))
         return out, [numbers[at] for at in cut]
+
+    def _embed_all(
+        self, texts: list[str], prefix: str | None, width: int, length: int | None = None
+    ) -> NDArray[np.float32]:
+        def run(part: list[str], numbers: range) -> Any:
+            return self._embed(part, prefix, "Model.embed: text", numbers, length)[0][:, :width]
+
+        return _in_parts(texts, width, run)
 
     def embed(self, texts: str | Iterable[str], prefix: str | None = None) -> NDArray[np.float32]:
         """One row for each text, pooled and normalised as the model's files say.
@@ -221,17 +348,62 @@ class Model:
         """
         if isinstance(texts, str):
             return self.embed([texts], prefix)[0]  # type: ignore[no-any-return]
-        if not isinstance(texts, Iterable) or isinstance(texts, Mapping):
-            refuse_type("Model.embed", "texts", texts, "strings")
         if prefix is not None:
             checked_text("Model.embed", "prefix", prefix)
-        checked = [checked_text("Model.embed", f"text {at}", each) for at, each in enumerate(texts)]
-        out = np.empty((len(checked), self.info.embedding_width), np.float32)
-        for first in range(0, len(checked), TEXTS_AT_ONCE):
-            part = slice(first, first + TEXTS_AT_ONCE)
-            numbers = range(first, part.stop)
-            out[part] = self._embed(checked[part], prefix, "Model.embed: text", numbers)[0]
-        return out
+        checked = listed_texts("Model.embed", "texts", texts)
+        return self._embed_all(checked, prefix, self.info.embedding_width)
+
+    def _count_labels(self, function: str, only_one: bool = False) -> int:
+        count = len(self.info.labels)
+        if count == 0:
+            raise ValueError(
+                f"{function}: {self._name!r} has no classifier's head, expected a model whose "
+                "class ends in ForSequenceClassification, such as a cross-encoder"
+            )
+        if only_one and count > 1:
+            raise ValueError(
+                f"{function}: the model has {count} labels, expected one: use classify"
+            )
+        return count
+
+    def _classify(
+        self,
+        inputs: Sequence[tuple[str, ...]],
+        name: str,
+        numbers: Sequence[int],
+        length: int | None = None,
+    ) -> tuple[NDArray[Any], list[int]]:
+        """Also gives the numbers of the inputs that were cut."""
+        encoded, types, cut = self._pairs.encode(inputs, length)
+        out = np.empty((len(inputs), len(self.info.labels)), np.float32)
+        arrays = _packed(encoded, name, numbers)
+        self._model.classify(_arrays.views(**arrays, types=np.array(types, np.int64), out=out))
+        return out, [numbers[at] for at in cut]
+
+    def _classify_all(
+        self, function: str, inputs: Any, length: int | None = None
+    ) -> NDArray[np.float32]:
+        def run(part: list[tuple[str, ...]], numbers: range) -> Any:
+            return self._classify(part, f"{function}: input", numbers, length)[0]
+
+        return _in_parts(listed_pairs(function, inputs), self._count_labels(function), run)
+
+    def classify(self, inputs: str | Iterable[str | Sequence[str]]) -> NDArray[np.float32]:
+        """A classifier's logits: a row for each text or pair, and a column for each label.
+
+        A single string gives a single row. In a pair that is too long, the longer text is cut.
+        """
+        if isinstance(inputs, str):
+            return self.classify([inputs])[0]  # type: ignore[no-any-return]
+        return self._classify_all("Model.classify", inputs)
+
+    def rerank(self, query: str, documents: Iterable[str]) -> NDArray[np.float32]:
+        """A reranker's logit for each document, in their order. The higher, the more relevant."""
+        function = "Model.rerank"
+        self._count_labels(function, only_one=True)
+        checked_text(function, "query", query)
+        pairs = [(query, each) for each in listed_texts(function, "documents", documents)]
+        return self._classify_all(function, pairs)[:, 0]
 
     def _generation(self, prompt: Prompt, **options: Any) -> Generation:
         from regard._model.generation import Generation, Options

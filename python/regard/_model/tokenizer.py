@@ -8,13 +8,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 
+from regard import _core
 from regard._model.settings import Settings
 
 _END = "<|endoftext|>"
 _SENTENCEPIECE = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
 _ROBERTA = _SENTENCEPIECE | {"sep": "</s>", "cls": "<s>", "pad": "<pad>", "mask": "<mask>"}
+_BERT = {x: f"[{x.upper()}]" for x in ("unk", "sep", "pad", "cls", "mask")}
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -59,13 +69,21 @@ def _as_another(tokenizer: Tokenizer, settings: Settings) -> None:
         _as_gpt2(tokenizer, settings)
 
 
-def _as_xlm_roberta(tokenizer: Tokenizer, settings: Settings) -> None:
+def _as_sentencepiece(tokenizer: Tokenizer, settings: Settings) -> None:
     if _steps(tokenizer, pre_tokenizers.Metaspace):
         scheme = "always" if settings.get("add_prefix_space", bool, default=True) else "never"
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
             [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
         )
         tokenizer.decoder = decoders.Metaspace(prepend_scheme=scheme)
+
+
+def _as_t5(tokenizer: Tokenizer, _settings: Settings) -> None:
+    _as_sentencepiece(tokenizer, Settings("", {}))
+
+
+def _as_its_file(_tokenizer: Tokenizer, _settings: Settings) -> None:
+    pass
 
 
 def _as_llama(tokenizer: Tokenizer, settings: Settings) -> None:
@@ -81,11 +99,15 @@ def _as_llama(tokenizer: Tokenizer, settings: Settings) -> None:
 
 # For each class, how it takes its settings, and the special tokens that it has by default.
 _CLASSES: dict[str, tuple[Callable[[Tokenizer, Settings], None], dict[str, str]]] = {
-    "Bert": (_as_bert, {x: f"[{x.upper()}]" for x in ("unk", "sep", "pad", "cls", "mask")}),
+    "Bert": (_as_bert, _BERT),
     "GPT2": (_as_gpt2, dict.fromkeys(("unk", "bos", "eos"), _END)),
     "Qwen2": (_as_byte_level, dict.fromkeys(("unk", "eos", "pad"), _END)),
     "Roberta": (_as_gpt2, _ROBERTA),
-    "XLMRoberta": (_as_xlm_roberta, _ROBERTA),
+    "XLMRoberta": (_as_sentencepiece, _ROBERTA),
+    "DistilBert": (_as_bert, _BERT),
+    "MPNet": (_as_bert, _ROBERTA | {"unk": "[UNK]"}),
+    "T5": (_as_t5, {x: _ROBERTA[x] for x in ("eos", "unk", "pad")}),
+    "Gemma": (_as_its_file, {x: f"<{x}>" for x in ("unk", "bos", "eos", "pad", "mask")}),
     "Llama": (_as_llama, _SENTENCEPIECE),
     "Another": (_as_another, {}),
 }
@@ -94,8 +116,9 @@ _WITHOUT_SETTINGS = ("pretrained", "tokenizersbackend")
 
 def _class_of(settings: Settings, config: Settings) -> str | None:
     family = config.get("model_type", str)
-    named = settings.get("tokenizer_class", str) or config.get("tokenizer_class", str) or family
-    if named is None:
+    usual = _core.tokenizer_classes.get(family, family)
+    named = settings.get("tokenizer_class", str) or config.get("tokenizer_class", str) or usual
+    if not named:
         return None
     name = family if family == "qwen2" else named.removesuffix("Fast").removesuffix("Tokenizer")
     name = name.lower().replace("-", "")
@@ -137,8 +160,34 @@ def _listed_tokens(folder: Path, settings: Settings, special: set[str]) -> dict[
     }
 
 
-def _read(path: Path) -> Tokenizer:
+def _from_vocabulary(path: Path, settings: Settings) -> Tokenizer:
+    """Early folders of BERT's kin have only the list of word pieces."""
+    names = {role: settings.values.get(f"{role}_token") or text for role, text in _BERT.items()}
+    unknown, first, last = (_token(settings, x, names[x]).content for x in ("unk", "cls", "sep"))
+    try:
+        lines = path.read_text("utf-8-sig").removesuffix("\n").split("\n")
+        ids = {text: number for number, text in enumerate(lines)}
+        tokenizer = Tokenizer(models.WordPiece(ids, unk_token=unknown))
+        tokenizer.post_processor = processors.BertProcessing((last, ids[last]), (first, ids[first]))
+    except (UnicodeError, KeyError) as error:
+        raise ValueError(f"{str(path)!r} is not a list of word pieces in UTF-8: {error}") from None
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    return tokenizer
+
+
+def has_token_types(folder: Path, settings: Settings) -> bool:
+    """Whether Transformers tells the model which text of a pair each token is in."""
+    inputs = settings.get("model_input_names", list)
+    if inputs is not None:
+        return "token_type_ids" in inputs
+    return _class_of(settings, Settings.read(folder / "config.json")) in ("Bert", "Another")
+
+
+def _read(path: Path, kind: str | None, settings: Settings) -> Tokenizer:
     if not path.exists():
+        if kind in ("Bert", "DistilBert") and path.with_name("vocab.txt").exists():
+            return _from_vocabulary(path.with_name("vocab.txt"), settings)
         raise ValueError(f"{str(path.parent)!r} has no tokenizer.json, which text needs")
     try:
         tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
@@ -151,9 +200,10 @@ def load_tokenizer(
     file: Path, folder: Path, settings: Settings
 ) -> tuple[Tokenizer, dict[str, str]]:
     """It still pads and cuts as its file says. Also gives the special tokens by name."""
-    tokenizer = _read(file)
+    name = _class_of(settings, Settings.read(folder / "config.json"))
+    tokenizer = _read(file, name, settings)
     tokens: dict[str, AddedToken] = {}
-    if name := _class_of(settings, Settings.read(folder / "config.json")):
+    if name:
         apply, defaults = _CLASSES[name]
         apply(tokenizer, settings)
         tokens = {

@@ -13,7 +13,7 @@ from tokenizers import models
 from regard._model.gguf_tokenizer import GgufTokenizer
 from regard._model.long_text import enough_of, frame, in_pieces
 from regard._model.settings import Settings
-from regard._model.tokenizer import load_tokenizer
+from regard._model.tokenizer import has_token_types, load_tokenizer
 
 _LOOSE_ENDINGS = re.compile(r" ([.?!,]|n't|'m|'s|'ve|'re)| (') ")
 _BROKEN = "\ufffd"  # What a decoder gives for a part of a character.
@@ -107,6 +107,10 @@ class Tokens:
         start, whole = self.decode(known), self.decode(known + ids)
         # One stray byte token spoils the whole run of them that it joins.
         return whole[len(start) :] if whole.startswith(start) else self.decode(ids)
+
+    @property
+    def has_token_types(self) -> bool:
+        return has_token_types(self._folder, self.settings)
 
     @functools.cached_property
     def chat_template(self) -> str | None:

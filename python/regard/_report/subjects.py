@@ -39,11 +39,13 @@ class NativeSubject:
         quantization = model.info.quantization
         self.name = f"{model._name} in {quantization}" if quantization else model._name
         self.window = model.info.max_length
-        self.generates = model.info.generates
+        self.generates = model.info.generates and not model.info.has_encoder
+        if model.info.has_encoder:
+            self.name += " (its encoder)"
         self.tokenizer = model._tokens.plain
 
     def _embedding(self, ids: Any, silenced: tuple[int, int], observe: Any) -> NDArray[Any]:
-        out = np.empty(self._model.info.width, np.float32)
+        out = np.empty(self._model._model.info().whole_embedding_width, np.float32)
         arrays = _arrays.views(ids=np.array(ids, np.int64), out=out)
         _core.probe_embedding(self._model._model, arrays, *silenced, observe)
         return out
@@ -51,8 +53,9 @@ class NativeSubject:
     def observe(self, ids: Any, observer: Observer) -> None:
         layers = itertools.count()
 
-        def observe(q: Any, k: Any, scale: float | None, causal: bool) -> None:
-            observer(next(layers), q, k, {"scale": scale, "causal": causal})
+        def observe(q: Any, k: Any, *values: Any) -> None:
+            names = "scale", "causal", "window", "relative_bias"
+            observer(next(layers), q, k, dict(zip(names, values, strict=True)))
 
         self._embedding(ids, NO_HEAD, observe)
 

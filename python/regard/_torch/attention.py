@@ -1,5 +1,6 @@
 """`regard::attention` and its backward: dense, packed and additive attention alike."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -116,7 +117,7 @@ def _run_backward(
     if gpu.holds(d_out) and d_out.stride(-1) != 1:  # As the gradient of a sum has.
         d_out = d_out.contiguous()
     inputs = {"out": out, "state": state, "d_out": d_out, "d_lse": d_lse}
-    names = [name for name, want in zip(DIFFERENTIABLE, wanted, strict=True) if want]
+    names = list(itertools.compress(DIFFERENTIABLE, wanted))
     request = _to_request(arguments)
     gradients = _library.backward(gpu.place(request), request, inputs, names)
     return tuple(
@@ -176,7 +177,7 @@ def _(
 
     return tuple(
         gradient(_ARRAYS[name], arguments[_ARRAYS[name]]) if want else out.new_empty(0)
-        for name, want in zip(DIFFERENTIABLE, wanted, strict=True)
+        for name, want in itertools.zip_longest(DIFFERENTIABLE, wanted)
     )
 
 

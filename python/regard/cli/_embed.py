@@ -6,7 +6,6 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,11 +14,11 @@ import typer
 from numpy.typing import NDArray
 
 from regard import _core
-from regard._model.model import TEXTS_AT_ONCE
 from regard._outputs import check_replaceable
 from regard._scalars import text
 from regard._text_files import open_text
-from regard.cli._records import Record, Records
+from regard.cli._batches import Field, Places, RecordFile, batches
+from regard.cli._records import Records
 from regard.cli._shared import (
     Encoding,
     ModelName,
@@ -34,25 +33,6 @@ from regard.cli._shared import (
     progress_bar,
 )
 
-_MOST_NAMED = 20
-
-
-class _Places:
-    """A count of lines, and the first of their numbers."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._first: list[int] = []
-
-    def add(self, numbers: list[int]) -> None:
-        self.count += len(numbers)
-        self._first += numbers[: _MOST_NAMED - len(self._first)]
-
-    def named(self, unit: str) -> str:
-        more = f" and {self.count - _MOST_NAMED:,} more" if self.count > _MOST_NAMED else ""
-        plural = "s" if self.count > 1 else ""
-        return f": {unit}{plural} {', '.join(map(str, self._first))}{more}" if self.count else ""
-
 
 def _npy_header(rows: int, width: int) -> bytes:
     """NumPy pads it so that its length does not depend on `rows`."""
@@ -60,16 +40,6 @@ def _npy_header(rows: int, width: int) -> bytes:
     description = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
     np.lib.format.write_array_header_1_0(header, description)
     return header.getvalue()
-
-
-def _check_kept(place: str, record: dict[str, Any]) -> None:
-    """Refuses a record that JSON Lines could not give back whole."""
-    if "embedding" in record:
-        raise ValueError(f'{place} has the key "embedding" already: rename it, or write a .npy')
-    try:
-        json.dumps(record, allow_nan=False)
-    except ValueError:
-        raise ValueError(f"{place} has a number that is NaN or too large: write a .npy") from None
 
 
 def _json_line(record: dict[str, Any], row: NDArray[Any]) -> str:
@@ -121,24 +91,9 @@ class _Output:
             self._file.commit()
 
 
-def _batches(records: Iterator[Record]) -> Iterator[list[Record]]:
-    batch, size = [], 0
-    for record in records:
-        batch.append(record)
-        size += len(record.text or "")
-        if len(batch) == TEXTS_AT_ONCE or size > 1 << 24:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
 def embed(
     name: ModelName,
-    file: Annotated[
-        Path,
-        typer.Argument(help="One text a line, JSON or a table. - is the standard input."),
-    ],
+    file: RecordFile,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A .npy or .jsonl file. Default: print JSON Lines."),
@@ -147,10 +102,7 @@ def embed(
         str | None,
         typer.Option(help='Goes before each text, such as "query: ". Default: the model\'s own.'),
     ] = None,
-    field: Annotated[
-        str | None,
-        typer.Option(help="The text's key in JSON (default: text), or its column in a table."),
-    ] = None,
+    field: Field = None,
     encoding: Encoding = "utf-8",
     dtype: WeightType = None,
     quantize: Quantize = None,
@@ -159,17 +111,7 @@ def embed(
 ) -> None:
     """Embed each line or record of a file. Blank ones are skipped."""
     text("embed", "--prefix", prefix or "")
-    blank, cut = _Places(), _Places()
-
-    def filled(records: Records, keeps: bool) -> Iterator[Record]:
-        for record in records.all:
-            if record.text is None:
-                blank.add([record.number])
-                continue
-            if keeps:
-                _check_kept(records.place(record.number), record.members)
-            yield record
-
+    blank, cut = Places(), Places()
     check_output("--output", output, file)
     with open_text(file, encoding) as source:
         out = _Output(output)
@@ -181,11 +123,13 @@ def embed(
         where = f"{source.name}: {records.unit}"
         with progress_bar(shown=output is not None or not sys.stdout.isatty()) as progress:
             task = progress.add_task("Embedding", total=source.size)
-            for batch in _batches(filled(records, keeps=not out.as_array)):
+            for batch in batches(
+                records, blank, None if out.as_array else "embedding", "write a .npy"
+            ):
                 numbers, texts, members = map(list, zip(*batch, strict=True))
                 rows, too_long = model._embed(texts, prefix, where, numbers)
                 cut.add(too_long)
-                out.add(members, rows)
+                out.add(members, rows[:, : model.info.embedding_width])
                 progress.update(
                     task, completed=source.position, description=counted(out.rows, "text")
                 )

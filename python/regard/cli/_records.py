@@ -56,7 +56,7 @@ class Records:
             if isinstance(value, dict) or _ARRAY.match(first) or _HEADER.fullmatch(first):
                 warn(
                     [
-                        f"{file.name} looks like JSON or a table, but each line is embedded as it "
+                        f"{file.name} looks like JSON or a table, but each line is taken as it "
                         "is: name the text's key or column with --field"
                     ]
                 )

@@ -40,7 +40,8 @@ template <class Real>
 void backward_in(const Problem& problem, const Differentials& differentials, Executor& executor) {
   const auto kernels = kernels_for<Real>(problem);
   if (problem.heads == 0 || problem.query_len == 0) {
-    for (const auto* sum : {&differentials.d_bias, &differentials.d_sinks, &differentials.d_w}) {
+    for (const auto* sum : {&differentials.d_bias, &differentials.d_sinks, &differentials.d_w,
+                            &differentials.d_relative_bias}) {
       clear(*sum, executor);
     }
     return;
@@ -63,7 +64,9 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
             .d_bias = {differentials.d_bias, problem.batch, Axes::head_row_column, scores, arena},
             .d_sinks = {problem, plan, differentials.d_sinks, Axes::head, 1, arena},
             .d_w = {problem, plan, differentials.d_w, Axes::head_row_column, problem.head_dim,
-                    arena}};
+                    arena},
+            .d_relative_bias = {differentials.d_relative_bias, problem.batch, Axes::head_row_column,
+                                infinity<double>, arena}};
       },
       workers,
       [&](const BackwardShared<Real>& shared, Arena& arena) {
@@ -72,8 +75,9 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
   const BackwardShared<Real>& shared = scratch.shared();
 
   shared.d_bias.clear(executor);
+  shared.d_relative_bias.clear(executor);
   // A worker that takes a whole head never waits, and keeps the head's sums in its own cache.
-  const bool independent = !shared.d_bias.shared() && !(problem.packed() && plan.splits_heads());
+  const bool independent = !shared.joins_heads() && !(problem.packed() && plan.splits_heads());
   const Schedule schedule = independent ? Schedule(plan.tasks(), plan.blocks_of_a_head(), workers)
                                         : Schedule::one_by_one(plan.tasks());
   run_workers(executor, workers, schedule.claims(), [&](TaskQueue& queue, int number) {
@@ -85,6 +89,7 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
   shared.d_bias.finish();
   shared.d_sinks.finish();
   shared.d_w.finish();
+  shared.d_relative_bias.finish();
 }
 
 }  // namespace

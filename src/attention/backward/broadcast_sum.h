@@ -1,4 +1,4 @@
-// The gradient of an array that broadcasts: bias, sinks or w.
+// The gradient of an array that broadcasts: a bias, sinks or w.
 #pragma once
 
 #include <optional>
@@ -26,7 +26,7 @@ class BroadcastSum {
 
   /// Adds `count` values along a row of a slice of `sums()`, from the element at `first` on.
   template <class Real>
-  static void add(const OutputSlice& slice, std::byte* first, const Real* values, int count) {
+  static void add(const OutputSlice& slice, std::byte* first, const Real* values, int64_t count) {
     if (slice.dtype == DType::float64) {
       add_as<double>(first, slice.column_stride, values, count);
     } else {
@@ -40,9 +40,9 @@ class BroadcastSum {
 
  private:
   template <class Sum, class Real>
-  static void add_as(std::byte* first, int64_t stride, const Real* values, int count) {
+  static void add_as(std::byte* first, int64_t stride, const Real* values, int64_t count) {
     const auto add_all = [&](int64_t step) {
-      for (int i = 0; i < count; ++i) {
+      for (int64_t i = 0; i < count; ++i) {
         write(first + i * step, read<Sum>(first + i * step) + static_cast<Sum>(values[i]));
       }
     };

@@ -13,6 +13,7 @@
 #include "attention/backward/head_sums.h"
 #include "attention/backward/key_sums.h"
 #include "attention/backward/query_products.h"
+#include "attention/backward/relative_sums.h"
 #include "attention/plan/turns.h"
 #include "attention/softmax_state.h"
 #include "attention/tile/lookahead.h"
@@ -33,6 +34,10 @@ struct BackwardShared {
   BroadcastSum d_bias;
   HeadSums d_sinks;
   HeadSums d_w;
+  BroadcastSum d_relative_bias;
+
+  /// Whether tasks of different heads may add to the same sums.
+  bool joins_heads() const { return d_bias.shared() || d_relative_bias; }
 };
 
 template <class Real>
@@ -50,6 +55,7 @@ class BackwardWorker {
         keys_(kernels_, problem_.head_dim, arena),
         d_keys_(arena.take<Real>(packed_size(problem_.head_dim))),
         d_values_(arena.take<Real>(packed_size(problem_.value_dim))),
+        relative_sums_(problem_, shared.d_relative_bias, arena),
         capped_(arena.take<Real>(tile_size(kernels_))),
         outs_(arena.take<Real>(strip_size(problem_.value_dim, kernels_.strip_rows))) {
     const int lanes = kernels_.strip_rows;
@@ -76,8 +82,8 @@ class BackwardWorker {
               .own = own,
               .coming = coming,
               .key_sums = {problem_, kernels_, shared_.slots, block, own}};
-    // Tasks of other heads add to the same sums only through a bias that they share.
-    if (!shared_.d_bias.shared()) oldest_ = std::max(oldest_, block.task - block.rank);
+    if (shared_.d_relative_bias) relative_sums_.begin(block);
+    if (!shared_.joins_heads()) oldest_ = std::max(oldest_, block.task - block.rank);
 
     TileWalk walk(shared_.classifier, block);
     pass(task, walk.rest().begin);
@@ -87,6 +93,10 @@ class BackwardWorker {
       pass(task, walk.rest().begin);
     }
     if (bias_per_row()) add_row_bias_gradient(block);
+    if (shared_.d_relative_bias) {
+      shared_.turns.wait(oldest_, block.task, Turns::all_keys);
+      relative_sums_.finish(block);
+    }
     pass(task, Turns::all_keys);
     for (int index = 0; index < block.count; ++index) finish(task, index);
     if (task.key_sums.must_round()) {
@@ -254,6 +264,7 @@ class BackwardWorker {
     kernels_.differentiate(scores, d_scores.data, memory.terms);
     scorer_.drop(scores);
 
+    if (shared_.d_relative_bias) relative_sums_.add(kernels_, scorer_.place_of(strip), d_scores);
     // Transposed now, so that little is left to do once it is this task's turn.
     if (shared_.d_bias && !bias_per_row()) {
       to_rows(kernels_, d_scores.data, {memory.d_bias, d_scores.keys, d_scores.rows});
@@ -346,6 +357,7 @@ class BackwardWorker {
   ValueTile<Real> keys_;
   Real* d_keys_;  // Of the tile, packed.
   Real* d_values_;
+  RelativeSums relative_sums_;
   Real* capped_;
   Real* outs_;
   StripMemory strips_[max_block_strips]{};

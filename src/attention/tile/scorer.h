@@ -29,7 +29,13 @@ struct TilePlace {
 
   InputSlice slice(const Input& input) const { return input.slice(sequence.index, problem.batch); }
 
-  /// Calls `visit(lane, head, position)` for each row. Positions count from the tile's first key.
+  /// Of the first row and the last. Here and below, positions count from the tile's first key.
+  std::pair<int64_t, int64_t> positions() const {
+    const int64_t offset = sequence.query_offset - first_key;
+    return {strip.first_query + offset, strip.last_query + offset};
+  }
+
+  /// Calls `visit(lane, head, position)` for each row.
   template <class Visit>
   void for_each_row(const Visit& visit) const {
     strip.for_each_row([&](int lane, int64_t head, int64_t query) {
@@ -139,13 +145,15 @@ class Scorer {
     }
   }
 
+  TilePlace place_of(const Strip& strip) const { return {problem_, sequence(), strip, first_key_}; }
+
   void cap(const ScoreTile& scores) const {
     if (problem_.softcap) kernels_.passes.softcap(scores, static_cast<Real>(*problem_.softcap));
   }
 
   /// The score terms, the bias and the masks. Hiding comes last, so that it also hides a NaN.
   void adjust(const Strip& strip, const TileClass& tile, const ScoreTile& scores) const {
-    const TilePlace place{problem_, sequence(), strip, first_key_};
+    const TilePlace place = place_of(strip);
     std::apply(
         [&](const auto&... term) { ((term ? term.add(kernels_, place, scores) : void()), ...); },
         problem_.terms);

@@ -14,6 +14,8 @@ struct OwnFormat {
   std::string_view name;
   std::string_view description;
   int64_t version;
+  /// The latest that can be read.
+  int64_t newest = version;
 
   Metadata metadata(const Metadata& users) const {
     Metadata all{{"format", std::string(name)}, {"version", std::to_string(version)}};
@@ -32,9 +34,9 @@ class OwnFile : public SafetensorsReader {
       refuse("is a safetensors file, but not a Regard ", format.description);
     }
     // Before the checksums, which another version may keep in another way.
-    if (const auto version = number("version"); version != format.version) {
-      refuse("has format version ", version, ", expected ", format.version,
-             version > format.version ? ": it needs a newer Regard" : "");
+    if (const auto version = number("version"); version < 1 || version > format.newest) {
+      refuse("has format version ", version, ", expected ", format.newest > 1 ? "1 to " : "",
+             format.newest, version > format.newest ? ": it needs a newer Regard" : "");
     }
     require_checksums();
   }

@@ -35,11 +35,34 @@ void Settings::add(const std::string& key, const Node& value) {
   Members members;
   for (const auto& item : value.items()) {
     std::string member = key.empty() ? item.key() : key + "/" + item.key();
-    if (member.size() > longest_key || item.value().is_null()) continue;
+    if (member.size() > longest_key) continue;
+    if (item.value().is_null()) {
+      nulls_.insert(std::move(member));
+      continue;
+    }
     add(member, item.value());
     members.push_back(std::move(member));
   }
   values_.insert_or_assign(key, std::move(members));
+}
+
+Settings Settings::within(const std::string& key) const {
+  if (!has(key) || !std::holds_alternative<Members>(values_.at(key)))
+    refuse_value(key, "an object");
+  Settings inner(check_, name_ + ", in " + printable(key) + ",", "{}");
+  const std::string prefix = key + "/";
+  for (auto [path, value] : values_) {
+    if (path != key && !path.starts_with(prefix)) continue;
+    if (auto* members = std::get_if<Members>(&value)) {
+      for (std::string& member : *members) member.erase(0, prefix.size());
+    }
+    inner.values_.insert_or_assign(path.substr(std::min(prefix.size(), path.size())),
+                                   std::move(value));
+  }
+  for (const std::string& path : nulls_) {
+    if (path.starts_with(prefix)) inner.nulls_.insert(path.substr(prefix.size()));
+  }
+  return inner;
 }
 
 std::string Settings::shown(const std::string& key) const {

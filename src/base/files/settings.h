@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -33,6 +34,13 @@ class Settings {
   const std::string& name() const { return name_; }
 
   bool has(const std::string& key) const { return values_.contains(key); }
+  bool is_text(const std::string& key) const {
+    return has(key) && std::holds_alternative<std::string>(values_.at(key));
+  }
+  /// For the few settings where null and absence differ.
+  bool is_null(const std::string& key) const { return nulls_.contains(key); }
+  /// The object at `key`, as settings of its own.
+  Settings within(const std::string& key) const;
   /// The keys of an array's elements or an object's members, or else the key itself if it is there.
   std::vector<std::string> members(const std::string& key) const;
 
@@ -54,6 +62,7 @@ class Settings {
   Checker check_;
   std::string name_;
   std::map<std::string, Value> values_;
+  std::set<std::string> nulls_;
 };
 
 }  // namespace regard

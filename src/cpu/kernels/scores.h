@@ -42,6 +42,24 @@ void add_alibi(const ScoreTile<Real<Isa>>& scores, const Real<Isa>* slopes,
 }
 
 template <class Isa>
+void add_terms(const ScoreTile<Real<Isa>>& scores, const Real<Isa>* terms, int key_stride) {
+  transform<Isa>(scores, [=](Vec<Isa> score, int key, int lane) {
+    return score + load<Isa>(terms + key * key_stride + lane);
+  });
+}
+
+template <class Isa>
+void sum_terms(const ScoreTile<Real<Isa>>& d_scores, Real<Isa>* sums, int key_stride) {
+  const ScoreTile<Real<Isa>> tile = d_scores;
+  for (int key = tile.keys.begin; key < tile.keys.end; ++key) {
+    for (int lane = 0; lane < tile.vectors * Isa::lanes; lane += Isa::lanes) {
+      Real<Isa>* sum = sums + key * key_stride + lane;
+      store<Isa>(load<Isa>(sum) + load<Isa>(tile.data + key * strip_rows<Isa> + lane), sum);
+    }
+  }
+}
+
+template <class Isa>
 void hide(const ScoreTile<Real<Isa>>& scores, const std::uint64_t* visible) {
   using Word = typename Isa::Word;
   constexpr int word_keys = 8 * sizeof(Word);
@@ -65,6 +83,8 @@ template <class Isa>
 constexpr ScorePasses<Real<Isa>> score_passes{.softcap = softcap<Isa>,
                                               .add_bias = add_bias<Isa>,
                                               .add_alibi = add_alibi<Isa>,
+                                              .add_terms = add_terms<Isa>,
+                                              .sum_terms = sum_terms<Isa>,
                                               .hide = hide<Isa>};
 
 }  // namespace regard::cpu

@@ -80,6 +80,13 @@ struct QueryRows {
   }
 };
 
+/// In a row of `relative_bias`, for a key so far after a query's index.
+REGARD_DEVICE int relative_entry(const Job& job, const Sequence& sequence, int ahead) {
+  const int64_t distance = int64_t{ahead} - sequence.query_offset;
+  return job.radius +
+         static_cast<int>(least<int64_t>(most<int64_t>(distance, -job.radius), job.radius));
+}
+
 /// From q·k to scores. `capped(n, element, slope)` gets the softcap's derivative.
 template <bool General, int N, class Place, class Capped>
 REGARD_DEVICE void adjust_scores(const Job& job, const Sequence& sequence, const Place& place,
@@ -104,19 +111,27 @@ REGARD_DEVICE void adjust_scores(const Job& job, const Sequence& sequence, const
             fmaf(-slopes[element / 2], fabsf(static_cast<float>(distance)), scores[n][element]);
       });
     }
-    const Array& bias = job.bias.source;
     const int index = here(sequence.index);
-    const auto add_bias = [&](const auto& read) {
-      each_sum<N>([&](int n, int element) {
-        scores[n][element] += read(
-            bias.at(index, place.head(element), place.query(n, element), place.key(n, element)));
-      });
+    const auto add = [&](const Array& terms, const auto& address) {
+      if (terms && terms.dtype == DType::float32) {
+        each_sum<N>([&](int n, int element) {
+          scores[n][element] += *reinterpret_cast<const float*>(address(n, element));
+        });
+      } else if (terms) {
+        each_sum<N>([&](int n, int element) {
+          scores[n][element] += half_at(address(n, element), terms.dtype);
+        });
+      }
     };
-    if (bias && bias.dtype == DType::float32) {
-      add_bias([](const std::byte* at) { return *reinterpret_cast<const float*>(at); });
-    } else if (bias) {
-      add_bias([&](const std::byte* at) { return half_at(at, bias.dtype); });
-    }
+    add(job.relative_bias, [&](int n, int element) {
+      const int ahead = here(place.key(n, element)) - place.query(n, element);
+      return job.relative_bias.at(index, place.head(element), 0,
+                                  relative_entry(job, sequence, ahead));
+    });
+    add(job.bias.source, [&](int n, int element) {
+      return job.bias.source.at(index, place.head(element), place.query(n, element),
+                                place.key(n, element));
+    });
   }
 }
 

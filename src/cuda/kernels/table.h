@@ -30,6 +30,10 @@ Entry kernel_of_variant(Kernel kernel) {
       return Entry::template of<BackwardKeys<Type, Width, General>>();
     case Kernel::backward_bias:
       return Entry::template of<BackwardBias<Type, Width>>();
+    case Kernel::backward_relative:
+      return Entry::template of<BackwardRelative<Type, Width>>();
+    case Kernel::sum_relative:
+      return Entry::template of<SumRelative>();
     case Kernel::merge:
       return Entry::template of<Merge>();
     case Kernel::rope:

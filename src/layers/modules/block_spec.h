@@ -15,6 +15,18 @@ struct BlockSpec {
   NormOptions norm{};
   /// Whether the norms stand before the sublayers, or after their sums.
   bool pre_norm = true;
+
+  // Only inference has the rest.
+  /// Whether a LayerNorm has a bias.
+  bool norm_bias = true;
+  /// Without it, attention takes the block's input as it is.
+  bool attention_norm = true;
+  /// Each head of the queries and of the keys has a norm, before it is rotated.
+  bool head_norms = false;
+  /// With `pre_norm`: each sublayer's result has a norm too, before it is added.
+  bool output_norms = false;
+  /// With `pre_norm`: attention over a source follows self-attention.
+  bool cross_attention = false;
 };
 
 }  // namespace regard::layers

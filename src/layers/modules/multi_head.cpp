@@ -55,14 +55,19 @@ MultiHeadAttentionOptions completed(MultiHeadAttentionOptions options) {
 }
 
 MultiHeadAttention::MultiHeadAttention(WeightSet& set, const std::string& prefix,
-                                       const MultiHeadAttentionOptions& options)
+                                       const MultiHeadAttentionOptions& options,
+                                       const std::optional<NormOptions>& head_norm)
     : options_(completed(options)),
       query_(set, prefix + "query.",
              {options.width, options.heads * *options_.head_dim, options.bias}),
       key_(set, prefix + "key.",
            {*options_.source_width, *options_.kv_heads * *options_.head_dim, options.bias}),
       value_(set, prefix + "value.", {key_.inputs(), key_.outputs(), options.bias}),
-      output_(set, prefix + "output.", {query_.outputs(), options.width, options.output_bias}) {}
+      output_(set, prefix + "output.", {query_.outputs(), options.width, options.output_bias}) {
+  if (!head_norm) return;
+  query_norm_.emplace(set, prefix + "query_norm.", *head_norm);
+  key_norm_.emplace(set, prefix + "key_norm.", *head_norm);
+}
 
 void MultiHeadAttention::prepare(Pass& pass, Batch& batch) const {
   if (!options_.rotary) return;
@@ -94,10 +99,10 @@ void MultiHeadAttention::rotate(const Pass& pass, const ConstMatrix& angles, con
                                 bool back) const {
   if (!options_.rotary) return;
   const int pairs = angles.width() / 2;
-  const ConstMatrix own = angles.last(rows.rows);
   pass.each_row(rows, 2, [&](int64_t row) {
     for (float* head = rows.row(row); head < rows.row(row) + rows.columns; head += 2 * pairs) {
-      rotate_pairs(own.row(row), pairs, back ? head + pairs : head, back ? head : head + pairs, 1);
+      rotate_pairs(angles.row(row), pairs, back ? head + pairs : head, back ? head : head + pairs,
+                   1);
     }
   });
 }
@@ -111,27 +116,62 @@ AttentionOptions MultiHeadAttention::options_for(const Pass& pass, const Saved& 
   return options;
 }
 
-void MultiHeadAttention::attend_through_cache(const Saved& saved, const Inputs& inputs,
-                                              const AttentionOptions& options) const {
-  const auto& [cache, sequences] = inputs.batch.continued;
-  for (std::size_t index = 0; index < sequences.size(); ++index) {
-    const int64_t first = saved.k_offsets[index];
+void MultiHeadAttention::append(const Pass& pass, const Continued& to, Integers offsets,
+                                int64_t layer, const Matrix& k, const Matrix& v) const {
+  for (std::size_t index = 0; index < to.sequences.size(); ++index) {
     const auto own = [&](const Matrix& rows) {
-      const Matrix part = rows.part(first, saved.k_offsets[index + 1] - first);
+      const Matrix part = rows.part(offsets[index], offsets[index + 1] - offsets[index]);
       return part.heads(*options_.kv_heads).transposed(0, 1);
     };
-    cache->append(sequences[index], own(saved.k), own(saved.v), inputs.layer, options.executor);
+    to.cache->append(to.sequences[index], own(k), own(v), layer, &pass.executor());
   }
-  cache->attend_varlen(sequences, saved.q.heads(options_.heads), view_of(saved.q_offsets),
-                       saved.mixed.heads(options_.heads), inputs.layer, options);
 }
 
-void MultiHeadAttention::let_watch(const Pass& pass, const Saved& saved, const Watch& watch,
-                                   int64_t layer) const {
-  if (watch.observe) {
-    watch.observe(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads),
-                  options_for(pass, saved));
+void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const {
+  const Batch& batch = inputs.batch;
+  AttentionOptions options = options_for(pass, saved);
+  options.relative_bias = batch.relative_bias;
+  if (inputs.wanted.leading) options.query_offset = 0;
+  options.tolerance = batch.tolerance;
+  options.report = batch.report;
+  const ConstView q = saved.q.heads(options_.heads);
+  const View out = saved.mixed.heads(options_.heads);
+  if (const auto& [cache, sequences] = batch.continued; cache != nullptr) {
+    append(pass, batch.continued, saved.k_offsets, inputs.layer, saved.k, saved.v);
+    cache->attend_varlen(sequences, q, view_of(saved.q_offsets), out, inputs.layer, options);
+  } else {
+    attention_varlen(q, saved.k.heads(*options_.kv_heads), saved.v.heads(*options_.kv_heads),
+                     view_of(saved.q_offsets), view_of(saved.k_offsets), out, options);
   }
+  if (batch.watch != nullptr) let_watch(saved, options, *batch.watch, inputs.layer);
+}
+
+void MultiHeadAttention::remember(Pass& pass, const Batch& batch, int64_t layer,
+                                  const ConstMatrix& source) const {
+  const auto scope = pass.scope();
+  const Matrix k = pass.temporary(source.rows, key_.outputs());
+  const Matrix v = pass.temporary(source.rows, value_.outputs());
+  const Product products[] = {key_.product(source, k), value_.product(source, v)};
+  multiply(pass, products);
+  append(pass, batch.sources, batch.offsets, layer, k, v);
+}
+
+void MultiHeadAttention::recall(Pass& pass, const Continued& sources, Integers offsets,
+                                int64_t layer, const ConstMatrix& x, const Matrix& y,
+                                const ConstMatrix& addend) const {
+  const auto scope = pass.scope();
+  const Matrix q = pass.temporary(x.rows, query_.outputs());
+  const Matrix mixed = pass.temporary(x.rows, query_.outputs());
+  query_.forward(pass, x, q);
+  sources.cache->attend_varlen(sources.sequences, q.heads(options_.heads), view_of(offsets),
+                               mixed.heads(options_.heads), layer, options_for(pass, {}));
+  output_.forward(pass, mixed, y, addend);
+}
+
+void MultiHeadAttention::let_watch(const Saved& saved, const AttentionOptions& options,
+                                   const Watch& watch, int64_t layer) const {
+  if (watch.observe)
+    watch.observe(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads), options);
   for (int64_t row = 0; layer == watch.silenced_layer && row < saved.mixed.rows; ++row) {
     std::fill_n(saved.mixed.row(row) + watch.silenced_head * *options_.head_dim, *options_.head_dim,
                 0.0F);
@@ -142,12 +182,11 @@ MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& 
                                                       const Matrix& y,
                                                       const ConstMatrix& addend) const {
   const auto scope = pass.scope();
-  const auto& [x, source, batch, source_offsets, layer] = inputs;
-  const int64_t last_rows[] = {0, x.rows};
+  const auto& [x, source, batch, source_offsets, layer, wanted] = inputs;
   Saved saved{.x = x,
               .source = source,
               .cross = !source_offsets.empty(),
-              .q_offsets = x.rows < batch.tokens() ? last_rows : batch.offsets,
+              .q_offsets = wanted.offsets,
               .k_offsets = source_offsets.empty() ? batch.offsets : source_offsets,
               .angles = batch.angles,
               .q = pass.keep(x.rows, query_.outputs()),
@@ -159,21 +198,12 @@ MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& 
   const Product products[] = {query_.product(x, saved.q), key_.product(source, saved.k),
                               value_.product(source, saved.v)};
   multiply(pass, products);
-  rotate(pass, saved.angles, saved.q, false);
+  if (query_norm_) query_norm_->forward_heads(pass, saved.q);
+  if (key_norm_) key_norm_->forward_heads(pass, saved.k);
+  rotate(pass, batch.select(pass, saved.angles, wanted), saved.q, false);
   rotate(pass, saved.angles, saved.k, false);
-  AttentionOptions options = options_for(pass, saved);
-  options.tolerance = batch.tolerance;
-  options.report = batch.report;
-  if (batch.continued.cache != nullptr) {
-    attend_through_cache(saved, inputs, options);
-  } else {
-    attention_varlen(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads),
-                     saved.v.heads(*options_.kv_heads), view_of(saved.q_offsets),
-                     view_of(saved.k_offsets), saved.mixed.heads(options_.heads), options);
-  }
-  if (batch.watch != nullptr) let_watch(pass, saved, *batch.watch, layer);
+  attend(pass, saved, inputs);
   output_.forward(pass, saved.mixed, y, addend);
-  saved.q_offsets = batch.offsets;  // `last_rows` ends here, and training never uses it.
   return saved;
 }
 

@@ -3,6 +3,7 @@
 
 #include "layers/batch.h"
 #include "layers/modules/linear.h"
+#include "layers/modules/norm.h"
 
 namespace regard::layers {
 
@@ -11,11 +12,12 @@ class MultiHeadAttention {
   /// Queries come from `x`, and keys and values from `source`.
   struct Inputs {
     ConstMatrix x;
-    /// For self-attention it is x, or for a single sequence rows that end with those of x.
+    /// For self-attention, all of the batch's rows, of which x has the wanted ones.
     ConstMatrix source;
     const Batch& batch;
     Integers source_offsets{};  // For cross-attention.
     int64_t layer = 0;          // Of the cache.
+    Wanted wanted{batch.offsets};
   };
 
   struct Saved {
@@ -33,7 +35,8 @@ class MultiHeadAttention {
   };
 
   MultiHeadAttention(WeightSet& set, const std::string& prefix,
-                     const MultiHeadAttentionOptions& options);
+                     const MultiHeadAttentionOptions& options,
+                     const std::optional<NormOptions>& head_norm = {});
 
   /// Works out the batch's angles, which layers with the same options share.
   void prepare(Pass& pass, Batch& batch) const;
@@ -48,18 +51,28 @@ class MultiHeadAttention {
   void backward(Pass& pass, const Saved& saved, const ConstMatrix& d_y, const Matrix& d_x,
                 const Matrix& d_source, const ConstMatrix& addend = {}) const;
 
+  /// Cross-attention in two steps, so that a source's keys and values are computed once. The first
+  /// puts them in the batch's `sources`. Its rows are those of `source`.
+  void remember(Pass& pass, const Batch& batch, int64_t layer, const ConstMatrix& source) const;
+  void recall(Pass& pass, const Continued& sources, Integers offsets, int64_t layer,
+              const ConstMatrix& x, const Matrix& y, const ConstMatrix& addend) const;
+
  private:
   AttentionOptions options_for(const Pass& pass, const Saved& saved) const;
   void rotate(const Pass& pass, const ConstMatrix& angles, const Matrix& rows, bool back) const;
-  void attend_through_cache(const Saved& saved, const Inputs& inputs,
-                            const AttentionOptions& options) const;
-  void let_watch(const Pass& pass, const Saved& saved, const Watch& watch, int64_t layer) const;
+  void append(const Pass& pass, const Continued& to, Integers offsets, int64_t layer,
+              const Matrix& k, const Matrix& v) const;
+  void attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const;
+  void let_watch(const Saved& saved, const AttentionOptions& options, const Watch& watch,
+                 int64_t layer) const;
 
   MultiHeadAttentionOptions options_;  // With the defaults filled in.
   Linear query_;
   Linear key_;
   Linear value_;
   Linear output_;
+  std::optional<Norm> query_norm_;
+  std::optional<Norm> key_norm_;
 };
 
 /// With the defaults and the rotary frequencies filled in.

@@ -8,15 +8,32 @@ void check_options(const Checker& check, const NormOptions& options) {
   check.between("epsilon", options.epsilon, 0, 1);
 }
 
-Norm::Norm(WeightSet& set, const std::string& prefix, const NormOptions& options)
+Norm::Norm(WeightSet& set, const std::string& prefix, const NormOptions& options, bool bias)
     : weight_(set.add(prefix + "weight", {options.width}, 1)),
-      bias_(options.kind == NormKind::layer ? set.add(prefix + "bias", {options.width}) : nullptr),
-      epsilon_(static_cast<float>(options.epsilon)) {}
+      bias_(bias && options.kind == NormKind::layer ? set.add(prefix + "bias", {options.width})
+                                                    : nullptr),
+      epsilon_(static_cast<float>(options.epsilon)),
+      centres_(options.kind == NormKind::layer) {}
 
 void Norm::forward(Pass& pass, const ConstMatrix& x, const Matrix& y) const {
-  const float* bias = bias_ == nullptr ? nullptr : bias_->floats();
-  pass.each_row(
-      x, 2, [&](int64_t index) { pass.kernels().normalise(row(x, index), bias, y.row(index)); });
+  pass.each_row(x, 2, [&](int64_t index) { normalise(pass, x.row(index), y.row(index)); });
+}
+
+void Norm::forward_heads(Pass& pass, const Matrix& rows) const {
+  pass.each_row(rows, 4, [&](int64_t index) {
+    for (float* head = rows.row(index); head < rows.row(index) + rows.columns;
+         head += weight_->outputs())
+      normalise(pass, head, head);
+  });
+}
+
+void Norm::forward_adding(Pass& pass, const Matrix& x, const ConstMatrix& addend,
+                          const Matrix& y) const {
+  pass.each_row(x, 3, [&](int64_t index) {
+    normalise(pass, x.row(index), x.row(index));
+    std::transform(x.row(index), x.row(index) + x.columns, addend.row(index), y.row(index),
+                   std::plus());
+  });
 }
 
 void Norm::backward(Pass& pass, const ConstMatrix& x, const ConstMatrix& d_y, const Matrix& d_x,
@@ -34,7 +51,7 @@ void Norm::backward(Pass& pass, const ConstMatrix& x, const ConstMatrix& d_y, co
       std::fill_n(gradients.weight, x.columns, 0.0F);
       std::fill_n(gradients.bias, x.columns, 0.0F);
     }
-    pass.kernels().normalise_backward(row(x, index), d_y.row(index), gradients);
+    pass.kernels().normalise_backward(row(x.row(index)), d_y.row(index), gradients);
   });
   add_rows(pass, d_weights, weight_->gradient());
   if (bias_ != nullptr) add_rows(pass, d_biases, bias_->gradient());

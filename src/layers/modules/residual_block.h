@@ -20,19 +20,24 @@ class ResidualBlock {
 
   const MultiHeadAttention& attention() const { return attention_; }
 
-  /// Unless the pass trains, `y` may lie in `x`, and for a single sequence it may have fewer rows:
-  /// the last ones.
+  const MultiHeadAttention& cross_attention() const { return *cross_attention_; }
+
+  /// `y` has the wanted rows. Unless the pass trains, it may begin where `x` does.
   Saved forward(Pass& pass, const Batch& batch, int64_t layer, const ConstMatrix& x,
-                const Matrix& y) const;
+                const Matrix& y, const Wanted& wanted) const;
   /// `d_x` may be `d_y`.
   void backward(Pass& pass, const Saved& saved, const ConstMatrix& d_y, const Matrix& d_x) const;
 
  private:
   bool pre_norm_;
-  Norm attention_norm_;
+  std::optional<Norm> attention_norm_;
   MultiHeadAttention attention_;
   Norm feed_forward_norm_;
   FeedForward feed_forward_;
+  std::optional<Norm> attention_output_norm_;
+  std::optional<Norm> feed_forward_output_norm_;
+  std::optional<Norm> cross_attention_norm_;
+  std::optional<MultiHeadAttention> cross_attention_;
 };
 
 void check_options(const Checker& check, const BlockSpec& options);

@@ -8,20 +8,31 @@ namespace {
 
 const Family& family_of(const Settings& config) {
   const std::string type = config.text("model_type");
-  std::string known;
+  std::vector<std::string_view> known;
   for (const Family* family : families) {
     if (family->model_type == type) return *family;
-    if (!known.empty()) known += family == families[std::size(families) - 1] ? " or " : ", ";
-    known += family->model_type;
+    known.push_back(family->model_type);
   }
-  config.refuse_value("model_type", known);
+  config.refuse_value("model_type", one_of(known));
+}
+
+void complete(const Settings& config, StackSpec& stack, int64_t width) {
+  for (BlockSpec& block : stack.blocks) {
+    try {
+      layers::check_options(Checker("has impossible sizes"), block);
+    } catch (const std::invalid_argument& error) {
+      config.refuse(error.what());
+    }
+    block.attention = layers::completed(block.attention);
+    block.norm.width = width;
+  }
 }
 
 }  // namespace
 
 Architecture read_architecture(const Settings& config) {
   const Family& family = family_of(config);
-  refuse_keys(config, config_keys);
+  refuse_keys(config, config_keys, "", family.keys);
   refuse_keys(config, *family.keys);
   Architecture model = family.read(config);
   model.family = family.model_type;
@@ -29,17 +40,8 @@ Architecture read_architecture(const Settings& config) {
   const bool causal = model.first().attention.causal;
   if (config.flag("is_causal", causal) != causal)
     config.refuse_value("is_causal", causal ? "true" : "false");
-  if (model.first().attention.rotary)
-    review_keys(config, rotary_keys, model.warnings, rotary_object(config));
-  for (BlockSpec& block : model.blocks) {
-    try {
-      layers::check_options(Checker("has impossible sizes"), block);
-    } catch (const std::invalid_argument& error) {
-      config.refuse(error.what());
-    }
-    block.attention = layers::completed(block.attention);
-    block.norm.width = model.embedding.width;
-  }
+  complete(config, model.stack, model.embedding.width);
+  if (model.encoder) complete(config, *model.encoder, model.embedding.width);
   return model;
 }
 

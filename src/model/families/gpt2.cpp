@@ -18,46 +18,48 @@ constexpr KnownKeys gpt2_keys{
     .refused = "scale_attn_by_inverse_layer_idx=false"};
 
 Architecture read_gpt2(const Settings& config) {
-  // Transformers takes the other families' names too, and those come first.
-  const auto key = [&](const char* common, const char* own) {
-    return config.has(common) ? common : own;
-  };
-  const int64_t width = read_size(config, key("hidden_size", "n_embd"));
-  const int64_t length = read_size(config, key("max_position_embeddings", "n_positions"), 1024);
+  const int64_t width = read_size(config, "hidden_size", "n_embd", {});
+  const int64_t length = read_size(config, "max_position_embeddings", "n_positions", 1024);
   BlockSpec block{
       .attention = {.width = width,
-                    .heads = read_size(config, key("num_attention_heads", "n_head")),
+                    .heads = read_size(config, "num_attention_heads", "n_head", {}),
                     .causal = true},
       .feed_forward = {.hidden = read_size(config, "n_inner", 4 * width),
                        .activation = read_activation(config, "activation_function", "gelu_new")},
       .norm = {.epsilon = config.number("layer_norm_epsilon", 1e-5)}};
   if (!config.flag("scale_attn_weights", true)) block.attention.scale = 1;
-  Architecture model{.embedding = {.vocabulary = read_size(config, "vocab_size"),
-                                   .width = width,
-                                   .positions = Positions::learned,
-                                   .max_length = length},
-                     .blocks = repeated(block, config, key("num_hidden_layers", "n_layer")),
-                     .max_length = length,
-                     .tied = config.flag("tie_word_embeddings", true),
-                     .body = "transformer.",
-                     .names = {{"embedding.weight", "wte.weight"},
-                               {"embedding.positions", "wpe.weight"},
-                               {"blocks.#.attention_norm.", "h.#.ln_1."},
-                               {"blocks.#.attention.query.", "h.#.attn.c_attn.", true, 0, 3},
-                               {"blocks.#.attention.key.", "h.#.attn.c_attn.", true, 1, 3},
-                               {"blocks.#.attention.value.", "h.#.attn.c_attn.", true, 2, 3},
-                               {"blocks.#.attention.output.", "h.#.attn.c_proj.", true},
-                               {"blocks.#.feed_forward_norm.", "h.#.ln_2."},
-                               {"blocks.#.feed_forward.up.", "h.#.mlp.c_fc.", true},
-                               {"blocks.#.feed_forward.down.", "h.#.mlp.c_proj.", true},
-                               {"norm.", "ln_f."},
-                               {"head.output.", "lm_head."}}};
-  if (read_class(config, "GPT2", "LMHeadModel", model)) model.head = Head::linear;
+  Architecture model{
+      .embedding = {.vocabulary = read_size(config, "vocab_size"),
+                    .width = width,
+                    .positions = Positions::learned,
+                    .max_length = length},
+      .stack = repeated(block, config,
+                        config.has("num_hidden_layers") ? "num_hidden_layers" : "n_layer"),
+      .max_length = length,
+      .bodies = {"transformer."},
+      .names = {{"embedding.weight", "wte.weight"},
+                {"embedding.positions", "wpe.weight"},
+                {"blocks.#.attention_norm.", "h.#.ln_1."},
+                {"blocks.#.attention.query.", "h.#.attn.c_attn.", true, 0, 3},
+                {"blocks.#.attention.key.", "h.#.attn.c_attn.", true, 1, 3},
+                {"blocks.#.attention.value.", "h.#.attn.c_attn.", true, 2, 3},
+                {"blocks.#.attention.output.", "h.#.attn.c_proj.", true},
+                {"blocks.#.feed_forward_norm.", "h.#.ln_2."},
+                {"blocks.#.feed_forward.up.", "h.#.mlp.c_fc.", true},
+                {"blocks.#.feed_forward.down.", "h.#.mlp.c_proj.", true},
+                {"norm.", "ln_f."}}};
+  read_decoder_head(config, read_class(config, "GPT2", "LMHeadModel", model), true, model);
   return model;
+}
+
+void complete_gpt2(const Settings& metadata, const std::string& prefix, Json& config) {
+  config["layer_norm_epsilon"] = plain_gguf_epsilon(metadata, prefix, config);
+  config["n_inner"] = config["intermediate_size"];
+  config.erase("intermediate_size");
 }
 
 }  // namespace
 
-constinit const Family gpt2_family{"gpt2", &gpt2_keys, read_gpt2};
+constinit const Family gpt2_family{"gpt2", &gpt2_keys, read_gpt2, "GPT2", {"gpt2", complete_gpt2}};
 
 }  // namespace regard::model

@@ -66,16 +66,19 @@ Folder::Folder(const Checker& check, const fs::path& folder) : check_(check), fo
                               architecture.name.ends_with("ForCausalLM"), architecture.warnings);
   for (const fs::path& path : weight_paths(check, folder)) files_.emplace_back(check, path);
 
-  if (architecture.head == Head::masked && !has("head.dense.weight"))
-    architecture.head = Head::none;
-  if (architecture.tied && !has("embedding.weight")) {
+  // An embedder's folder often has the class of the model that it was tuned from, and no head.
+  HeadSpec& head = architecture.head;
+  if ((head.dense && !has("head.dense.weight")) ||
+      (head.task == HeadSpec::Task::classes && !has("head.output.weight")))
+    head.task = HeadSpec::Task::none;
+  if (head.tied && !has("embedding.weight")) {
     // A file may hold a tied matrix under either of its names.
     std::vector<Naming>& names = architecture.names;
-    const auto head = std::ranges::find(names, "head.output.", &Naming::ours);
-    if (head != names.end())
-      names.insert(names.begin(), Naming{"embedding.weight", head->theirs + "weight"});
+    const auto output = std::ranges::find(names, "head.output.", &Naming::ours);
+    if (output != names.end())
+      names.insert(names.begin(), Naming{"embedding.weight", output->theirs + "weight"});
   } else if (has("head.output.weight")) {
-    architecture.tied = false;
+    head.tied = false;
   }
 }
 
@@ -84,7 +87,10 @@ Folder::Source Folder::find(const std::string& ours) {
   for (const Naming& naming : architecture.names) {
     const std::optional<std::string> bare = their_name(naming, ours);
     if (!bare) continue;
-    for (const std::string& name : {*bare, std::string(architecture.body) + *bare}) {
+    std::vector<std::string> names{*bare};
+    for (const std::string_view body : architecture.bodies)
+      names.push_back(std::string(body) + *bare);
+    for (const std::string& name : names) {
       for (const std::string& spelling : {name, with_early_ending(name)}) {
         for (SafetensorsReader& file : files_) {
           if (file.has(spelling)) return {&file, spelling, naming};
@@ -102,10 +108,7 @@ const Format& Folder::expect(const std::string& ours, const Dims& shape) {
   Dims expected = shape;
   expected[0] *= naming.parts;
   if (naming.transposed && shape.size() == 2) std::swap(expected[0], expected[1]);
-  const DType dtype = file->info(name).dtype;
-  const bool known = is_floating(dtype) && dtype != DType::float64;
-  file->expect({name, known ? dtype : DType::float32, expected});
-  return format_of(dtype);
+  return format_of(expect_floats(*file, name, expected));
 }
 
 std::uint32_t Folder::read(layers::WeightSet& set, Executor& executor) {
@@ -132,7 +135,13 @@ std::uint32_t Folder::read(layers::WeightSet& set, Executor& executor) {
   return read_on_all_threads(executor, order, [&](int64_t task) {
     const auto& [source, destinations] = *tasks[task];
     for (const Destination& to : destinations) to.weights->clear_padding();
-    return read_tensor(*source.file, source.name, source.naming.transposed, destinations);
+    const std::uint32_t checksum =
+        read_tensor(*source.file, source.name, source.naming.transposed, destinations);
+    if (const layers::Weights& own = *destinations[0].weights;
+        architecture.norms_add_one && own.name().ends_with("norm.weight")) {
+      for (float& value : std::span(own.floats(), own.outputs())) value += 1;
+    }
+    return checksum;
   });
 }
 

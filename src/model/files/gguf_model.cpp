@@ -42,6 +42,7 @@ class GgufModel final : public ModelFiles {
   static std::uint32_t read_rows(const Source& source, const layers::Weights& weights,
                                  int64_t first, int64_t count);
 
+  bool pairs_rows_ = false;
   std::deque<GgufFile> parts_;
   std::map<std::string, Stored> tensors_;
   std::map<std::string, Source> sources_;  // By our names.
@@ -59,7 +60,7 @@ GgufModel::GgufModel(const Checker& check, const std::filesystem::path& path) {
   const auto shape_of = [&](const std::string& name) {
     return tensors_.contains(name) ? tensors_.at(name).tensor.shape : Dims();
   };
-  read_gguf_settings(check, parts_[0], shape_of, *this);
+  pairs_rows_ = read_gguf_settings(check, parts_[0], shape_of, *this).pairs_rows;
   divide_frequencies();
 }
 
@@ -98,7 +99,7 @@ void GgufModel::divide_frequencies() {
     file->refuse("has a wrong \"rope_freqs.weight\", expected ", shape[0],
                  " positive numbers in F32");
   }
-  for (BlockSpec& block : architecture.blocks) {
+  for (BlockSpec& block : architecture.stack.blocks) {
     std::vector<double>& frequencies = block.attention.rotary->frequencies;
     std::ranges::transform(frequencies, divisors, frequencies.begin(), std::divides());
   }
@@ -125,7 +126,7 @@ const Format& GgufModel::expect(const std::string& ours, const Dims& shape) {
   }
   stored.used = true;
   const bool rotated = naming.ours.ends_with(".query.") || naming.ours.ends_with(".key.");
-  const bool paired = rotated && architecture.family == "llama";
+  const bool paired = rotated && pairs_rows_;
   sources_.emplace(ours, Source{&stored, naming.part * shape[0],
                                 paired ? *architecture.first().attention.head_dim : 0});
   return format;

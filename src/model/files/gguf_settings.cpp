@@ -19,17 +19,21 @@ constexpr KnownKeys gguf_keys{
         "*.pooling_type *.attention.head_count *.attention.head_count_kv *.attention.key_length "
         "*.attention.value_length *.attention.layer_norm_epsilon *.attention.causal "
         "*.attention.layer_norm_rms_epsilon *.attention.sliding_window *.rope.dimension_count "
-        "*.rope.freq_base *.rope.scaling.type *.rope.scaling.factor *.rope.scale_linear",
+        "*.rope.freq_base *.rope.scaling.type *.rope.scaling.factor *.rope.scale_linear "
+        "*.rope.freq_base_swa *.attention.sliding_window_pattern "
+        "*.rope.scaling.original_context_length "
+        "*.rope.scaling.yarn_beta_fast *.rope.scaling.yarn_beta_slow",
     // The embedding's shape gives the vocabulary, and the others belong to what is refused.
     .harmless =
-        "*.vocab_size *.rope.scaling.original_context_length *.rope.scaling.finetuned "
+        "*.vocab_size *.rope.scaling.finetuned "
         "*.expert_used_count *.classifier.output_labels *.tensor_data_layout",
     .refused =
         "*.expert_count=0 *.attention.max_alibi_bias=0 *.attention.clamp_kqv=0 *.attention.scale=0 "
         "*.rope.scaling.attn_factor=1 *.rope.scaling.alpha=0 *.logit_scale=1 *.residual_scale=1 "
         "*.embedding_scale=1 *.attn_logit_softcapping=0 *.final_logit_softcapping=0 "
         "*.hidden_activation *.use_parallel_residual=false *.nextn_predict_layers=0 "
-        "*.hadamard.version"};
+        "*.hadamard.version *.rope.scaling.yarn_log_multiplier=0 *.rope.scaling.yarn_attn_factor=1 "
+        "*.rope.scaling.yarn_ext_factor=1"};
 
 /// Without the keys that describe the file, its making and its tokenizer.
 Settings model_metadata(const Checker& check, const GgufFile& file) {
@@ -62,7 +66,12 @@ std::vector<Naming> gguf_names(bool pre_norm, bool joined) {
       {"embedding.weight", "token_embd.weight"},
       {"embedding.positions", "position_embd.weight"},
       {"token_types", "token_types.weight"},
-      {"norm.", pre_norm ? "output_norm." : "token_embd_norm."},
+      {"embedding_norm.", "token_embd_norm."},
+      {"norm.", "output_norm."},
+      {"blocks.#.attention.query_norm.", "blk.#.attn_q_norm."},
+      {"blocks.#.attention.key_norm.", "blk.#.attn_k_norm."},
+      {"blocks.#.attention_output_norm.", "blk.#.post_attention_norm."},
+      {"blocks.#.feed_forward_output_norm.", "blk.#.post_ffw_norm."},
       {"blocks.#.attention_norm.", pre_norm ? "blk.#.attn_norm." : "blk.#.attn_output_norm."},
       {"blocks.#.attention.output.", "blk.#.attn_output."},
       {"blocks.#.feed_forward_norm.", pre_norm ? "blk.#.ffn_norm." : "blk.#.layer_output_norm."},
@@ -80,60 +89,37 @@ std::vector<Naming> gguf_names(bool pre_norm, bool joined) {
   return names;
 }
 
-/// Refuses an optional size that is not the one that the others imply.
-void expect_size(const Settings& metadata, const std::string& key, int64_t size) {
-  if (metadata.number(key, size) != static_cast<double>(size))
-    metadata.refuse_value(key, std::to_string(size));
+const Family& gguf_family(const Settings& metadata) {
+  const std::string type = metadata.text("general.architecture");
+  const Family* found = nullptr;
+  std::vector<std::string_view> known;
+  for (const Family* family : families) {
+    const GgufForm& form = family->gguf;
+    if (form.complete == nullptr) continue;
+    if (form.sign.empty()) known.push_back(form.architecture);
+    if (form.architecture == type &&
+        (form.sign.empty() || metadata.has(type + "." + std::string(form.sign))))
+      found = family;
+  }
+  if (found == nullptr) metadata.refuse_value("general.architecture", one_of(known));
+  return *found;
 }
 
-Json config_of(const Settings& metadata, const std::string& type, const std::string& prefix) {
+Json config_of(const Settings& metadata, const Family& family, const std::string& prefix) {
   const int64_t width = read_size(metadata, prefix + "embedding_length");
-  const int64_t heads = read_size(metadata, prefix + "attention.head_count");
-  const int64_t kv_heads = read_size(metadata, prefix + "attention.head_count_kv", heads);
-  const int64_t head_dim =
-      metadata.integer(prefix + "attention.key_length", 1, max_head_dim, width / heads);
-  const int64_t hidden = read_size(metadata, prefix + "feed_forward_length");
-  expect_size(metadata, prefix + "attention.value_length", head_dim);
   expect_size(metadata, prefix + "embedding_length_out", width);
   int64_t length = metadata.integer(prefix + "context_length", 1, max_length);
-  // Up to there, a sliding window hides nothing.
+  // Up to there, a sliding window that the family does not follow hides nothing.
   const int64_t window = metadata.integer(prefix + "attention.sliding_window", 0, INT32_MAX, 0);
   if (window > 0) length = std::min(length, window);
-  Json config{{"model_type", type},
+  Json config{{"model_type", family.model_type},
               {"hidden_size", width},
-              {"num_attention_heads", heads},
+              {"num_attention_heads", read_size(metadata, prefix + "attention.head_count")},
               {"num_hidden_layers", metadata.integer(prefix + "block_count", 1, most_layers)},
-              {type == "gpt2" ? "n_inner" : "intermediate_size", hidden},
+              {"intermediate_size", read_size(metadata, prefix + "feed_forward_length")},
               {"max_position_embeddings", length}};
-  if (type == "gpt2" || type == "bert") {
-    expect_size(metadata, prefix + "attention.head_count_kv", heads);
-    expect_size(metadata, prefix + "attention.key_length", width / heads);
-    config[type == "gpt2" ? "layer_norm_epsilon" : "layer_norm_eps"] =
-        metadata.number(prefix + "attention.layer_norm_epsilon");
-    return config;
-  }
-  expect_size(metadata, prefix + "rope.dimension_count", head_dim);
-  config.update({{"num_key_value_heads", kv_heads},
-                 {"head_dim", head_dim},
-                 {"rms_norm_eps", metadata.number(prefix + "attention.layer_norm_rms_epsilon")},
-                 {"rope_theta", metadata.number(prefix + "rope.freq_base", 10000)}});
+  family.gguf.complete(metadata, prefix, config);
   return config;
-}
-
-void scale_positions(const Settings& metadata, const std::string& prefix, Architecture& model) {
-  const std::string type = metadata.text(prefix + "rope.scaling.type", "linear");
-  if (type == "none") return;
-  if (type != "linear") metadata.refuse_value(prefix + "rope.scaling.type", "none or linear");
-  const std::string key =
-      prefix +
-      (metadata.has(prefix + "rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear");
-  const double factor = metadata.number(key, 0);
-  if (factor == 0) return;
-  if (factor < 1e-6) metadata.refuse_value(key, "at least 1e-6");
-  for (BlockSpec& block : model.blocks) {
-    if (!block.attention.rotary) continue;
-    for (double& frequency : block.attention.rotary->frequencies) frequency /= factor;
-  }
 }
 
 /// The tokens that the file names, and those that end a turn or a text in the usual vocabularies,
@@ -162,13 +148,14 @@ std::vector<int64_t> gguf_stop_tokens(const GgufFile& file) {
 
 /// A file does not say whether to normalise. Where it names a pooling, llama.cpp's programs do.
 void read_gguf_pooling(const Settings& metadata, const std::string& key, ModelFiles& model) {
-  using Mode = Pooling::Mode;
-  const Mode usual = model.architecture.head == Head::linear ? Mode::last : Mode::mean;
+  using Mode = PoolingMode;
+  const Mode usual = model.architecture.first().attention.causal ? Mode::last : Mode::mean;
   const Mode modes[] = {usual, Mode::mean, Mode::first, Mode::last};
-  model.embedding.columns = model.architecture.embedding.width;
+  model.embedding.columns = model.embedding.width = model.architecture.embedding.width;
   try {
     const int64_t type = metadata.integer(key, 0, 3, 0);
-    model.embedding.pooling = {modes[type], type > 0};
+    model.embedding.modes = {modes[type]};
+    if (type > 0) model.embedding.steps.emplace_back(normalise_rows);
   } catch (const std::invalid_argument&) {
     model.embedding.refusal = std::current_exception();
   }
@@ -176,21 +163,18 @@ void read_gguf_pooling(const Settings& metadata, const std::string& key, ModelFi
 
 }  // namespace
 
-void read_gguf_settings(const Checker& check, const GgufFile& file, const ShapeOf& shape_of,
-                        ModelFiles& model) {
+const GgufForm& read_gguf_settings(const Checker& check, const GgufFile& file,
+                                   const ShapeOf& shape_of, ModelFiles& model) {
   const Settings metadata = model_metadata(check, file);
   if (metadata.text("general.type", "model") != "model")
     metadata.refuse_value("general.type", "model");
-  const std::string type = metadata.text("general.architecture");
-  if (type != "llama" && type != "qwen2" && type != "gpt2" && type != "bert") {
-    metadata.refuse_value("general.architecture", "llama, qwen2, gpt2 or bert");
-  }
-  const std::string prefix = type + ".";
+  const Family& family = gguf_family(metadata);
+  const std::string prefix = std::string(family.gguf.architecture) + ".";
   refuse_keys(metadata, gguf_keys);
   const auto has = [&](const char* tensor) { return shape_of(tensor).size() > 0; };
   if (!has("token_embd.weight")) file.refuse("lacks the weight \"token_embd.weight\"");
 
-  Json config = config_of(metadata, type, prefix);
+  Json config = config_of(metadata, family, prefix);
   config["vocab_size"] = shape_of("token_embd.weight")[0];
   config["tie_word_embeddings"] = !has("output.weight");
   Architecture& architecture = model.architecture =
@@ -201,7 +185,7 @@ void read_gguf_settings(const Checker& check, const GgufFile& file, const ShapeO
     metadata.refuse_value(prefix + "attention.causal", causal ? "true" : "false");
   }
   const bool joined = has("blk.0.attn_qkv.weight");
-  for (BlockSpec& block : architecture.blocks) {
+  for (BlockSpec& block : architecture.stack.blocks) {
     block.attention.bias = has(joined ? "blk.0.attn_qkv.bias" : "blk.0.attn_q.bias");
     block.attention.output_bias = has("blk.0.attn_output.bias");
     block.feed_forward.bias = has("blk.0.ffn_up.bias");
@@ -211,11 +195,11 @@ void read_gguf_settings(const Checker& check, const GgufFile& file, const ShapeO
                              : types.size() == 1 ? 1
                                                  : 0;
   architecture.names = gguf_names(architecture.first().pre_norm, joined);
-  scale_positions(metadata, prefix, architecture);
 
   model.generation.stop_tokens = gguf_stop_tokens(file);
   model.generation.read_penalty(metadata, "general.sampling.penalty_repeat");
   read_gguf_pooling(metadata, prefix + "pooling_type", model);
+  return family.gguf;
 }
 
 }  // namespace regard::model

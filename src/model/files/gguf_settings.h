@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/files/gguf.h"
+#include "model/families/family.h"
 #include "model/files/model_files.h"
 
 namespace regard::model {
@@ -10,7 +11,7 @@ namespace regard::model {
 using ShapeOf = std::function<Dims(const std::string& tensor)>;
 
 /// Sets the architecture, with the file's names for its weights, and the other settings.
-void read_gguf_settings(const Checker& check, const GgufFile& file, const ShapeOf& shape_of,
-                        ModelFiles& model);
+const GgufForm& read_gguf_settings(const Checker& check, const GgufFile& file,
+                                   const ShapeOf& shape_of, ModelFiles& model);
 
 }  // namespace regard::model

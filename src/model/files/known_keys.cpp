@@ -4,11 +4,14 @@ namespace regard::model {
 
 constinit const KnownKeys config_keys{
     .name = "config.json",
-    .honoured = "model_type architectures vocab_size tie_word_embeddings is_causal tokenizer_class",
+    .honoured =
+        "model_type architectures vocab_size tie_word_embeddings is_causal tokenizer_class "
+        "id2label num_labels "
+        "sbert_ce_default_activation_function sentence_transformers",
     .harmless =
         "transformers_version _name_or_path name_or_path _commit_hash dtype torch_dtype "
-        "output_hidden_states output_attentions return_dict chunk_size_feed_forward id2label "
-        "label2id num_labels _num_labels problem_type initializer_range attn_implementation "
+        "output_hidden_states output_attentions return_dict chunk_size_feed_forward "
+        "label2id _num_labels problem_type initializer_range attn_implementation "
         "_attn_implementation _attn_implementation_internal _attn_implementation_autoset "
         "experts_implementation _experts_implementation _experts_implementation_internal "
         "auto_map gradient_checkpointing task_specific_params finetuning_task prefix "
@@ -22,16 +25,15 @@ constinit const KnownKeys rotary_keys{
     .name = "rope_parameters",
     .honoured =
         "rope_type type rope_theta factor low_freq_factor high_freq_factor "
-        "original_max_position_embeddings",
-    // These belong to types that are refused.
-    .harmless =
-        "attention_factor beta_fast beta_slow short_factor long_factor mscale mscale_all_dim "
-        "truncate",
+        "original_max_position_embeddings attention_factor beta_fast beta_slow mscale "
+        "mscale_all_dim truncate",
+    // The first two belong to a type that is refused.
+    .harmless = "short_factor long_factor finetuned",
     .refused = "partial_rotary_factor=1 mrope_section"};
 
 constinit const KnownKeys generation_keys{
     .name = "generation_config.json",
-    .honoured = "eos_token_id repetition_penalty",
+    .honoured = "eos_token_id repetition_penalty decoder_start_token_id",
     // The call's own arguments take the place of those for the longest length and the search.
     .harmless =
         "max_length max_new_tokens max_time do_sample temperature top_k top_p min_p top_h "
@@ -39,7 +41,7 @@ constinit const KnownKeys generation_keys{
         "length_penalty num_beams num_beam_groups diversity_penalty low_memory renormalize_logits "
         "remove_invalid_values use_cache cache_implementation cache_config max_cache_len "
         "output_attentions output_hidden_states output_scores output_logits "
-        "return_dict_in_generate pad_token_id bos_token_id decoder_start_token_id use_mtp "
+        "return_dict_in_generate pad_token_id bos_token_id use_mtp "
         "is_assistant num_assistant_tokens num_assistant_tokens_schedule "
         "assistant_confidence_threshold prompt_lookup_num_tokens max_matching_ngram_size "
         "assistant_early_exit assistant_lookbehind target_lookbehind speculation_type "
@@ -61,9 +63,15 @@ constinit const KnownKeys pooling_keys{
     .honoured =
         "pooling_mode pooling_mode_cls_token pooling_mode_max_tokens pooling_mode_mean_tokens "
         "pooling_mode_mean_sqrt_len_tokens pooling_mode_weightedmean_tokens "
-        "pooling_mode_lasttoken",
-    .harmless = "embedding_dimension word_embedding_dimension",
-    .refused = "include_prompt=true"};
+        "pooling_mode_lasttoken include_prompt",
+    .harmless = "embedding_dimension word_embedding_dimension"};
+
+constinit const KnownKeys dense_keys{
+    .name = "dense",
+    .honoured = "in_features out_features bias activation_function use_residual",
+    .refused =
+        "module_input_name=sentence_embedding module_output_name=sentence_embedding init_weight "
+        "init_bias"};
 
 constinit const KnownKeys normalize_keys{
     .name = "normalize",
@@ -71,8 +79,9 @@ constinit const KnownKeys normalize_keys{
 
 constinit const KnownKeys sentence_model_keys{
     .name = "config_sentence_transformers.json",
-    .honoured = "truncate_dim prompts default_prompt_name model_type",
-    .harmless = "__version__ requirements similarity_fn_name"};
+    .honoured =
+        "truncate_dim prompts default_prompt_name model_type similarity_fn_name activation_fn",
+    .harmless = "__version__ requirements keep_in_fp32_modules"};
 
 namespace {
 
@@ -80,12 +89,11 @@ constexpr KnownKeys sentence_module_keys{
     .name = "sentence_bert_config.json",
     .honoured =
         "max_seq_length do_lower_case modality_config processing_kwargs processor_kwargs "
-        "tokenizer_args model_kwargs model_args config_kwargs config_args",
-    // The lengths are for encode_query and encode_document.
-    .harmless = "unpad_inputs query_length document_length query_expansion backend cache_dir",
-    .refused =
-        "transformer_task=feature-extraction module_output_name=token_embeddings "
-        "tokenizer_name_or_path"};
+        "tokenizer_args model_kwargs model_args config_kwargs config_args query_length "
+        "document_length "
+        "transformer_task module_output_name",
+    .harmless = "unpad_inputs backend cache_dir",
+    .refused = "tokenizer_name_or_path query_expansion"};
 
 // Any other would change the model's configuration.
 constexpr KnownKeys loading_keys{
@@ -115,11 +123,12 @@ constexpr KnownKeys tokenizer_keys{
         "tokenizer_class model_max_length max_len truncation_side chat_template "
         "split_special_tokens clean_up_tokenization_spaces do_lower_case strip_accents "
         "tokenize_chinese_chars add_prefix_space legacy added_tokens_decoder "
-        "additional_special_tokens extra_special_tokens model_specific_special_tokens *_token",
+        "additional_special_tokens extra_special_tokens model_specific_special_tokens *_token "
+        "model_input_names",
     // Beside a tokenizer.json, Transformers drops the first two.
     .harmless =
         "add_bos_token add_eos_token name_or_path is_local local_files_only backend "
-        "files_loaded verbose auto_map processor_class model_input_names padding_side "
+        "files_loaded verbose auto_map processor_class extra_ids padding_side "
         "pad_to_multiple_of pad_token_type_id max_length stride truncation_strategy errors "
         "trim_offsets use_default_system_prompt response_template response_schema "
         "chat_control_tokens vocab vocab_file merges merges_file tokenizer_file "
@@ -134,9 +143,10 @@ constexpr KnownKeys tokenizer_keys{
 
 std::span<const KnownKeys* const> all_known_keys() {
   static constexpr const KnownKeys* all[] = {
-      &config_keys,     &rotary_keys,          &generation_keys,     &module_keys,
-      &pooling_keys,    &normalize_keys,       &sentence_model_keys, &sentence_module_keys,
-      &processing_keys, &text_processing_keys, &tokenizer_keys,      &loading_keys};
+      &config_keys,          &rotary_keys,     &generation_keys,      &module_keys,
+      &pooling_keys,         &dense_keys,      &normalize_keys,       &sentence_model_keys,
+      &sentence_module_keys, &processing_keys, &text_processing_keys, &tokenizer_keys,
+      &loading_keys};
   return all;
 }
 

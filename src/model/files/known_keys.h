@@ -27,6 +27,7 @@ extern const KnownKeys rotary_keys;
 extern const KnownKeys generation_keys;
 extern const KnownKeys module_keys;
 extern const KnownKeys pooling_keys;
+extern const KnownKeys dense_keys;
 extern const KnownKeys normalize_keys;
 extern const KnownKeys sentence_model_keys;
 
@@ -35,8 +36,10 @@ std::span<const KnownKeys* const> all_known_keys();
 
 using Warnings = std::vector<std::string>;
 
-/// Throws for a refused member of the object `within`, or of the whole file.
-void refuse_keys(const Settings& settings, const KnownKeys& keys, const std::string& within = "");
+/// Throws for a refused member of the object `within`, or of the whole file, unless `first`
+/// honours it.
+void refuse_keys(const Settings& settings, const KnownKeys& keys, const std::string& within = "",
+                 const KnownKeys* first = nullptr);
 
 /// Adds a warning if that object has members that none of the lists has.
 void warn_of_keys(const Settings& settings, std::initializer_list<const KnownKeys*> lists,

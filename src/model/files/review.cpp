@@ -30,10 +30,13 @@ void for_each_key(const Settings& settings, const std::string& within, const aut
 
 }  // namespace
 
-void refuse_keys(const Settings& settings, const KnownKeys& keys, const std::string& within) {
+void refuse_keys(const Settings& settings, const KnownKeys& keys, const std::string& within,
+                 const KnownKeys* first) {
   for_each_key(settings, within, [&](const std::string& path, std::string_view key) {
     const std::optional<std::string_view> allowed = find_word(keys.refused, key);
-    if (!allowed || find_word(keys.harmless, key)) return;
+    if (!allowed || find_word(keys.harmless, key) ||
+        (first != nullptr && find_word(first->honoured, key)))
+      return;
     const std::string value = settings.shown(path);
     if (value.empty() || value == *allowed || value == printable(*allowed)) return;
     settings.refuse_value(path, allowed->empty() ? "none" : *allowed);

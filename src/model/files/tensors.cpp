@@ -18,6 +18,13 @@ void Destination::put(const ConstView& block, int64_t output, int64_t input) con
   weights->pack(block, array.value_or(weights->values()), output, input);
 }
 
+DType expect_floats(const SafetensorsReader& file, const std::string& name, const Dims& shape) {
+  const DType dtype = file.info(name).dtype;
+  const bool known = is_floating(dtype) && dtype != DType::float64;
+  file.expect({name, known ? dtype : DType::float32, shape});
+  return dtype;
+}
+
 std::uint32_t read_tensor(SafetensorsReader& file, const std::string& name, bool transposed,
                           std::span<const Destination> destinations) {
   const TensorInfo& info = file.info(name);
@@ -30,8 +37,10 @@ std::uint32_t read_tensor(SafetensorsReader& file, const std::string& name, bool
       std::min(rows, by_segments ? segment_elements : rows_in_piece(columns * size));
   const Memory buffer = allocate(step * columns * size);
   std::uint32_t checksum = 0;
-  for (int64_t row = 0; row < rows; row += step) {
-    const int64_t count = std::min(step, rows - row);
+  // A quantised piece must begin a panel, so none spans two destinations.
+  const int64_t part = matrix && !transposed ? destinations[0].weights->outputs() : rows;
+  for (int64_t row = 0, count = 0; row < rows; row += count) {
+    count = std::min(step, part - row % part);
     const std::span<std::byte> piece(buffer.get(), count * columns * size);
     file.read(name, piece);
     checksum = crc32(piece, checksum);

@@ -19,6 +19,9 @@ struct Destination {
   void put(const ConstView& block, int64_t output, int64_t input) const;
 };
 
+/// Refuses a tensor of another shape, or of a type that weights cannot have. Returns its type.
+DType expect_floats(const SafetensorsReader& file, const std::string& name, const Dims& shape);
+
 /// Reads a tensor a piece at a time. Returns the CRC-32 of its bytes.
 std::uint32_t read_tensor(SafetensorsReader& file, const std::string& name, bool transposed,
                           std::span<const Destination> destinations);

@@ -17,6 +17,8 @@ GenerationSettings GenerationSettings::read(const Checker& check,
     for (const std::string& key : stops.members("eos_token_id")) {
       settings.stop_tokens.push_back(stops.integer(key, -1, INT32_MAX));
     }
+    const std::string start = "decoder_start_token_id";
+    settings.start_token = (own.has(start) ? own : config).integer(start, -1, INT32_MAX, 0);
     refuse_keys(own, generation_keys);
     settings.read_penalty(own, "repetition_penalty");
   } catch (const std::invalid_argument& error) {
@@ -31,23 +33,6 @@ void GenerationSettings::read_penalty(const Settings& settings, const std::strin
   const double penalty = settings.number(key, 1);
   if (!(penalty >= 1e-6 && penalty <= 1e6)) settings.refuse_value(key, "1e-6 to 1e6");
   repetition_penalty = static_cast<float>(penalty);
-}
-
-EmbeddingSettings EmbeddingSettings::read(const Checker& check, const std::filesystem::path& folder,
-                                          int64_t width, bool last_by_default, Warnings& warnings) {
-  EmbeddingSettings settings;
-  settings.columns = width;
-  try {
-    settings.pooling = Pooling::read(check, folder, last_by_default, warnings);
-    const std::filesystem::path path = folder / "config_sentence_transformers.json";
-    if (!std::filesystem::exists(path)) return settings;
-    const Settings own = Settings::read(check, path);
-    review_keys(own, sentence_model_keys, warnings);
-    settings.columns = std::min(own.integer("truncate_dim", 1, INT32_MAX, width), width);
-  } catch (const std::invalid_argument&) {
-    settings.refusal = std::current_exception();
-  }
-  return settings;
 }
 
 void refuse_adapter(const Checker& check, const std::filesystem::path& folder) {

@@ -14,6 +14,7 @@ struct Generation::State {
   int64_t read = 0;
   int64_t left = 0;  // The tokens that may still be given.
   std::optional<int64_t> last{};
+  std::vector<int64_t> source{};  // Until it has been read.
 };
 
 Generation::Generation(const Model& model, std::span<const int64_t> prompt,
@@ -30,6 +31,10 @@ Generation::Generation(const Model& model, std::span<const int64_t> prompt,
             .logits = std::vector<float>(model.info().vocabulary)});
   const model::GenerationSettings& settings = state_->stream.settings();
   if (settings.refusal) std::rethrow_exception(settings.refusal);
+  if (model.info().has_encoder) {
+    state_->source = std::exchange(state_->prompt, {settings.start_token});
+    prompt = state_->prompt;
+  }
   state_->penalty = {settings.repetition_penalty, model.info().vocabulary};
   for (const std::span<const int64_t> tokens : {std::span(options.earlier_tokens), prompt}) {
     for (const int64_t token : tokens) {
@@ -46,6 +51,8 @@ Generation::~Generation() = default;
 
 int64_t Generation::read_prompt() {
   State& state = *state_;
+  if (!state.source.empty()) state.stream.read_source(state.source);
+  state.source.clear();
   const auto unread = std::span(state.prompt).subspan(state.read);
   if (!unread.empty()) state.read += state.stream.feed(unread, 1, state.logits.data());
   return std::ssize(state.prompt) - state.read;

@@ -18,6 +18,10 @@ Stream::Stream(const Checker& check, const Model& model, Integers ids,
     check.refuse("the model is a ", architecture.name,
                  ", expected one that predicts the next token");
   }
+  if (model.info().has_encoder && options.cache != nullptr &&
+      options.cache->length(options.sequence) > 0) {
+    check.refuse("the cache's sequence has tokens, expected none for a model with an encoder");
+  }
   if (options.cache == nullptr) {
     own_cache_ = std::make_unique<KVCache>(
         model.cache_options(model.info().quantization.empty() ? DType::float32 : DType::float16));
@@ -32,13 +36,23 @@ Stream::Stream(const Checker& check, const Model& model, Integers ids,
   if (!model.state_->network->rotates_alike()) {
     check.refuse("window is given, expected none where layers differ in their rotary positions");
   }
-  check.in_range("window", *window_, 2 * eviction_.first, architecture.max_length);
+  int64_t longest = architecture.max_length;
+  for (const int64_t own : place_.cache->options().windows)
+    longest = own == 0 ? longest : std::min(longest, own);
+  check.in_range("window", *window_, 2 * eviction_.first, longest);
   // Each eviction moves the whole window, and rounds its keys once more.
   eviction_.recent = *window_ - eviction_.first - *window_ / 8;
 }
 
 const GenerationSettings& Stream::settings() const {
   return model_.state_->generation;
+}
+
+void Stream::read_source(Integers ids) {
+  Pass pass(place_.executor);
+  KVCache sources(model_.cache_options(place_.cache->options().dtype));
+  model_.state_->read_source(pass, ids, sources);
+  sources_ = std::move(sources);
 }
 
 std::optional<int64_t> Stream::room() const {
@@ -53,7 +67,18 @@ int64_t Stream::feed(Integers ids, int64_t rows, float* logits) {
   int64_t count = ceil_div(std::ssize(ids), ceil_div(std::ssize(ids), most));
   if (window_) count = std::min(count, *window_ - length());
   const int64_t wanted = std::max<int64_t>(count - (std::ssize(ids) - rows), 0);
-  model_.logits(ids.first(count), {logits, {wanted, model_.info().vocabulary}}, place_);
+  const int64_t offsets[] = {0, count};
+  const int64_t wanted_offsets[] = {0, wanted};
+  const int64_t source = 0;
+  model_.state_->check_sequence(Checker("generate"), ids.first(count), place_);
+  Pass pass(place_.executor);
+  Batch batch(pass, offsets, {place_.cache, {&place_.sequence, 1}});
+  batch.tolerance = place_.tolerance;
+  batch.report = place_.report;
+  if (sources_) batch.sources = {&*sources_, {&source, 1}};
+  const int64_t vocabulary = model_.info().vocabulary;
+  model_.state_->continue_sequences(pass, ids.first(count), batch, wanted_offsets,
+                                    {logits, wanted, vocabulary, vocabulary});
   return count;
 }
 

@@ -15,6 +15,9 @@ class Stream {
 
   const GenerationSettings& settings() const;
 
+  /// For a model with an encoder, before all else.
+  void read_source(std::span<const std::int64_t> ids);
+
   /// How many more tokens fit in the model's window, or nothing if there is no end.
   std::optional<std::int64_t> room() const;
 
@@ -27,6 +30,7 @@ class Stream {
 
   Model model_;
   std::unique_ptr<KVCache> own_cache_;
+  std::optional<KVCache> sources_;
   LogitsOptions place_;
   std::optional<std::int64_t> window_;
   EvictOptions eviction_;

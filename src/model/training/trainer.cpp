@@ -69,7 +69,7 @@ double run_batch(const Checker& check, const Network& network, Pass& pass, const
 
   Batch batch(pass, offsets);
   Network::Saved saved;
-  const Matrix states = network.states(pass, ids, batch, batch.tokens(), &saved);
+  const Matrix states = network.states(pass, ids, batch, {batch.offsets}, &saved);
   const Matrix logits = pass.temporary(states.rows, network.architecture().embedding.vocabulary);
   network.logits(pass, states, logits);
   const double loss =
@@ -144,7 +144,8 @@ void Trainer::save_model(const std::filesystem::path& folder) const {
   for (const layers::Weights& each : state_->weights->all()) {
     for (const model::Naming& naming : architecture.names) {
       if (const std::optional<std::string> name = model::their_name(naming, each.name())) {
-        tensors.push_back({std::string(architecture.body) + *name, DType::float32, each.shape()});
+        tensors.push_back(
+            {std::string(architecture.bodies[0]) + *name, DType::float32, each.shape()});
       }
     }
   }

@@ -19,6 +19,7 @@ from regard._options import OPTIONS
 B, H, KEYS, D = 2, 4, 150, 16
 RANDOM = np.random.default_rng(0)
 SLOPES, SINKS = RANDOM.uniform(0.1, 0.5, H), RANDOM.uniform(4, 6, H)
+TABLE = RANDOM.normal(size=(H, 41))
 
 
 def examples(queries):
@@ -52,6 +53,10 @@ def examples(queries):
         "alibi_slopes": (
             {"alibi_slopes": SLOPES},
             lambda s: s - SLOPES[:, None, None] * abs(p - j),
+        ),
+        "relative_bias": (
+            {"relative_bias": TABLE},
+            lambda s: s + TABLE[:, 20 + (j - p).clip(-20, 20)],
         ),
         "sinks": ({"sinks": SINKS}, with_sinks),
     }

@@ -334,3 +334,15 @@ def test_derivatives_that_are_missing_are_errors():
         regard.attention(q, k, v, alibi_slopes=leaf(4))
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         regard.attention(forward_ad.make_dual(q.detach(), q.detach()), k.detach(), v.detach())
+
+
+def test_a_relative_bias_is_trained_in_eager_and_compiled_code():
+    q, k, v = normal(3, 2, 2, 9, 4, dtype=torch.float64)
+    table = normal(2, 5, dtype=torch.float64).requires_grad_()
+
+    def attend(table):
+        return regard.attention(q, k, v, relative_bias=table, causal=True)
+
+    assert torch.autograd.gradcheck(attend, table)
+    compiled = torch.compile(attend, backend="aot_eager", fullgraph=True)
+    assert torch.equal(*(torch.autograd.grad(f(table), table, q)[0] for f in (attend, compiled)))

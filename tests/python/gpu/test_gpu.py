@@ -69,6 +69,7 @@ OPTIONS = {
     "trained": lambda make: {
         "bias": make(4, 70, 70).requires_grad_(),
         "sinks": make(2, 4).requires_grad_(),
+        "relative_bias": make(4, 9).requires_grad_(),
     },
 }
 
@@ -187,6 +188,14 @@ def test_packed_sequences(make, device):
     assert_exact(out, inputs, {"causal": True})
 
 
+def test_a_packed_batch_has_the_gradient_of_its_relative_bias(make, device):
+    x, table = make(150, 2, 16), make(2, 9).requires_grad_()
+    offsets = torch.tensor([0, 70, 70, 140], device=device)
+    out = regard.attention_varlen(x, x, x, offsets, offsets, relative_bias=table)
+    out, dense = (y[:140].view(2, 70, 2, 16).transpose(1, 2) for y in (out, x))
+    assert_exact(out, [dense] * 3, {"relative_bias": table})
+
+
 @pytest.mark.parametrize("layout", ["rows", "chosen", "padded", "both", "pages"])
 def test_decoding_appends_and_reads_nothing_back(layout, make, device):
     def integers(*values):
@@ -228,5 +237,6 @@ def lone_rank():
 def test_ring_attention_merges_on_the_device(qkv, make, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     options = {"causal": True, "sinks": make(2, 4).requires_grad_()}
-    with lone_rank() if not dist.is_initialized() else contextlib.nullcontext():
+    options["relative_bias"] = make(4, 9).requires_grad_()
+    with lone_rank():
         assert_exact(ring_attention(*qkv, **options), qkv, options)

@@ -50,7 +50,9 @@ def quantised_and_twin(folder, metadata, tensors, kinds):
     return [regard.Model.load(path) for path in files]
 
 
-@pytest.mark.parametrize("family", ["gpt2", "bert", "llama", "llama3", "qwen2"])
+@pytest.mark.parametrize(
+    "family", ["gpt2", "bert", "llama", "llama3", "qwen2", "qwen3", "mistral", "gemma3"]
+)
 def test_each_family_matches_transformers(family, tmp_path):
     stock = save_tiny(tmp_path, family).requires_grad_(False)
     path = write(tmp_path / "a.gguf", *convert(tmp_path))
@@ -167,10 +169,10 @@ ZEROS = np.zeros((1, 256), np.float32)
 @pytest.mark.parametrize(
     ("keys", "tensors", "message"),
     [
-        ({"general.architecture": "mamba"}, {}, "mamba.*expected llama, qwen2"),
+        ({"general.architecture": "mamba"}, {}, "mamba.*expected gpt2, llama"),
         ({"general.type": "adapter"}, {}, "general.type.*adapter"),
         ({"llama.expert_count": 8}, {}, "llama.expert_count"),
-        ({"llama.rope.scaling.type": "yarn"}, {}, "yarn"),
+        ({"llama.rope.scaling.type": "longrope"}, {}, "longrope"),
         ({"llama.rope.dimension_count": 8}, {}, "rope.dimension_count"),
         ({"llama.attention.head_count_kv": [2, 1]}, {}, "head_count_kv"),
         ({"llama.rope.freq_base": float("nan")}, {}, "freq_base"),

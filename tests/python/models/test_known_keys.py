@@ -59,7 +59,21 @@ def test_generation():
     assert not unlisted(keys, "generation_config.json")
 
 
-@pytest.mark.parametrize("name", ["Bert", "GPT2", "Roberta", "XLMRoberta", "Llama", "Qwen2"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Bert",
+        "GPT2",
+        "Roberta",
+        "XLMRoberta",
+        "Llama",
+        "Qwen2",
+        "DistilBert",
+        "MPNet",
+        "T5",
+        "Gemma",
+    ],
+)
 def test_tokenizer(name):
     bases = tokenization_utils_base.PreTrainedTokenizerBase, transformers.TokenizersBackend
     keys = parameters(getattr(transformers, f"{name}Tokenizer").__init__)
@@ -79,6 +93,7 @@ def test_sentence_transformers():
     assert not unlisted(module - {"model_name_or_path"}, "sentence_bert_config.json")
     assert not unlisted(modules.Transformer._VALID_PROCESSING_KWARGS_KEYS, "processing_kwargs")
     assert not unlisted(parameters(modules.Pooling.__init__), "pooling")
+    assert not unlisted(parameters(modules.Dense.__init__), "dense")
     assert not unlisted(parameters(modules.Normalize.__init__), "normalize")
     classes = [x for x in SentenceTransformer.__mro__ if x.__module__.startswith("sentence_")]
     keys = read_by(r"""model_config(?:\.get\(|\[)"(\w+)""", *classes)

@@ -41,10 +41,10 @@ def test_sharded_sixteen_bit_weights_stay_so(family, dtype, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model_type": "t5"}, "model_type.*t5.*expected gpt2"),
+        ({"model_type": "bloom"}, "model_type.*bloom.*expected gpt2"),
         ({"architectures": ["LlamaWithExperts"]}, "LlamaWithExperts"),
         ({"hidden_act": "mish"}, "hidden_act.*mish"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type.*yarn"),
+        ({"rope_parameters": {"rope_type": "dynamic"}}, "rope_type.*dynamic"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"num_key_value_heads": 3}, "kv_heads is 3"),

@@ -90,7 +90,7 @@ def test_other_settings_of_the_module(minilm, settings):
         ("sentence_bert_config.json", {"model_args": {"is_decoder": True}}, "is_decoder"),
         ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "transformer_task"),
         ("sentence_bert_config.json", {"max_seq_length": "long"}, "max_seq_length"),
-        ("1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
+        ("1_Pooling/config.json", {"include_prompt": "no"}, "include_prompt"),
         ("tokenizer_config.json", {"strip_accents": "no"}, "strip_accents"),
         ("tokenizer_config.json", {"added_tokens_decoder": {"a": 1}}, "added_tokens_decoder"),
         ("adapter_config.json", {"peft_type": "LORA"}, "merge the adapter"),

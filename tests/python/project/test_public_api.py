@@ -12,7 +12,7 @@ import typer.main
 from regard.cli import _app
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = ["", ".torch", ".transformers", ".distributed", ".flash_attn"]
+MODULES = ["", ".torch", ".transformers", ".distributed", ".flash_attn", ".sentence_transformers"]
 
 
 def signature(function):

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "regard/model.h"
+
+namespace regard::test {
+
+/// A small model with random weights, by the stem of its class in Transformers. Encoders are
+/// classifiers. It has 61 tokens, and where it has windows, they are of 9 keys.
+Model random_model(const std::string& stem, const LoadOptions& options = {});
+
+}  // namespace regard::test
