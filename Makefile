@@ -127,12 +127,14 @@ test-python: wheel
 EFFORT ?= 4
 FUZZ_SECONDS ?= 150
 CHURN_SECONDS ?= 3600
+LOAD_SECONDS ?= 1800
 stress: SLOW = 1
 stress: test-release test-asan test-tsan
 	REGARD_TEST_EFFORT=$(EFFORT) REGARD_TEST_GUARDS=1 build/release/tests/regard_tests --gtest_brief=1
 	REGARD_TEST_EFFORT=1 setarch -R build/asan/tests/regard_tests --gtest_brief=1
 	cd build/asan/tests/fuzz && $(CURDIR)/tests/fuzz/run -max_total_time=$(FUZZ_SECONDS)
 	build/release/tests/churn $(CHURN_SECONDS)
+	$(BIN)/python tests/stress/load.py $(LOAD_SECONDS)
 
 clean:
 	rm -rf build .venv

@@ -56,6 +56,7 @@ class REGARD_API CacheFull : public std::invalid_argument {
 };
 
 namespace layers {
+class MultiHeadAttention;
 class Rollback;
 }  // namespace layers
 
@@ -117,7 +118,12 @@ class REGARD_API KVCache {
   static KVCache load(const std::filesystem::path& path);
 
  private:
+  friend class layers::MultiHeadAttention;
   friend class layers::Rollback;
+  /// `attend_varlen` for float32 queries, whose bits then do not depend on how many come at once.
+  REGARD_PRIVATE void attend_invariant(std::span<const std::int64_t> sequences, const ConstView& q,
+                                       const ConstView& q_offsets, const View& out,
+                                       std::int64_t layer, const AttentionOptions& options) const;
   /// Cuts one layer to `length`, if the sequence still exists and is longer.
   REGARD_PRIVATE void take_back(std::int64_t sequence, std::int64_t layer, std::int64_t length);
 

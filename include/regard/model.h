@@ -82,8 +82,8 @@ struct ClassifyOptions {
 };
 
 namespace model {
+class Decoder;
 struct Probe;
-class Stream;
 }  // namespace model
 
 /// Copies share their weights, and any number of threads may use one. The arithmetic is float32,
@@ -114,7 +114,7 @@ class REGARD_API Model {
                 const View& out, const ClassifyOptions& options = {}) const;
 
  private:
-  friend class model::Stream;
+  friend class model::Decoder;
   friend struct model::Probe;
   struct REGARD_PRIVATE State;
   explicit Model(std::shared_ptr<const State> state);
@@ -151,7 +151,7 @@ struct GenerationOptions {
 };
 
 /// Continues a prompt, a token at a time: `while (const auto token = generation.next())`. For a
-/// model with an encoder, the prompt is the source.
+/// model with an encoder, the prompt is the source. It is one request, run as `Engine` runs many.
 class REGARD_API Generation {
  public:
   /// Checks its arguments, and does no work yet.

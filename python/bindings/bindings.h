@@ -83,6 +83,7 @@ auto interruptibly(const Call& call) {
 }
 
 void bind_view(nb::module_& module);
+void bind_engine(nb::module_& module);
 void bind_exchange(nb::module_& module);
 void bind_executor(nb::module_& module);
 void bind_file(nb::module_& module);

@@ -57,42 +57,6 @@ void bind_probe(nb::module_& module) {
       nb::call_guard<nb::gil_scoped_release>());
 }
 
-void bind_generation(nb::module_& module) {
-  using std::int64_t;
-  nb::class_<Generation>(module, "Generation")
-      .def(
-          "__init__",
-          [](Generation* generation, const Model& model, const Views& arrays, KVCache& cache,
-             int64_t skipped, std::optional<int64_t> max_tokens, double temperature,
-             std::optional<int64_t> top_k, double top_p, std::optional<std::uint64_t> seed,
-             std::optional<int64_t> window, double tolerance, SkipReport& report) {
-            const std::span<const int64_t> prompt = to_integers(arrays.at("prompt"));
-            new (generation)
-                Generation(model, prompt.subspan(skipped),
-                           {.max_tokens = max_tokens,
-                            .temperature = temperature,
-                            .top_k = top_k,
-                            .top_p = top_p,
-                            .seed = seed,
-                            .cache = &cache,
-
-                            .window = window,
-                            .tolerance = tolerance,
-                            .report = &report,
-                            .earlier_tokens = {prompt.begin(), prompt.begin() + skipped}});
-          },
-          nb::arg("model"), nb::arg("arrays"), nb::arg("cache"), nb::arg("skipped"),
-          nb::arg("max_tokens").none(), nb::arg("temperature"), nb::arg("top_k").none(),
-          nb::arg("top_p"), nb::arg("seed").none(), nb::arg("window").none(), nb::arg("tolerance"),
-          nb::arg("report"), nb::keep_alive<1, 4>(), nb::keep_alive<1, 13>())
-      .def("read",
-           [](Generation& generation) {
-             return interruptibly([&] { return generation.read_prompt(); });
-           })
-      .def("next",
-           [](Generation& generation) { return interruptibly([&] { return generation.next(); }); });
-}
-
 }  // namespace
 
 void bind_model(nb::module_& module) {
@@ -113,6 +77,7 @@ void bind_model(nb::module_& module) {
       .def_ro("embedding_width", &ModelInfo::embedding_width)
       .def_ro("quantization", &ModelInfo::quantization)
       .def_ro("whole_embedding_width", &ModelInfo::whole_embedding_width)
+      .def_ro("stop_tokens", &ModelInfo::stop_tokens)
       .def_ro("labels", &ModelInfo::labels)
       .def_ro("has_encoder", &ModelInfo::has_encoder)
       .def_prop_ro("warnings", [](const ModelInfo& info) { return to_texts(info.warnings); });
@@ -151,8 +116,6 @@ void bind_model(nb::module_& module) {
                          arrays.at("out"), {.token_types = to_integers(arrays.find("types"))});
         });
       });
-
-  bind_generation(module);
 }
 
 }  // namespace regard::python

@@ -15,6 +15,7 @@ from regard._cpu import CpuInfo, cpu_info, set_num_threads
 from regard._inspection import AttentionStats, attention_stats, attention_weights
 from regard._merge import merge
 from regard._model.model import Model, ModelInfo
+from regard._model.reply import Completion
 from regard._positions import alibi_slopes, rope, sinusoidal
 from regard._report.heads import HeadSummary
 from regard._report.inspecting import inspect
@@ -25,6 +26,7 @@ __all__ = [
     "AttentionStats",
     "BlockMask",
     "CacheFullError",
+    "Completion",
     "CpuInfo",
     "Gradients",
     "HeadReport",

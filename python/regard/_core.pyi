@@ -172,6 +172,8 @@ class ModelInfo:
     head_dim: int
     quantization: str
     whole_embedding_width: int
+    vocabulary: int
+    stop_tokens: list[int]
     labels: list[str]
     has_encoder: bool
 
@@ -201,24 +203,57 @@ def stream_losses(
     /,
 ) -> list[float]: ...
 
-class Generation:
+class RequestOptions:
+    max_tokens: int | None
+    temperature: float
+    top_k: int | None
+    top_p: float
+    min_p: float
+    seed: int | None
+    logit_bias: dict[int, float]
+    repetition_penalty: float | None
+    presence_penalty: float
+    frequency_penalty: float
+    logprobs: int | None
+    def stop_at(self, tokens: list[int], /) -> None: ...
+    def constrain(self, constraint: Callable[[int | None, int, int], None], /) -> None: ...
+
+class EngineEvent:
+    request: int
+    token: int | None
+    cached_tokens: int
+    logprobs: list[tuple[int, float]]
+    # It raises the request's error, if there is one.
+    def finish_reason(self) -> str | None: ...
+
+class EngineStatus:
+    running: int
+    waiting: int
+    cache_bytes: int
+    set_aside: int
+    drafted: int
+    drafts_accepted: int
+
+class Scheduler:
     def __init__(
         self,
         model: Model,
-        arrays: Views,
-        cache: KVCache,
-        skipped: int,
-        max_tokens: int | None,
-        temperature: float,
-        top_k: int | None,
-        top_p: float,
-        seed: int | None,
-        window: int | None,
-        tolerance: float,
-        report: SkipReport,
+        cache: KVCache | None = None,
+        report: SkipReport | None = None,
+        window: int | None = None,
+        tolerance: float = 0.0,
+        cache_bytes: int | None = None,
+        cache_dtype: int | None = None,
+        max_running: int = ...,
+        drafts: bool = True,
     ) -> None: ...
-    def read(self) -> int: ...
-    def next(self) -> int | None: ...
+    def submit(self, arrays: Views, options: RequestOptions, skipped: int, /) -> int: ...
+    def step(self) -> list[EngineEvent]: ...
+    def busy(self) -> bool: ...
+    def end(self, request: int, keeps_prefix: bool, /) -> None: ...
+    def unread_prompt(self, request: int, /) -> int: ...
+    def sequences_of_requests(self) -> int: ...
+    def status(self) -> EngineStatus: ...
 
 class Trainer:
     def __init__(

@@ -46,6 +46,7 @@ Call::Call(const Checker& check, const Arguments& arguments, const AttentionOpti
     check_types(arguments.q, arguments.k, arguments.v);
     arguments.q_offsets ? set_packed(arguments) : set_dense(arguments.q, arguments.k, arguments.v);
   }
+  problem_.invariant = arguments.invariant;
   set_scoring(options);
   if (arguments.w) set_additive(*arguments.w, options);
   set_dropout(options);

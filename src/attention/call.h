@@ -15,6 +15,7 @@ struct Arguments {
   std::optional<ConstView> w{};                       // For additive scores.
   // In place of `k_offsets`. k and v are then checked already, and give the layout of one page.
   const PageTable* pages = nullptr;
+  bool invariant = false;  // See Problem. It is for float32 queries over a cache.
 };
 
 /// Turns arguments into a Problem, or throws. Inputs come first, so that a caller can allocate the

@@ -71,9 +71,10 @@ class KeyRows {
 
   /// Whether the decode kernels can read the rows where they lie: they must be contiguous, at
   /// rising addresses, and no segment may span two pages.
-  bool has_segments(int lanes) const {
+  bool has_segments(int lanes, bool whole_vectors) const {
     return format_.column_stride == size_of(format_.dtype) && format_.width >= lanes &&
-           (format_.dtype != DType::int8 || format_.width % lanes == 0) && slice_.row_stride >= 0 &&
+           (format_.width % lanes == 0 || (!whole_vectors && format_.dtype != DType::int8)) &&
+           slice_.row_stride >= 0 &&
            (pages_ == nullptr || pages_->page_size() % cpu::segment_keys == 0);
   }
   /// The segments that hold the keys in `span`.

@@ -47,6 +47,8 @@ struct Problem {
   std::optional<Dropout> dropout;
   double tolerance = 0;
   SkipReport* report = nullptr;
+  /// Whether a row's bits must not depend on how many queries its sequence has.
+  bool invariant = false;
 
   int64_t sequences() const { return element_count(batch); }
   bool packed() const { return bool{q_offsets}; }

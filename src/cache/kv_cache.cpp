@@ -47,7 +47,7 @@ class CachedPages final : public PageTable {
 
 void attend_in(const PageStore& store, std::span<const int64_t> ids, const ConstView& q,
                const std::optional<ConstView>& q_offsets, const View& out, int64_t layer,
-               const AttentionOptions& options) {
+               const AttentionOptions& options, bool invariant = false) {
   const Checker check("KVCache.attend");
   const CachedPages pages(check, store, ids, layer);
   const PageLayout& layout = store.groups()[0].layout;
@@ -56,7 +56,8 @@ void attend_in(const PageStore& store, std::span<const int64_t> ids, const Const
              .k = layout.layer_view(Side::keys),
              .v = layout.layer_view(Side::values),
              .q_offsets = q_offsets,
-             .pages = &pages},
+             .pages = &pages,
+             .invariant = invariant},
             options);
   for (int64_t index = 0; index < pages.sequences(); ++index) {
     const int64_t first = pages.first_held(index);
@@ -214,6 +215,13 @@ void KVCache::attend_varlen(std::span<const int64_t> sequences, const ConstView&
                             const AttentionOptions& options) const {
   const auto lock = state_->reading();
   attend_in(*state_->store, sequences, q, q_offsets, out, layer, options);
+}
+
+void KVCache::attend_invariant(std::span<const int64_t> sequences, const ConstView& q,
+                               const ConstView& q_offsets, const View& out, int64_t layer,
+                               const AttentionOptions& options) const {
+  const auto lock = state_->reading();
+  attend_in(*state_->store, sequences, q, q_offsets, out, layer, options, true);
 }
 
 void KVCache::save(const std::filesystem::path& path) const {

@@ -76,6 +76,8 @@ struct Kernels {
   int lanes;
   int strip_rows;
   DecodeKernels<Real> decode;
+  /// These give a row the bits that a strip of float32 queries does. They read only whole vectors.
+  DecodeKernels<Real> invariant_decode;
   ScorePasses<Real> passes;
 
   /// strip[column][lane] = rows[lane][column] · factor. Spare lanes repeat the last row.

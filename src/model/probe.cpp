@@ -1,7 +1,6 @@
 #include "model/probe.h"
 
 #include "layers/training/loss.h"
-#include "model/generation/stream.h"
 #include "model/model_state.h"
 
 namespace regard::model {
@@ -48,21 +47,21 @@ double Probe::loss(const Model& model, Integers ids, const layers::Watch& watch)
 }
 
 std::vector<double> Probe::stream_losses(const Model& model, Integers ids,
-                                         const GenerationOptions& options) {
+                                         const SoloOptions& options) {
   constexpr int64_t rows_at_once = 256;
-  Stream stream(Checker("losses"), model, ids, options);
-  const int64_t vocabulary = model.info().vocabulary;
-  std::vector<float> logits(rows_at_once * vocabulary);
+  Decoder decoder(Checker("losses"), model, {}, options);
+  decoder.check(ids, 0);
   std::vector<double> losses;
   while (std::ssize(losses) + 1 < std::ssize(ids)) {
-    const Integers part = ids.subspan(
-        losses.size(), std::min<int64_t>(rows_at_once, std::ssize(ids) - 1 - std::ssize(losses)));
-    const int64_t count = stream.feed(part, std::ssize(part), logits.data());
+    const int64_t count =
+        std::min({rows_at_once, std::ssize(ids) - 1 - std::ssize(losses), decoder.make_room(0)});
+    Feed feed;
+    feed.add(0, 0, ids.subspan(losses.size(), count), count);
+    const Matrix logits = decoder.read(feed);
     Pass pass(nullptr);
     for (int64_t row = 0; row < count; ++row) {
-      losses.push_back(layers::cross_entropy(pass,
-                                             {&logits[row * vocabulary], 1, vocabulary, vocabulary},
-                                             ids.subspan(losses.size() + 1, 1), {}));
+      losses.push_back(
+          layers::cross_entropy(pass, logits.part(row, 1), ids.subspan(losses.size() + 1, 1), {}));
     }
   }
   return losses;

@@ -1,8 +1,7 @@
 // Looking into a model as it runs. `regard inspect` and the benchmarks use it.
 #pragma once
 
-#include "layers/batch.h"
-#include "regard/model.h"
+#include "model/generation/decoder.h"
 
 namespace regard::model {
 
@@ -14,9 +13,10 @@ struct Probe {
   /// The mean loss of predicting `ids` from the second on, for a model that generates.
   static double loss(const Model& model, std::span<const int64_t> ids, const layers::Watch& watch);
 
-  /// The loss at each of those tokens, read as a generation with these options would read them.
+  /// The loss at each of those tokens, read as a generation with these options would read them
+  /// into sequence 0 of their cache.
   static std::vector<double> stream_losses(const Model& model, std::span<const int64_t> ids,
-                                           const GenerationOptions& options);
+                                           const SoloOptions& options);
 };
 
 }  // namespace regard::model

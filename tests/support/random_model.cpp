@@ -8,12 +8,13 @@
 namespace regard::test {
 namespace {
 
-std::string random_config(const std::string& stem) {
+std::string random_config(const std::string& stem, int head_dim) {
   const std::string sizes =
       R"("hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2, )";
   const std::string common =
       sizes + R"("intermediate_size": 40, "max_position_embeddings": 4000, )";
-  const std::string decoder = common + R"("num_key_value_heads": 2, "head_dim": 16, )";
+  const std::string decoder =
+      common + R"("num_key_value_heads": 2, "head_dim": )" + std::to_string(head_dim) + ", ";
   const std::map<std::string, std::string> settings{
       {"Llama", decoder + R"("model_type": "llama")"},
       {"Mistral", decoder + R"("model_type": "mistral", "sliding_window": 9)"},
@@ -36,9 +37,9 @@ std::string random_config(const std::string& stem) {
 
 }  // namespace
 
-Model random_model(const std::string& stem, const LoadOptions& options) {
+Model random_model(const std::string& stem, const LoadOptions& options, int head_dim) {
   const Folder folder;
-  overwrite(folder / "config.json", random_config(stem));
+  overwrite(folder / "config.json", random_config(stem, head_dim));
   model::Architecture architecture =
       model::read_architecture(Settings::read(Checker(""), folder / "config.json"));
   architecture.head.tied = false;  // A tied one would repeat its input.

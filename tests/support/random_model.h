@@ -7,7 +7,8 @@
 namespace regard::test {
 
 /// A small model with random weights, by the stem of its class in Transformers. Encoders are
-/// classifiers. It has 61 tokens, and where it has windows, they are of 9 keys.
-Model random_model(const std::string& stem, const LoadOptions& options = {});
+/// classifiers. It has 61 tokens, and where it has windows, they are of 9 keys. `head_dim` is for
+/// decoders.
+Model random_model(const std::string& stem, const LoadOptions& options = {}, int head_dim = 16);
 
 }  // namespace regard::test

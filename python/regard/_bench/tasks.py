@@ -130,7 +130,7 @@ def _generate(task: Task, dtype: str, _folder: Path) -> Prepared:
     text, tokens = "The ferry to the island", task.sizes[0]
 
     def call() -> str:
-        generation = model._generation(text, max_tokens=tokens, chat=False)
+        generation = model._generation(text, max_tokens=tokens, chat=False, drafts=False)
         made = "".join(generation.pieces())
         if generation.generated < tokens:
             raise ValueError(f"{task.name} stopped after {generation.generated} tokens")

@@ -31,10 +31,14 @@ class Context:
             **({} if self.system is None else {"context.system": self.system}),
         }
 
-    def shared_with(self, ids: Sequence[int]) -> int:
-        """How many tokens can be skipped. The last is always read, for its logits."""
-        pairs = enumerate(zip(self.ids, ids[:-1], strict=False))
-        return next((at for at, (a, b) in pairs if a != b), min(len(self.ids), len(ids) - 1))
+
+def shared_tokens(cache: KVCache, held: Sequence[int], ids: Sequence[int]) -> int:
+    """How many of `ids` can be skipped, where sequence 0 has read `held`. The last is always read,
+    for its logits."""
+    most = max(min(len(held), cache.length(0), len(ids) - 1), 0)
+    count = next((at for at in range(most) if held[at] != ids[at]), most)
+    # Before that, window layers no longer have their keys.
+    return count if count >= cache._cache.least_length(0) else 0
 
 
 def is_context(start: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""One generation: its prompt's tokens, its cache, and the text that follows."""
+"""Generating from text: a prompt's tokens, its cache, and what follows."""
 
 from __future__ import annotations
 
@@ -7,35 +7,35 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from regard import _arrays, _core
-from regard._cache import KVCache, stored_type
-from regard._model.context import Context, is_context, load_context
+from regard import _core
+from regard._cache import KVCache
+from regard._model.context import Context, is_context, load_context, shared_tokens
+from regard._model.controls import Controls, optional_integer
+from regard._model.engine import Engine, cache_type, new_cache
+from regard._model.reply import Completion
 from regard._model.settings import warn
-from regard._model.tokens import Tokens, TooManyTokensError
+from regard._model.tokens import Tokens
 from regard._outputs import check_replaceable
-from regard._scalars import file_path, flag, integer, number, refuse_type, text
+from regard._scalars import file_path, flag, number, refuse_type, text
+
+if TYPE_CHECKING:
+    from regard._model.schema import Schema
 
 Prompt = str | Sequence[Mapping[str, Any]]
 
 _ONE_MESSAGE = (
     "a context is one message, so this prompt is saved as more of that message, without the reply. "
-    "For a conversation that keeps its turns, give Model.generate a list of messages."
+    "For a conversation that keeps its turns, use `regard chat`, or give "
+    "Model.generate a list of messages."
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Controls):
     """`Model.stream` describes them."""
 
-    max_tokens: int | None
-    temperature: float = 0.0
-    top_k: int | None = None
-    top_p: float = 1.0
-    seed: int | None = None
     chat: bool | None = None
     system: str | None = None
     cache_dtype: Any = None
@@ -45,6 +45,8 @@ class Options:
     save_context: str | os.PathLike[str] | None = None
     document: str = ""
     """Goes between a context's text and the prompt."""
+    drafts: bool = True
+    """They change no token. Benchmarks turn them off to time a step."""
 
 
 def _uses_chat(tokens: Tokens, prompt: Prompt, options: Options) -> bool:
@@ -68,18 +70,18 @@ def _encode(
     chat = _uses_chat(tokens, prompt, options)
     if not chat and isinstance(prompt, str) and options.system is None:
         return tokens.encode(prompt, most=most)
-    if not chat or tokens.chat_template is None:
-        cause = "the model has none" if chat else "it is turned off"
-        raise ValueError(f"generate: a chat or a system message needs a chat template, but {cause}")
+    if not chat:
+        raise ValueError(
+            "generate: a chat or a system message needs a chat template, but it is turned off"
+        )
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     if options.system is not None:
         messages.insert(
             0, {"role": "system", "content": text("generate", "system", options.system)}
         )
-    from regard._model.chat import render_chat
+    from regard._model.chat import encode_chat
 
-    rendered = render_chat(tokens.chat_template, messages, tokens.special, now)
-    return tokens.encode(rendered, special=False, most=most)
+    return encode_chat(tokens, messages, now, most)
 
 
 def _check_prompt(prompt: Prompt, options: Options) -> None:
@@ -99,18 +101,18 @@ def _check_prompt(prompt: Prompt, options: Options) -> None:
         raise ValueError("generate: prompt is a list of messages, expected a string with a context")
 
 
-def _optional(name: str, value: int | None, low: int, high: int = 2**63 - 1) -> int | None:
-    return None if value is None else integer("generate", name, value, low, high)
-
-
 class Generation:
     """Making one checks everything, and runs nothing."""
 
     def __init__(
-        self, model: _core.Model, tokens: Tokens, prompt: Prompt, options: Options
+        self,
+        model: _core.Model,
+        tokens: Tokens,
+        prompt: Prompt,
+        options: Options,
+        schema: Schema | None,
     ) -> None:
         _check_prompt(prompt, options)
-        self._tokens = tokens
         self._save_to = options.save_context
         if self._save_to is not None:
             if options.tolerance:
@@ -119,8 +121,7 @@ class Generation:
                     "which later calls take as exact"
                 )
             check_replaceable(file_path("generate", self._save_to), "a saved context", is_context)
-        self._has_encoder = model.info().has_encoder
-        if self._has_encoder and (self._save_to, options.context) != (None, None):
+        if model.info().has_encoder and (self._save_to, options.context) != (None, None):
             raise ValueError("generate: a model with an encoder takes no context")
         metadata = model.cache_metadata()
         earlier, cache = None, None
@@ -135,18 +136,10 @@ class Generation:
             warn([_ONE_MESSAGE])
         if isinstance(prompt, str):
             prompt = _joined([earlier.text if earlier else "", options.document, prompt], chat)
-        window, most = _optional("window", options.window, 1), model.info().max_length
-        try:
-            endless = window is not None and self._save_to is None
-            self.prompt = _encode(tokens, prompt, options, now, None if endless else most)
-        except TooManyTokensError:
-            raise ValueError(
-                f"generate: the prompt has more tokens than the model's window of {most}"
-            ) from None
-        self.skipped = max(earlier.shared_with(self.prompt), 0) if earlier else 0
-        if cache is not None and self.skipped < cache._cache.least_length(0):
-            self.skipped = 0  # The window layers no longer have what comes before.
-        self.generated = 0
+        window, most = optional_integer("window", options.window, 1), model.info().max_length
+        endless = window is not None and self._save_to is None
+        self.prompt = _encode(tokens, prompt, options, now, None if endless else most)
+        self.skipped = shared_tokens(cache, earlier.ids, self.prompt) if earlier and cache else 0
         self.report = _core.SkipReport()
         if self._save_to is not None and window is not None and len(self.prompt) > window:
             raise ValueError(
@@ -157,51 +150,74 @@ class Generation:
             metadata |= Context(str(prompt), self.prompt, now, chat, options.system).metadata()
         self._metadata = metadata
         self._cache = self._make_cache(model, cache, options.cache_dtype)
-        self._run = _core.Generation(
-            model=model,
-            arrays=_arrays.views(prompt=np.array(self.prompt, np.int64)),
+        self._engine = Engine(
+            model,
+            tokens,
             cache=self._cache._cache,
-            skipped=self.skipped,
-            max_tokens=_optional("max_tokens", options.max_tokens, 0),
-            temperature=number("generate", "temperature", options.temperature),
-            top_k=_optional("top_k", options.top_k, 1),
-            top_p=number("generate", "top_p", options.top_p),
-            seed=_optional("seed", options.seed, 0, 2**64 - 1),
-            window=window,
-            tolerance=number("generate", "tolerance", options.tolerance),
             report=self.report,
+            window=window,
+            drafts=options.drafts,
+            tolerance=number("generate", "tolerance", options.tolerance),
         )
+        self._request = self._engine.submit(self.prompt, options, schema, self.skipped)
+        self._reply = self._engine.replies[self._request]
 
     def _make_cache(self, model: _core.Model, loaded: KVCache | None, dtype: Any) -> KVCache:
-        name = None if dtype is None else stored_type("generate", "cache_dtype", dtype)
-        if loaded is not None:
-            if name not in (None, loaded.dtype):
-                raise ValueError(
-                    f"generate: cache_dtype is {name}, expected the context's, {loaded.dtype}"
-                )
-            loaded.truncate(0, self.skipped)
-            return loaded
-        info = model.info()
-        name = name or ("float16" if info.quantization else "float32")
-        sizes = info.layers, info.kv_heads, info.head_dim
-        cache = KVCache(*sizes, dtype=name, windows=model.cache_windows())
-        cache.new_sequence()
-        return cache
+        if loaded is None:
+            return new_cache(model, dtype)
+        if (name := cache_type(dtype)) not in (None, loaded.dtype):
+            raise ValueError(
+                f"generate: cache_dtype is {name}, expected the context's, {loaded.dtype}"
+            )
+        loaded.truncate(0, self.skipped)
+        return loaded
+
+    @property
+    def generated(self) -> int:
+        return len(self._reply.ids)
 
     def read(self) -> Iterator[int]:
         """Reads the prompt, and gives the number of tokens read after each part."""
-        while left := self._run.read():
+        while left := self._engine.scheduler.unread_prompt(self._request):
             yield len(self.prompt) - left
+            self._engine.step()
         if self._save_to is not None:
             self._cache._cache.save(file_path("generate", self._save_to), self._metadata)
             self._save_to = None
 
-    def _ids(self) -> Iterator[int]:
+    def pieces(self) -> Iterator[str]:
         for _ in self.read():
             pass
-        while (token := self._run.next()) is not None:
-            self.generated += 1
-            yield token
+        yield from self._engine.pieces(self._reply)
 
-    def pieces(self) -> Iterator[str]:
-        return self._tokens.pieces([] if self._has_encoder else self.prompt, self._ids())
+    def complete(self) -> Completion:
+        for _ in self.pieces():
+            pass
+        return self._reply.completion()
+
+
+def complete_many(
+    model: _core.Model,
+    tokens: Tokens,
+    prompts: list[Prompt],
+    options: Options,
+    schema: Schema | None,
+    cache_bytes: int | None,
+) -> list[Completion]:
+    """It checks every prompt before it runs any."""
+    budget = optional_integer("cache_bytes", cache_bytes, 0)
+    engine = Engine(model, tokens, options.cache_dtype, cache_bytes=budget, drafts=options.drafts)
+    now, most = datetime.now(), model.info().max_length
+    engine.cancel(engine.submit([0], options))  # An option's error is no prompt's.
+    for at, prompt in enumerate(prompts):
+        try:
+            _check_prompt(prompt, options)
+            engine.submit(_encode(tokens, prompt, options, now, most), options, schema)
+        except (ValueError, TypeError) as error:
+            raise type(error)(f"{error}, in prompt {at}") from None
+    replies = list(engine.replies.values())
+    while engine.replies:
+        for reply in engine.step().values():
+            if reply.error is not None:
+                raise reply.error
+    return [reply.completion() for reply in replies]

@@ -11,7 +11,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +20,18 @@ from regard import _arrays, _core
 from regard._cache import stored_type
 from regard._kinds import DTYPE_NUMBERS, is_tensor
 from regard._model.folder import Folder, find_folder, find_tokenizer
+from regard._model.reply import Completion
 from regard._model.settings import Settings, warn
-from regard._scalars import refuse_type
+from regard._scalars import flag, refuse_type
 from regard._scalars import text as checked_text
 
 if TYPE_CHECKING:
+    from llguidance import LLTokenizer
+
     from regard._model.embedding import Embedder
-    from regard._model.generation import Generation, Prompt
+    from regard._model.generation import Generation, Options, Prompt
     from regard._model.pairs import PairEncoder
+    from regard._model.schema import Schema
     from regard._model.tokens import Tokens
 
 DEFAULT_MAX_TOKENS = 256
@@ -327,10 +331,15 @@ class Model:
     ) -> tuple[NDArray[Any], list[int]]:
         """The whole embeddings, and the numbers of the texts that were cut."""
         encoded, cut = self._embedder.encode(texts, prefix, length)
-        out = np.empty((len(texts), self._model.info().whole_embedding_width), np.float32)
+        return self._embed_ids(encoded, prefix, name, numbers), [numbers[at] for at in cut]
+
+    def _embed_ids(
+        self, encoded: list[list[int]], prefix: str | None, name: str, numbers: Sequence[int]
+    ) -> NDArray[np.float32]:
+        out = np.empty((len(encoded), self._model.info().whole_embedding_width), np.float32)
         arrays = _arrays.views(**_packed(encoded, name, numbers), out=out)
         self._model.embed(arrays, self._embedder.prompt_tokens(prefix))
-        return out, [numbers[at] for at in cut]
+        return out
 
     def _embed_all(
         self, texts: list[str], prefix: str | None, width: int, length: int | None = None
@@ -375,10 +384,15 @@ class Model:
     ) -> tuple[NDArray[Any], list[int]]:
         """Also gives the numbers of the inputs that were cut."""
         encoded, types, cut = self._pairs.encode(inputs, length)
-        out = np.empty((len(inputs), len(self.info.labels)), np.float32)
+        return self._classify_ids(encoded, types, name, numbers), [numbers[at] for at in cut]
+
+    def _classify_ids(
+        self, encoded: list[list[int]], types: list[int], name: str, numbers: Sequence[int]
+    ) -> NDArray[np.float32]:
+        out = np.empty((len(encoded), len(self.info.labels)), np.float32)
         arrays = _packed(encoded, name, numbers)
         self._model.classify(_arrays.views(**arrays, types=np.array(types, np.int64), out=out))
-        return out, [numbers[at] for at in cut]
+        return out
 
     def _classify_all(
         self, function: str, inputs: Any, length: int | None = None
@@ -405,13 +419,32 @@ class Model:
         pairs = [(query, each) for each in listed_texts(function, "documents", documents)]
         return self._classify_all(function, pairs)[:, 0]
 
-    def _generation(self, prompt: Prompt, **options: Any) -> Generation:
-        from regard._model.generation import Generation, Options
+    @functools.cached_property
+    def _byte_tokenizer(self) -> LLTokenizer:
+        from regard._model.schema import byte_tokenizer
+
+        return byte_tokenizer(self._tokens, self._model.info())
+
+    def _schema(self, json_schema: Any) -> Schema | None:
+        if json_schema is None:
+            return None
+        from regard._model.schema import Schema
+
+        return Schema(self._byte_tokenizer, json_schema)
+
+    def _generation_options(self, **options: Any) -> Options:
+        from regard._model.generation import Options
 
         self._warn_if_unknown("generation_config.json")
         if self._tokens.chat_template is None:
             self._warn_if_unknown("chat_template.jinja")
-        return Generation(self._model, self._tokens, prompt, Options(**options))
+        return Options(**options)
+
+    def _generation(self, prompt: Prompt, json_schema: Any = None, **given: Any) -> Generation:
+        from regard._model.generation import Generation
+
+        options = self._generation_options(**given)
+        return Generation(self._model, self._tokens, prompt, options, self._schema(json_schema))
 
     def stream(
         self,
@@ -421,7 +454,14 @@ class Model:
         *,
         top_k: int | None = None,
         top_p: float = 1.0,
+        min_p: float = 0.0,
         seed: int | None = None,
+        repetition_penalty: float | None = None,
+        presence_penalty: float = 0.0,
+        frequency_penalty: float = 0.0,
+        logit_bias: Mapping[int, float] | None = None,
+        stop: str | Sequence[str] | None = None,
+        json_schema: Mapping[str, Any] | None = None,
         chat: bool | None = None,
         system: str | None = None,
         cache_dtype: Any = None,
@@ -438,7 +478,15 @@ class Model:
             temperature: 0 takes the likeliest token each time.
             top_k: Samples from this many of the likeliest tokens,
             top_p: and then from the fewest of those whose share is at least this.
+            min_p: Leaves out the tokens that are less than this share as likely as the likeliest.
             seed: Makes sampling repeatable.
+            repetition_penalty: Above 1, it makes the tokens that have occurred less likely, those
+                of the prompt too. The default is the model's.
+            presence_penalty: Subtracted from the logit of each token that has been made,
+            frequency_penalty: and this for each time.
+            logit_bias: Added to the logits of these token ids.
+            stop: The text ends before the first of these strings.
+            json_schema: The text is JSON that fits it, unless `max_tokens` cuts it short.
             chat: Whether to use the model's chat template. By default it is used if there is one.
             system: A system message for that template.
             cache_dtype: "float32", "bfloat16", "float16" or "int8". The default is float32, or
@@ -455,7 +503,14 @@ class Model:
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
+            min_p=min_p,
             seed=seed,
+            repetition_penalty=repetition_penalty,
+            presence_penalty=presence_penalty,
+            frequency_penalty=frequency_penalty,
+            logit_bias=logit_bias,
+            stop=stop,
+            json_schema=json_schema,
             chat=chat,
             system=system,
             cache_dtype=cache_dtype,
@@ -465,12 +520,101 @@ class Model:
             context=context,
         ).pieces()
 
+    @overload
+    def generate(
+        self,
+        prompt: Prompt,
+        max_tokens: int | None = ...,
+        temperature: float = ...,
+        *,
+        details: Literal[False] = ...,
+        **options: Any,
+    ) -> str: ...
+    @overload
+    def generate(
+        self,
+        prompt: Prompt,
+        max_tokens: int | None = ...,
+        temperature: float = ...,
+        *,
+        details: Literal[True],
+        **options: Any,
+    ) -> Completion: ...
     def generate(
         self,
         prompt: Prompt,
         max_tokens: int | None = DEFAULT_MAX_TOKENS,
         temperature: float = 0.0,
+        *,
+        details: bool = False,
         **options: Any,
-    ) -> str:
-        """The text that follows `prompt`. It takes the options of `stream`."""
-        return "".join(self.stream(prompt, max_tokens, temperature, **options))
+    ) -> str | Completion:
+        """The text that follows `prompt`. It takes the options of `stream`.
+
+        With `details` it gives a `Completion`. `logprobs=n` then asks for the log-probabilities of
+        each token and of the n likeliest in its place.
+        """
+        _check_names("Model.generate", options, details, _STREAM_OPTIONS)
+        generation = self._generation(
+            prompt, max_tokens=max_tokens, temperature=temperature, **options
+        )
+        return generation.complete() if details else generation.complete().text
+
+    @overload
+    def generate_many(
+        self,
+        prompts: Iterable[Prompt],
+        max_tokens: int | None = ...,
+        temperature: float = ...,
+        *,
+        details: Literal[False] = ...,
+        **options: Any,
+    ) -> list[str]: ...
+    @overload
+    def generate_many(
+        self,
+        prompts: Iterable[Prompt],
+        max_tokens: int | None = ...,
+        temperature: float = ...,
+        *,
+        details: Literal[True],
+        **options: Any,
+    ) -> list[Completion]: ...
+    def generate_many(
+        self,
+        prompts: Iterable[Prompt],
+        max_tokens: int | None = DEFAULT_MAX_TOKENS,
+        temperature: float = 0.0,
+        *,
+        details: bool = False,
+        **options: Any,
+    ) -> list[str] | list[Completion]:
+        """What `generate` gives for each prompt, from running them together.
+
+        It takes no context, `window` or `tolerance`. `cache_bytes` is the budget for all their keys
+        and values: 1 GiB by default, or the size of the weights if that is more.
+        """
+        from regard._model.generation import complete_many
+
+        _check_names("Model.generate_many", options, details, _MANY_OPTIONS)
+        if isinstance(prompts, (str, Mapping)) or not isinstance(prompts, Iterable):
+            refuse_type("Model.generate_many", "prompts", prompts, "a list of prompts")
+        schema, budget = options.pop("json_schema", None), options.pop("cache_bytes", None)
+        own = self._generation_options(max_tokens=max_tokens, temperature=temperature, **options)
+        completions = complete_many(
+            self._model, self._tokens, list(prompts), own, self._schema(schema), budget
+        )
+        return completions if details else [each.text for each in completions]
+
+
+_STREAM_OPTIONS = {*(Model.stream.__kwdefaults__ or ()), "logprobs"}
+_MANY_OPTIONS = _STREAM_OPTIONS - {"window", "tolerance", "context", "save_context"} | {
+    "cache_bytes"
+}
+
+
+def _check_names(function: str, options: dict[str, Any], details: bool, known: set[str]) -> None:
+    if unknown := set(options) - known:
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+    if not flag(function, "details", details) and options.get("logprobs") is not None:
+        raise ValueError(f"{function}: logprobs is given, expected details=True with it")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tokenizers import models
@@ -13,13 +13,14 @@ from tokenizers import models
 from regard._model.gguf_tokenizer import GgufTokenizer
 from regard._model.long_text import enough_of, frame, in_pieces
 from regard._model.settings import Settings
+from regard._model.spellings import Spellings
 from regard._model.tokenizer import has_token_types, load_tokenizer
 
 _LOOSE_ENDINGS = re.compile(r" ([.?!,]|n't|'m|'s|'ve|'re)| (') ")
-_BROKEN = "\ufffd"  # What a decoder gives for a part of a character.
+BROKEN = "\ufffd"  # What a decoder gives for a part of a character.
 
 
-class TooManyTokensError(Exception):
+class TooManyTokensError(ValueError):
     pass
 
 
@@ -68,13 +69,19 @@ class Tokens:
         tidies = self.settings.get("clean_up_tokenization_spaces", bool)
         self._tidies = tidies and not isinstance(self.plain.model, models.BPE)
 
-    def encode(self, text: str, special: bool = True, most: int | None = None) -> array[int]:
-        """Raises TooManyTokensError for a text that goes on far past `most` tokens."""
+    def encode(
+        self, text: str, special: bool = True, most: int | None = None, escaped: bool = False
+    ) -> array[int]:
+        """Raises TooManyTokensError for a text that goes on far past `most` tokens.
+        `escaped` is for one with parts that have been through `spellings.escape`."""
         before, after = frame(self.plain) if special else ([], [])
         ids = array("q", before)
-        if most is not None and len(enough_of(self.plain, text, most + 1)) < len(text):
-            raise TooManyTokensError
-        for piece in in_pieces(self.plain, text):
+        tokenizer = self.spellings.tokenizer if escaped else self.plain
+        if most is not None and len(enough_of(tokenizer, text, most + 1)) < len(text):
+            raise TooManyTokensError(
+                f"generate: the prompt has more tokens than the model's window of {most}"
+            )
+        for piece in in_pieces(tokenizer, text):
             ids.extend(piece)
         ids.extend(after)
         return ids
@@ -83,30 +90,14 @@ class Tokens:
         text: str = self.plain.decode(list(ids))
         return _LOOSE_ENDINGS.sub(r"\1\2", text) if self._tidies else text
 
-    def pieces(self, before: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
-        """The text of `ids` as it comes. A token may hold part of a character, and its spaces may
-        depend on the token before it."""
-        for count in range(1, 64):
-            known = list(before[-count:])
-            if (text := self.decode(known)) and _BROKEN not in text:
-                break
-        waiting: list[int] = []
-        for token in ids:
-            waiting.append(token)
-            piece = self._text_after(known, waiting)
-            if piece.endswith(_BROKEN):
-                continue
-            if piece:
-                yield piece
-                known = waiting
-            waiting = []
-        if waiting:
-            yield self._text_after(known, waiting)
-
-    def _text_after(self, known: list[int], ids: list[int]) -> str:
+    def text_after(self, known: list[int], ids: list[int]) -> str:
         start, whole = self.decode(known), self.decode(known + ids)
         # One stray byte token spoils the whole run of them that it joins.
         return whole[len(start) :] if whole.startswith(start) else self.decode(ids)
+
+    @functools.cached_property
+    def spellings(self) -> Spellings:
+        return Spellings(self.plain)
 
     @property
     def has_token_types(self) -> bool:
@@ -120,3 +111,29 @@ class Tokens:
         if not template and self._folder != self._model:
             return _template_in(self._model, Settings.read(self._model / "tokenizer_config.json"))
         return template
+
+
+class Detokenizer:
+    """The text of tokens as they come. A token may hold part of a character, and its spaces may
+    depend on the token before it."""
+
+    def __init__(self, tokens: Tokens, before: Sequence[int]) -> None:
+        self._tokens = tokens
+        for count in range(1, 64):
+            self._known = list(before[-count:])
+            if (text := tokens.decode(self._known)) and BROKEN not in text:
+                break
+        self._waiting: list[int] = []
+
+    def add(self, token: int) -> str:
+        self._waiting.append(token)
+        piece = self.rest()
+        if piece.endswith(BROKEN):
+            return ""
+        if piece:
+            self._known = self._waiting
+        self._waiting = []
+        return piece
+
+    def rest(self) -> str:
+        return self._tokens.text_after(self._known, self._waiting) if self._waiting else ""

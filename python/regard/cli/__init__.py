@@ -9,12 +9,14 @@ import typer
 
 import regard
 from regard.cli._bench import bench
+from regard.cli._chat import chat
 from regard.cli._demo import demo
 from regard.cli._embed import embed
 from regard.cli._generate import generate
 from regard.cli._info import info
 from regard.cli._inspect import inspect
 from regard.cli._rerank import rerank
+from regard.cli._serve import serve
 from regard.cli._shared import harmless, note
 from regard.cli._train import train
 
@@ -26,7 +28,7 @@ _app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (embed, rerank, generate, train, inspect, info, bench, demo):
+for _command in (embed, rerank, generate, chat, serve, train, inspect, info, bench, demo):
     _app.command()(_command)
 
 

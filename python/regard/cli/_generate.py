@@ -1,28 +1,43 @@
 """`regard generate`."""
 
-import sys
+import json
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from regard._model.model import DEFAULT_MAX_TOKENS
 from regard._text_files import read_text
 from regard.cli._shared import (
+    CacheType,
     Encoding,
+    MinP,
     ModelName,
     Quantize,
+    RepetitionPenalty,
     Revision,
+    Seed,
+    System,
+    Temperature,
     TokenizerName,
+    TopK,
+    TopP,
     WeightType,
     check_output,
     counted,
-    harmless,
     load_model,
     note,
     progress_bar,
+    write_piece,
 )
+
+
+def _read_schema(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{str(path)!r} is not JSON: {error}") from None
 
 
 def generate(
@@ -33,21 +48,24 @@ def generate(
         typer.Option(help="A text that goes before PROMPT. - is the standard input."),
     ] = None,
     max_tokens: Annotated[int, typer.Option(min=0, help="The most to make.")] = DEFAULT_MAX_TOKENS,
-    temperature: Annotated[float, typer.Option(help="0 takes the likeliest token.")] = 0.0,
-    top_k: Annotated[int | None, typer.Option(help="Sample from this many tokens.")] = None,
-    top_p: Annotated[float, typer.Option(help="Sample from the tokens with this share.")] = 1.0,
-    seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
+    temperature: Temperature = 0.0,
+    top_k: TopK = None,
+    top_p: TopP = 1.0,
+    min_p: MinP = 0.0,
+    seed: Seed = None,
+    repetition_penalty: RepetitionPenalty = None,
+    stop: Annotated[
+        list[str] | None, typer.Option(help="End before this text. It may be given again.")
+    ] = None,
+    json_schema: Annotated[
+        Path | None, typer.Option(help="A file with a JSON schema that the text must fit.")
+    ] = None,
     chat: Annotated[
         bool | None,
         typer.Option("--chat/--no-chat", help="Use the chat template. Default: if there is one."),
     ] = None,
-    system: Annotated[str | None, typer.Option(help="A system message for the template.")] = None,
-    cache_dtype: Annotated[
-        str | None,
-        typer.Option(
-            help="float32, bfloat16, float16 or int8. Default: float32, or float16 if quantised."
-        ),
-    ] = None,
+    system: System = None,
+    cache_dtype: CacheType = None,
     window: Annotated[
         int | None, typer.Option(help="Keep only so many tokens, the first and the recent ones.")
     ] = None,
@@ -71,6 +89,7 @@ def generate(
     document = "" if file is None else read_text(file, encoding)
     if not prompt and not document and context is None:
         raise ValueError("there is no text: give a PROMPT, a --file or a --context")
+    schema = None if json_schema is None else _read_schema(json_schema)
     model = load_model(name, dtype=dtype, quantize=quantize, revision=revision, tokenizer=tokenizer)
     model.encode("")  # Loads the tokenizer, which is not part of the times below.
     started = time.perf_counter()
@@ -80,7 +99,11 @@ def generate(
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
+        min_p=min_p,
         seed=seed,
+        repetition_penalty=repetition_penalty,
+        stop=stop,
+        json_schema=schema,
         chat=chat,
         system=system,
         cache_dtype=cache_dtype,
@@ -90,8 +113,8 @@ def generate(
         save_context=save_context,
         document=document,
     )
-    if temperature == 0 and (top_k, top_p, seed) != (None, 1, None):
-        note("Without a --temperature, --top-k, --top-p and --seed have no effect.")
+    if temperature == 0 and (top_k, top_p, min_p, seed) != (None, 1, 0, None):
+        note("Without a --temperature, --top-k, --top-p, --min-p and --seed have no effect.")
     length = len(generation.prompt)
     with progress_bar() as progress:
         task = progress.add_task("Reading", total=length, completed=generation.skipped)
@@ -101,8 +124,7 @@ def generate(
 
     try:
         for piece in generation.pieces():
-            sys.stdout.write(harmless(piece) if sys.stdout.isatty() else piece)
-            sys.stdout.flush()
+            write_piece(piece)
     finally:
         if generation.generated:
             print()

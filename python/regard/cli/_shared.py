@@ -33,6 +33,24 @@ TokenizerName = Annotated[
     str | None,
     typer.Option(help="A folder, a tokenizer.json or a name on the Hub. Default: the model's own."),
 ]
+CacheType = Annotated[
+    str | None,
+    typer.Option(
+        help="float32, bfloat16, float16 or int8. Default: float32, or float16 if quantised."
+    ),
+]
+Temperature = Annotated[float, typer.Option(help="0 takes the likeliest token.")]
+TopK = Annotated[int | None, typer.Option(help="Sample from this many tokens.")]
+TopP = Annotated[float, typer.Option(help="Sample from the tokens with this share.")]
+MinP = Annotated[
+    float, typer.Option(help="Sample from the tokens with this share of the likeliest's chance.")
+]
+Seed = Annotated[int | None, typer.Option(help="Makes sampling repeatable.")]
+RepetitionPenalty = Annotated[
+    float | None,
+    typer.Option(help="Above 1, earlier tokens are less likely. Default: the model's."),
+]
+System = Annotated[str | None, typer.Option(help="A system message for the chat template.")]
 
 _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
 
@@ -40,6 +58,11 @@ _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
 def harmless(text: str) -> str:
     """With the characters that a terminal would obey written out."""
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def write_piece(piece: str) -> None:
+    sys.stdout.write(harmless(piece) if sys.stdout.isatty() else piece)
+    sys.stdout.flush()
 
 
 def note(text: str) -> None:

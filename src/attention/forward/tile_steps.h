@@ -99,7 +99,7 @@ class TileSteps {
       if (skips(state, softmax, rescale)) continue;
       if (problem_.dropout) drop(strip, tile);
 
-      if (!tile_class.may_hide() && source.has_segments(kernels_.lanes)) {
+      if (!tile_class.may_hide() && source.has_segments(kernels_.lanes, problem_.invariant)) {
         kernels_.decode.accumulate(tile, values, rescale, state.sums.weighted(), coming);
       } else {
         const KeyRows::List rows = source.tile(strip.kv_head, walk.first_key, keys);

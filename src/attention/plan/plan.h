@@ -39,13 +39,14 @@ struct Chunks {
 /// decoding, the only strips of consecutive KV heads.
 struct QueryBlock {
   QueryBlock(const Problem& problem, int64_t task, int64_t sequence_index)
-      : sequence(problem, sequence_index), task(task) {}
+      : sequence(problem, sequence_index), task(task), invariant(problem.invariant) {}
 
   int64_t kv_head() const { return strips[0].kv_head; }
-  Chunks chunks() const { return {.short_until = decodes ? 65536 : 0}; }
+  Chunks chunks() const { return {.short_until = decodes || invariant ? 65536 : 0}; }
 
   Sequence sequence;
   int64_t task;
+  bool invariant;
   int64_t siblings = 0;  // The blocks of this KV head, which are consecutive tasks.
   int64_t rank = 0;      // How many of them come before this one.
   KeyRange keys{.begin = 0, .end = max_length};  // Less, if its keys are split between tasks.

@@ -17,7 +17,9 @@ template <class Real>
 cpu::TileKernels<Real> kernels_for(const Problem& problem) {
   // Additive scores are computed on Real, and the backward pass's other products follow them.
   const Format& queries = problem.w ? real_format<Real> : format_of(problem.q.first().dtype);
-  return cpu::tile_kernels<Real>(queries, format_of(problem.k.first().dtype));
+  auto kernels = cpu::tile_kernels<Real>(queries, format_of(problem.k.first().dtype));
+  if (problem.invariant) kernels.decode = kernels.invariant_decode;
+  return kernels;
 }
 
 /// Where a tile of scores lies, as a score term needs to know it.
@@ -118,7 +120,7 @@ class Scorer {
     const cpu::DecodeTile<Real> scores{.data = row_scores_, .keys = needed_, .rows = strip.rows};
     const KeyRows& keys = sequence().k;
     const int64_t head = strip.kv_head;
-    const bool in_place = keys.has_segments(kernels_.lanes);
+    const bool in_place = keys.has_segments(kernels_.lanes, problem_.invariant);
     if (!in_place)
       kernels_.decode.pack_rows(keys.tile(head, first_key_, needed_), needed_, false, keys_);
     kernels_.decode.score(queries,

@@ -62,7 +62,8 @@ void absorb(const ScoreTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& softma
 }
 
 /// `absorb` for a DecodeTile. Each stage is a loop of its own, so that the rows' latencies overlap.
-template <class Isa>
+/// If it is `Invariant`, it adds a row's weights one after another, as `absorb` does.
+template <class Isa, bool Invariant>
 void absorb_rows(const DecodeTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& state) {
   constexpr Real<Isa> hidden = -infinity<Real<Isa>>;
   const DecodeTile<Real<Isa>> tile = scores;
@@ -100,8 +101,15 @@ void absorb_rows(const DecodeTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& 
       store<Isa>(weight, tile.row(row) + key);
       sum += weight;
     }
-    const Real<Isa> added = sum_lanes<Isa>(sum);
-    softmax.sum[row] = softmax.sum[row] * softmax.rescale[row] + added;
+    Real<Isa> added = Invariant ? 0 : sum_lanes<Isa>(sum);
+    if constexpr (Invariant) {
+      REGARD_PRAGMA(GCC unroll 4)
+      for (int key = begin; key < end; ++key) added += tile.row(row)[key];
+      softmax.sum[row] = Isa::fma(Isa::broadcast(softmax.rescale[row]),
+                                  Isa::broadcast(softmax.sum[row]), Isa::broadcast(added))[0];
+    } else {
+      softmax.sum[row] = softmax.sum[row] * softmax.rescale[row] + added;
+    }
     if (softmax.added != nullptr) softmax.added[row] = added;
   }
 }

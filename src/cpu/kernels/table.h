@@ -13,11 +13,26 @@
 #include "cpu/kernels/scores.h"
 #include "cpu/kernels/softmax.h"
 #include "cpu/kernels/training.h"
-#include "cpu/products/decode.h"
+#include "cpu/products/invariant_decode.h"
 #include "cpu/products/panels.h"
 #include "cpu/products/widening_products.h"
 
 namespace regard::cpu {
+
+/// Only a cache asks for them, and none holds float64.
+template <class Isa>
+consteval DecodeKernels<Real<Isa>> make_invariant_decode() noexcept {
+  if constexpr (std::is_same_v<Real<Isa>, double>) {
+    return {};
+  } else {
+    return {.most_rows = std::min(Isa::decode_rows, 2 * rows_at_once),
+            .pack_queries = pack_query_rows<Isa>,
+            .pack_rows = pack_rows<Isa>,
+            .score = score_rows_in_order<Isa>,
+            .absorb = absorb_rows<Isa, true>,
+            .accumulate = accumulate_rows_in_order<Isa>};
+  }
+}
 
 /// `Isa` is a struct from simd/ with three sizes added: `strip_vectors`, the vectors in a strip;
 /// `accumulators`, the registers that a product may fill with sums; and `decode_rows`, the most
@@ -32,8 +47,9 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
                      .pack_queries = pack_query_rows<Isa>,
                      .pack_rows = pack_rows<Isa>,
                      .score = score_rows<Isa>,
-                     .absorb = absorb_rows<Isa>,
+                     .absorb = absorb_rows<Isa, false>,
                      .accumulate = accumulate_rows<Isa>},
+          .invariant_decode = make_invariant_decode<Isa>(),
           .passes = score_passes<Isa>,
           .load_strip = load_strip<Isa>,
           .store_strip = store_strip<Isa>,

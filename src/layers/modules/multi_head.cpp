@@ -138,7 +138,7 @@ void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inpu
   const View out = saved.mixed.heads(options_.heads);
   if (const auto& [cache, sequences] = batch.continued; cache != nullptr) {
     append(pass, batch.continued, saved.k_offsets, inputs.layer, saved.k, saved.v);
-    cache->attend_varlen(sequences, q, view_of(saved.q_offsets), out, inputs.layer, options);
+    cache->attend_invariant(sequences, q, view_of(saved.q_offsets), out, inputs.layer, options);
   } else {
     attention_varlen(q, saved.k.heads(*options_.kv_heads), saved.v.heads(*options_.kv_heads),
                      view_of(saved.q_offsets), view_of(saved.k_offsets), out, options);
@@ -163,8 +163,8 @@ void MultiHeadAttention::recall(Pass& pass, const Continued& sources, Integers o
   const Matrix q = pass.temporary(x.rows, query_.outputs());
   const Matrix mixed = pass.temporary(x.rows, query_.outputs());
   query_.forward(pass, x, q);
-  sources.cache->attend_varlen(sources.sequences, q.heads(options_.heads), view_of(offsets),
-                               mixed.heads(options_.heads), layer, options_for(pass, {}));
+  sources.cache->attend_invariant(sources.sequences, q.heads(options_.heads), view_of(offsets),
+                                  mixed.heads(options_.heads), layer, options_for(pass, {}));
   output_.forward(pass, mixed, y, addend);
 }
 

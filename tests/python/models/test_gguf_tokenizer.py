@@ -130,4 +130,4 @@ def test_sentencepiece_stops_at_its_usual_token(saved_llama, tmp_path):
     tensors["output.weight"][2] = 1
     for keys, count in (({}, 0), ({"tokenizer.ggml.eos_token_id": 1}, 3)):
         path = write(tmp_path / "a.gguf", metadata | SENTENCEPIECE | keys, tensors)
-        assert len(list(regard.Model.load(path)._generation("a", max_tokens=3)._ids())) == count
+        assert len(regard.Model.load(path).generate("a", 3, details=True).ids) == count

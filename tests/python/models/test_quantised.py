@@ -20,7 +20,7 @@ def test_each_family_stays_near_float32(family, tmp_path):
     save_tiny(tmp_path, family, sizes=sizes, noise=0.03)
     plain = regard.Model.load(tmp_path)
     exact = plain.logits(IDS)
-    # Norms on the queries and keys make a random model's attention sharp, and so any rounding count more.
+    # Norms on the queries and keys sharpen a random model's attention, so rounding counts more.
     sharp = 1.35 if family in ("qwen3", "gemma3") else 1
     for how, error, size in (("int8", 0.035, 0.42), ("int4", 0.2, 0.34)):
         ours = regard.Model.load(tmp_path, quantize=how)

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 from helpers import TINY, change, script
 from regard._model import long_text
 from regard._model.demo import demo_text
-from regard._model.tokens import Tokens
+from regard._model.tokens import Detokenizer, Tokens
 
 MINILM, GPT2 = "sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2"
 XLMR = "FacebookAI/xlm-roberta-base"
@@ -96,9 +96,14 @@ def test_known_values(tmp_path):
 def test_a_stray_byte_is_one_mark(tmp_path):
     tokens = save("llama2", tmp_path)
     sea, stray = tokens.encode("海"), llama2().token_to_id("<0xE6>")
-    assert "".join(tokens.pieces(sea, [stray])) == "\ufffd"
-    assert "".join(tokens.pieces(sea, [*sea[1:], stray, *tokens.encode("a")])) == "海\ufffd a"
-    assert "".join(tokens.pieces(tokens.encode("海" * 50), sea[1:])) == "海"
+
+    def text(before, ids):
+        detokenizer = Detokenizer(tokens, before)
+        return "".join(map(detokenizer.add, ids)) + detokenizer.rest()
+
+    assert text(sea, [stray]) == "\ufffd"
+    assert text(sea, [*sea[1:], stray, *tokens.encode("a")]) == "海\ufffd a"
+    assert text(tokens.encode("海" * 50), sea[1:]) == "海"
 
 
 @pytest.mark.parametrize(

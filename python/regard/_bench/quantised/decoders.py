@@ -18,27 +18,15 @@ Decoder = Callable[[Sequence[int]], Iterator[int]]
 
 
 def own_decoder(model: regard.Model) -> Decoder:
-    info = model._model.info()
+    """Without drafts, so that each token takes a step."""
 
     def decode(ids: Sequence[int]) -> Iterator[int]:
-        cache = regard.KVCache(info.layers, info.kv_heads, info.head_dim, dtype="float16")
-        cache.new_sequence()
-        run = _core.Generation(
-            model=model._model,
-            arrays=_arrays.views(prompt=np.array(ids, np.int64)),
-            cache=cache._cache,
-            skipped=0,
-            max_tokens=None,
-            temperature=0,
-            top_k=None,
-            top_p=1,
-            seed=None,
-            window=None,
-            tolerance=0,
-            report=_core.SkipReport(),
-        )
-        yield from iter(run.next, None)
-        raise ValueError("the model came to a stop token within the tokens that are timed")
+        scheduler = _core.Scheduler(model._model, drafts=False)
+        options = _core.RequestOptions()
+        options.stop_at([])
+        scheduler.submit(_arrays.views(prompt=np.array(ids, np.int64)), options, 0)
+        while scheduler.busy():
+            yield from (event.token for event in scheduler.step() if event.token is not None)
 
     return decode
 

@@ -1,0 +1,1 @@
+"""`regard serve`: OpenAI's protocol over the engine. docs/server.md describes it."""
