@@ -30,6 +30,7 @@ struct Gradients {
   std::optional<View> sinks{};
   std::optional<View> w{};
   std::optional<View> relative_bias{};
+  std::optional<View> alibi_slopes{};
 };
 
 /// Each takes the arguments and options of its forward call, the seed included. They ignore the

@@ -9,6 +9,7 @@
 #include "regard/block_mask.h"
 #include "regard/cpu.h"
 #include "regard/cuda.h"
+#include "regard/delta_rule.h"
 #include "regard/engine.h"
 #include "regard/executor.h"
 #include "regard/inspection.h"

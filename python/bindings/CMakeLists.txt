@@ -1,8 +1,9 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 # By default nanobind optimises for size, which slows small calls.
 nanobind_add_module(_core NOMINSIZE NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(_core PROPERTIES UNITY_BUILD ${REGARD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 regard_configure(_core)
+target_include_directories(_core PRIVATE .)
 target_compile_definitions(_core PRIVATE REGARD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE regard)
 if(REGARD_BUILD_CUDA)

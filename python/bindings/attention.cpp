@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "attention/call.h"
+#include "attention/program/program.h"
 #include "bindings.h"
 
 namespace regard::python {
@@ -10,7 +11,8 @@ namespace {
 /// A checked call.
 class BoundCall {
  public:
-  BoundCall(std::string function, const Views& arrays, const nb::dict& scalars)
+  BoundCall(std::string function, const Views& arrays, const nb::dict& scalars,
+            const Program* program)
       : function_(std::move(function)),
         call_(Checker(function_, arrays.at("q").device()),
               {.q = arrays.at("q"),
@@ -18,7 +20,8 @@ class BoundCall {
                .v = arrays.at("v"),
                .q_offsets = arrays.find("q_offsets"),
                .k_offsets = arrays.find("k_offsets"),
-               .w = arrays.find("w")},
+               .w = arrays.find("w"),
+               .program = program},
               to_options(arrays, scalars)) {}
 
   nb::tuple out_shape() const { return to_tuple(call_.out_shape()); }
@@ -31,10 +34,20 @@ class BoundCall {
   void run_forward(const Views& outputs, Executor& executor) {
     call_.set_outputs(outputs.at("out"), outputs.find("lse"), outputs.find("state"));
     interruptibly([&] { call_.forward(executor); });
+    if (const Program* program = call_.problem().program) program->refuse_bad_index();
   }
 
-  void run_backward(const Views& inputs, const Views& gradients, Executor& executor) const {
-    const Differentials differentials =
+  void run_tangent(BoundCall& direction, const Views& inputs, const Views& outputs,
+                   Executor& executor) const {
+    direction.call_.set_outputs(outputs.at("out"), outputs.at("lse"), std::nullopt);
+    interruptibly(
+        [&] { call_.tangent(direction.call_, inputs.at("out"), inputs.at("state"), executor); });
+  }
+
+  /// With a `direction`, `inputs` also has what `run_tangent` gave for that.
+  void run_backward(const Views& inputs, const Views& gradients, Executor& executor,
+                    const BoundCall* direction) const {
+    Differentials differentials =
         call_.differentials({.out = inputs.at("out"),
                              .state = inputs.at("state"),
                              .d_out = inputs.at("d_out"),
@@ -45,7 +58,13 @@ class BoundCall {
                              .bias = gradients.find("bias"),
                              .sinks = gradients.find("sinks"),
                              .w = gradients.find("w"),
-                             .relative_bias = gradients.find("relative_bias")});
+                             .relative_bias = gradients.find("relative_bias"),
+                             .alibi_slopes = gradients.find("alibi_slopes")});
+    std::optional<Direction> along;
+    if (direction != nullptr) {
+      along = call_.along(direction->call_, inputs.at("out_tangent"), inputs.at("lse_tangent"));
+      differentials.direction = &*along;
+    }
     interruptibly([&] { call_.backward(differentials, executor); });
   }
 
@@ -68,11 +87,15 @@ void bind_attention(nb::module_& module) {
       .def_ro("skipped", &SkipReport::skipped)
       .def_ro("bound", &SkipReport::bound);
   nb::class_<BoundCall>(module, "Call")
-      .def(nb::init<std::string, const Views&, const nb::dict&>(), nb::keep_alive<1, 3>())
+      .def(nb::init<std::string, const Views&, const nb::dict&, const Program*>(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg("program") = nb::none(), nb::keep_alive<1, 3>(),
+           nb::keep_alive<1, 5>())
       .def_prop_ro("out_shape", &BoundCall::out_shape)
       .def_prop_ro("gradient_shapes", &BoundCall::gradient_shapes)
       .def("forward", &BoundCall::run_forward)
-      .def("backward", &BoundCall::run_backward);
+      .def("tangent", &BoundCall::run_tangent)
+      .def("backward", &BoundCall::run_backward, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg("direction") = nb::none());
 }
 
 }  // namespace regard::python

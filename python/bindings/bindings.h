@@ -58,6 +58,9 @@ std::optional<std::int64_t> plain_integer(nb::handle value);
 /// Over words that stay the caller's.
 BlockMask borrow_mask(const ConstView& words);
 
+/// A NumPy array that keeps the mask alive.
+nb::object words_of(const BlockMask& mask);
+
 nb::tuple to_tuple(const Dims& dims);
 
 /// A contiguous array of int64, or nothing.
@@ -90,6 +93,7 @@ void bind_file(nb::module_& module);
 void bind_cpu(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_block_mask(nb::module_& parent);
+void bind_delta_rule(nb::module_& module);
 void bind_direct(nb::module_& module);
 void bind_inspection(nb::module_& module);
 void bind_kv_cache(nb::module_& module);
@@ -100,5 +104,6 @@ void bind_settings(nb::module_& module);
 void bind_interrupts(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_positions(nb::module_& module);
+void bind_program(nb::module_& module);
 
 }  // namespace regard::python

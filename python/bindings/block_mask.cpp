@@ -32,6 +32,10 @@ Words unlocked_words(const Make& make) {
 
 }  // namespace
 
+nb::object words_of(const BlockMask& mask) {
+  return nb::cast(to_words(mask));
+}
+
 BlockMask borrow_mask(const ConstView& words) {
   const auto* data = static_cast<const int64_t*>(words.data());
   if (words.dtype() != DType::int64 || words.rank() != 1 || words.strides()[0] != 1 ||

@@ -31,7 +31,9 @@ NB_MODULE(_core, module) {
   bind_executor(module);
   bind_file(module);
   bind_cpu(module);
+  bind_program(module);
   bind_attention(module);
+  bind_delta_rule(module);
   bind_block_mask(module);
   bind_direct(module);
   bind_inspection(module);

@@ -12,6 +12,7 @@ from regard._cache import KVCache
 from regard._core import CacheFullError
 from regard._core import version as __version__
 from regard._cpu import CpuInfo, cpu_info, set_num_threads
+from regard._delta_rule import gated_delta_rule
 from regard._inspection import AttentionStats, attention_stats, attention_weights
 from regard._merge import merge
 from regard._model.model import Model, ModelInfo
@@ -46,6 +47,7 @@ __all__ = [
     "attention_varlen_backward",
     "attention_weights",
     "cpu_info",
+    "gated_delta_rule",
     "inspect",
     "merge",
     "rope",

@@ -29,6 +29,7 @@ class Gradients:
     sinks: Any = None
     w: Any = None
     relative_bias: Any = None
+    alibi_slopes: Any = None
 
 
 def _gradients(
@@ -49,7 +50,8 @@ def _gradients(
     kind = kind_of(function, qkv | results)
     request = make_request(function, qkv, required, **options)
     given = [name for name in DIFFERENTIABLE if name in request.arrays]
-    wanted = given if wrt is None else list([wrt] if isinstance(wrt, str) else wrt)
+    usual = [name for name in given if name != "alibi_slopes"]  # They are seldom learned.
+    wanted = usual if wrt is None else list([wrt] if isinstance(wrt, str) else wrt)
     for name in wanted:
         if name not in given:
             raise ValueError(f"{function}: wrt has {name!r}, expected some of {given}")
@@ -82,7 +84,8 @@ def attention_backward(
         out: What that call returned with `return_state=True`, like `state`.
         d_out: The loss's gradient with respect to `out`.
         d_lse: Its gradient with respect to the log-sum-exp, if it uses that.
-        wrt: The names of the inputs to differentiate. The default is all that have a gradient.
+        wrt: The names of the inputs to differentiate. The default is all that have a gradient,
+            but for `alibi_slopes`.
     """
     results = {"out": out, "state": state, "d_out": d_out, "d_lse": d_lse}
     return _gradients(

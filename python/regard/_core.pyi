@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -38,14 +38,53 @@ class Views:
     ) -> None: ...
     def dtype(self, name: str, /) -> int: ...
 
+operation_names: tuple[str, ...]
+max_program_nodes: int
+
+class Program:
+    def __init__(
+        self, nodes: Sequence[Any], tables: Views, group: int, gradients: Views | None, /
+    ) -> None: ...
+    def classify_blocks(
+        self,
+        shape: Sequence[int],
+        block: Sequence[int],
+        arrays: Views,
+        wide: bool,
+        executor: Executor,
+        /,
+    ) -> None: ...
+    def mask_from_blocks(
+        self, shape: Sequence[int], block: Sequence[int], arrays: Views, wide: bool, /
+    ) -> Any: ...
+
+class DeltaCall:
+    def __init__(self, arrays: Views, scale: float | None, normalize: bool, /) -> None: ...
+    @property
+    def state_shape(self) -> tuple[int, ...]: ...
+    def forward(self, outputs: Views, executor: Executor, /) -> None: ...
+    def backward(self, inputs: Views, gradients: Views, executor: Executor, /) -> None: ...
+
 class Call:
-    def __init__(self, function: str, arrays: Views, scalars: dict[str, Any], /) -> None: ...
+    def __init__(
+        self,
+        function: str,
+        arrays: Views,
+        scalars: dict[str, Any],
+        /,
+        program: Program | None = None,
+    ) -> None: ...
     @property
     def out_shape(self) -> tuple[int, ...]: ...
     @property
     def gradient_shapes(self) -> tuple[tuple[int, ...], ...]: ...
     def forward(self, outputs: Views, executor: Executor, /) -> None: ...
-    def backward(self, inputs: Views, gradients: Views, executor: Executor, /) -> None: ...
+    def tangent(
+        self, direction: Call, inputs: Views, outputs: Views, executor: Executor, /
+    ) -> None: ...
+    def backward(
+        self, inputs: Views, gradients: Views, executor: Executor, /, direction: Call | None = None
+    ) -> None: ...
 
 # `arrays` are q, k, v, mask and bias.
 def attend_cache_directly(

@@ -109,7 +109,8 @@ class _Scores(TypedDict, total=False):
         Option("Limits scores to softcap · tanh(s / softcap), before the bias.", number),
     ]
     alibi_slopes: Annotated[
-        "ArrayLike | None", Option("(H,) or (B, H). Subtracts slope · |position - key index|.")
+        "ArrayLike | None",
+        Option("(H,) or (B, H). Subtracts slope · |position - key index|.", differentiable=True),
     ]
     relative_bias: Annotated[
         "ArrayLike | None",

@@ -4,6 +4,7 @@
 #include "attention/backward/backward.h"
 #include "attention/call.h"
 #include "attention/forward/forward.h"
+#include "attention/tangent/tangent.h"
 #include "base/threads/parallel.h"
 #include "regard/backward.h"
 
@@ -27,6 +28,13 @@ void Call::forward(Executor& executor) const {
 void Call::backward(const Differentials& differentials, Executor& executor) const {
   if (check_.on_host()) return regard::backward(problem_, differentials, executor);
   executor.accelerator()->backward(check_, problem_, differentials);
+}
+
+void Call::tangent(const Call& direction, const ConstView& out, const ConstView& state,
+                   Executor& executor) const {
+  check_direction(direction);
+  regard::tangent(problem_, direction.problem_, like_out("out", out),
+                  like_rows("state", state, {2}), executor);
 }
 
 void run_forward(const Checker& check, const Arguments& arguments, const View& out,

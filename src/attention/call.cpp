@@ -4,6 +4,7 @@
 #include <cmath>
 #include <string>
 
+#include "attention/program/program.h"
 #include "base/os/float_mode.h"
 
 namespace regard {
@@ -54,6 +55,15 @@ Call::Call(const Checker& check, const Arguments& arguments, const AttentionOpti
   set_positions(options);
   set_masks(options);
   if (options.blocks) set_blocks(*options.blocks);
+  if (arguments.program != nullptr) set_program(*arguments.program);
+}
+
+void Call::set_program(const Program& program) {
+  if (!check_.on_host()) check_.refuse("score_mod was given, expected none on a GPU");
+  if (problem_.heads > 0) {
+    check_.in_range("the program's group", program.group(), problem_.group(), problem_.group());
+  }
+  problem_.program = &program;
 }
 
 void Call::check_types(const ConstView& q, const ConstView& k, const ConstView& v) const {
@@ -185,20 +195,8 @@ void Call::set_paged(const Arguments& arguments) {
 }
 
 Input Call::offsets(Name name, const ConstView& view, int64_t tokens) const {
-  check_.well_formed(name, view);
-  check_.integer(name, view);
-  const Input input(view, problem_.batch, Axes::none);
-  int64_t previous = 0;
-  for (int64_t index = 0; check_.on_host() && index <= problem_.sequences(); ++index) {
-    const int64_t offset = input.integer(index, problem_.batch);
-    if (index == 0 && offset != 0) check_.refuse(name, "[0] is ", offset, ", expected 0");
-    if (offset < previous || offset > tokens) {
-      check_.refuse(name, "[", index, "] is ", offset, ", expected ", previous,
-                    " (the offset before it) to ", tokens, " (the number of tokens)");
-    }
-    previous = offset;
-  }
-  return input;
+  check_.offsets(name, view, tokens);
+  return {view, problem_.batch, Axes::none};
 }
 
 void Call::set_scoring(const AttentionOptions& options) {
@@ -217,6 +215,7 @@ void Call::set_scoring(const AttentionOptions& options) {
              problem_.terms);
   problem_.sinks = per_head("sinks", options.sinks);
   if (options.relative_bias) relative_bias_shape_ = options.relative_bias->shape();
+  if (options.alibi_slopes) alibi_slopes_shape_ = options.alibi_slopes->shape();
   if (options.sinks) sinks_shape_ = options.sinks->shape();
 }
 

@@ -16,6 +16,7 @@ struct Arguments {
   // In place of `k_offsets`. k and v are then checked already, and give the layout of one page.
   const PageTable* pages = nullptr;
   bool invariant = false;  // See Problem. It is for float32 queries over a cache.
+  const Program* program = nullptr;
 };
 
 /// Turns arguments into a Problem, or throws. Inputs come first, so that a caller can allocate the
@@ -39,6 +40,14 @@ class Call {
   /// The executor must work where the views are.
   void forward(Executor& executor) const;
   void backward(const Differentials& differentials, Executor& executor) const;
+
+  /// `direction` is a call with tangents in place of this one's inputs. Those of the results go to
+  /// its outputs.
+  void tangent(const Call& direction, const ConstView& out, const ConstView& state,
+               Executor& executor) const;
+  /// For a second derivative, from what `tangent` gave.
+  Direction along(const Call& direction, const ConstView& out_tangent,
+                  const ConstView& lse_tangent) const;
 
   using Name = Checker::Name;
   /// Checks of an option that is an array: integers for each sequence, numbers that broadcast to
@@ -66,13 +75,19 @@ class Call {
   void set_blocks(const BlockMask& blocks);
   void set_positions(const AttentionOptions& options);
   void set_masks(const AttentionOptions& options);
+  void set_program(const Program& program);
+  void check_direction(const Call& direction) const;
+  /// An input that has the shape of the output, or of its rows and then `last`.
+  Input like_out(Name name, const ConstView& view) const;
+  Input like_rows(Name name, const ConstView& view, const Dims& last = {}) const;
   Output output(Name name, const View& view, DType dtype, const Dims& shape, Axes axes) const;
   Dims gradient_shape(int64_t heads, int64_t length, int64_t width) const;
 
   Checker check_;
   Problem problem_;
   Dims out_shape_;
-  std::optional<Dims> bias_shape_, sinks_shape_, w_shape_, relative_bias_shape_;
+  std::optional<Dims> bias_shape_, sinks_shape_, alibi_slopes_shape_, w_shape_,
+      relative_bias_shape_;
 };
 
 void check_tolerance(const Checker& check, double tolerance);

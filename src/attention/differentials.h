@@ -7,11 +7,19 @@
 
 namespace regard {
 
+/// The tangents of a problem's inputs, and those of its results that follow.
+struct Direction {
+  Problem inputs;
+  Input out, lse;
+};
+
 struct Differentials {
   Input out, state, d_out, d_lse;
   Output d_q, d_k, d_v;
   /// Sums over the axes that broadcast. The last two are shaped (..., H, 1, columns).
-  std::optional<View> d_bias, d_sinks, d_w, d_relative_bias;
+  std::optional<View> d_bias, d_sinks, d_alibi_slopes, d_w, d_relative_bias;
+  /// With one, the gradients' tangents along it are computed in their place.
+  const Direction* direction = nullptr;
 };
 
 struct SequenceDifferentials {

@@ -81,6 +81,20 @@ class Alibi {
     kernels.passes.add_alibi(scores, slopes, positions);
   }
 
+  /// Calls `add(head, gradient)` with each row's sum over the tile.
+  template <class Real>
+  static void differentiate(const cpu::Kernels<Real>& kernels, const auto& place,
+                            const cpu::ScoreTile<Real>& d_scores, const auto& add) {
+    Real sums[cpu::max_strip_rows] = {};
+    Real positions[cpu::max_strip_rows] = {};
+    place.for_each_row([&](int lane, int64_t /*head*/, int64_t position) {
+      positions[lane] = static_cast<Real>(position);
+    });
+    kernels.passes.sum_alibi(d_scores, positions, sums);
+    place.for_each_row(
+        [&](int lane, int64_t head, int64_t /*position*/) { add(head, sums[lane]); });
+  }
+
  private:
   Input slopes_;
 };

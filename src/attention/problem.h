@@ -14,6 +14,8 @@ namespace regard {
 /// A window side wider than any distance between a position and a key.
 constexpr int64_t open_side = int64_t{1} << 34;
 
+class Program;
+
 struct Dropout {
   std::uint64_t seed;
   int threshold;  // A weight is cleared if its 16-bit draw is below this.
@@ -42,6 +44,7 @@ struct Problem {
   std::optional<int64_t> query_offset;
   Input query_offsets, key_lengths;
   Input mask, bias, sinks;
+  const Program* program = nullptr;  // It runs after the softcap.
   ScoreTerms terms;
   std::optional<BlockMask> blocks;
   std::optional<Dropout> dropout;

@@ -95,6 +95,23 @@ void Checker::between(Name name, double value, double low, double high) const {
     refuse(name, " is ", value, ", expected ", low, " to ", high);
 }
 
+void Checker::offsets(Name name, const ConstView& view, int64_t tokens) const {
+  well_formed(name, view);
+  integer(name, view);
+  const auto* data = static_cast<const std::byte*>(view.data());
+  int64_t previous = 0;
+  for (int64_t index = 0; on_host() && index < view.shape()[0]; ++index) {
+    const int64_t offset =
+        read_integer(data + index * view.strides()[0] * size_of(view.dtype()), view.dtype());
+    if (index == 0 && offset != 0) refuse(name, "[0] is ", offset, ", expected 0");
+    if (offset < previous || offset > tokens) {
+      refuse(name, "[", index, "] is ", offset, ", expected ", previous,
+             " (the offset before it) to ", tokens, " (the number of tokens)");
+    }
+    previous = offset;
+  }
+}
+
 void Checker::input(Name name, const ConstView& view, DType dtype, const Dims& expected) const {
   well_formed(name, view);
   type(name, view, dtype);

@@ -53,6 +53,9 @@ class Checker {
   /// Both ends are included, and NaN is refused.
   void between(Name name, double value, double low, double high) const;
 
+  /// Integers along one axis that start at 0, never fall, and end within `tokens`.
+  void offsets(Name name, const ConstView& view, std::int64_t tokens) const;
+
   /// A well-formed view of exactly this type and shape.
   void input(Name name, const ConstView& view, DType dtype, const Dims& expected) const;
   /// An `input` in which no axis repeats one element.

@@ -5,6 +5,8 @@
 #include <cstdint>
 
 #include "base/format.h"
+#include "cpu/matrix_kernels.h"
+#include "cpu/program_kernels.h"
 #include "cpu/tiles.h"
 
 namespace regard::cpu {
@@ -42,6 +44,8 @@ struct ScorePasses {
   void (*add_bias)(const ScoreTile<Real>& scores, const Real* bias);
   /// `positions` count from the tile's first key.
   void (*add_alibi)(const ScoreTile<Real>& scores, const Real* slopes, const Real* positions);
+  /// d_slopes[lane] = -Σ_key d_scores[key][lane] · |positions[lane] - key|
+  void (*sum_alibi)(const ScoreTile<Real>& d_scores, const Real* positions, Real* d_slopes);
   /// scores[key][lane] += terms[key · key_stride + lane]
   void (*add_terms)(const ScoreTile<Real>& scores, const Real* terms, int key_stride);
   /// The other way: sums[key · key_stride + lane] += d_scores[key][lane]
@@ -79,6 +83,8 @@ struct Kernels {
   /// These give a row the bits that a strip of float32 queries does. They read only whole vectors.
   DecodeKernels<Real> invariant_decode;
   ScorePasses<Real> passes;
+  ProgramKernels<Real> program;
+  MatrixKernels<Real> matrices;
 
   /// strip[column][lane] = rows[lane][column] · factor. Spare lanes repeat the last row.
   void (*load_strip)(const RowList<const std::byte>& rows, Real factor, Real* strip);

@@ -101,7 +101,7 @@ def plain_attention(
     if key_lengths is not None:
         visible &= key < key_lengths.reshape(-1, 1, 1, 1)
     if mask is not None:
-        visible &= mask
+        visible = visible & mask
     scores = scores.masked_fill(~visible, -torch.inf)
     if sinks is not None:
         scores = torch.cat(

@@ -4,19 +4,18 @@ They live in the namespace `torch.ops.regard`, which is private.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
-from torch._C._functorch import is_gradtrackingtensor
+from torch._C._functorch import get_interpreter_stack, is_gradtrackingtensor
 from torch.autograd import forward_ad
 
 call_counts: defaultdict[str, int] = defaultdict(int)
 """Forward calls on torch tensors, by where they ran."""
 
-_WAY_OUT = "regard.torch.scaled_dot_product_attention hands such calls to PyTorch."
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _unpack_dual: Any = forward_ad.unpack_dual
 
@@ -26,6 +25,20 @@ def is_transformed() -> bool:
     return bool(
         _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state()
     )
+
+
+def transforms() -> list[str]:
+    """Those of torch.func that are running, such as "Grad", "Jvp" and "Vmap"."""
+    return [each.key().name for each in get_interpreter_stack() or ()]
+
+
+def is_functional() -> bool:
+    """Whether torch.func or forward mode is at work, which an operator cannot serve."""
+    if torch.compiler.is_compiling():
+        return False
+    if _are_functorch_transforms_active():
+        return "Functionalize" not in transforms()  # It takes operators, and no Function.
+    return forward_ad._current_level >= 0
 
 
 def needs_operator(
@@ -43,13 +56,10 @@ def needs_operator(
         if type(tensor) not in _PLAIN_TYPES or (recording and tensor.requires_grad):
             needed = True
         if dual and _unpack_dual(tensor).tangent is not None:
-            raise NotImplementedError(
-                f"{function}: Regard has no forward-mode derivatives. {_WAY_OUT}"
-            )
+            raise NotImplementedError(f"{function}: it has no forward-mode derivatives")
         if needed and tensor.requires_grad and is_gradtrackingtensor(tensor):
             raise NotImplementedError(
-                f"{function}: torch.func cannot differentiate it, though torch.autograd.grad can. "
-                + _WAY_OUT
+                f"{function}: torch.func cannot differentiate it, though torch.autograd.grad can"
             )
     return needed or is_transformed()
 
@@ -77,8 +87,8 @@ def refuse_gradients(function: str, tensors: Mapping[str, Tensor]) -> None:
             )
 
 
-def refuse_second_derivative(*_: Any) -> NoReturn:
-    raise NotImplementedError(
-        "Regard has no second derivatives. For double backward, use PyTorch's attention under "
-        "torch.nn.attention.sdpa_kernel(SDPBackend.MATH)"
-    )
+def second_derivative_refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any) -> NoReturn:
+        raise NotImplementedError(f"Regard has no second derivatives of {what}")
+
+    return refuse

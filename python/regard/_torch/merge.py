@@ -10,7 +10,7 @@ from regard import _core
 from regard._library import describe_parts, merge_into_new
 from regard._torch import gpu
 from regard._torch import tensors as _tensors
-from regard._torch.calls import needs_operator, refuse_gradient, refuse_second_derivative
+from regard._torch.calls import needs_operator, refuse_gradient, second_derivative_refusal
 
 
 @torch.library.custom_op("regard::merge", mutates_args=())
@@ -56,7 +56,7 @@ def _differentiate(ctx: Any, d_out: Tensor, d_lse: Tensor) -> tuple[list[Tensor]
 
 
 operator.register_autograd(_differentiate, setup_context=_save)
-backward_operator.register_autograd(refuse_second_derivative)
+backward_operator.register_autograd(second_derivative_refusal("merge"))
 
 
 def run(outputs: list[Tensor], lses: list[Tensor]) -> Any:

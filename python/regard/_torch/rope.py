@@ -8,7 +8,8 @@ from torch import Tensor
 
 from regard._library import rotate
 from regard._torch import gpu
-from regard._torch.calls import needs_operator, refuse_gradient
+from regard._torch.calls import is_functional, needs_operator, refuse_gradient
+from regard._torch.functions import Mapped, kept
 
 
 @torch.library.custom_op("regard::rope", mutates_args=())
@@ -44,9 +45,31 @@ def _differentiate(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
 operator.register_autograd(_differentiate, setup_context=_save)
 
 
+class _Rope(Mapped):
+    """For torch.func and forward mode."""
+
+    @staticmethod
+    def forward(x: Tensor, *constants: Any) -> tuple[Tensor]:
+        return (operator(x, *constants),)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor | None) -> Any:
+        _, *constants, inverse = kept(ctx)
+        d_x = None if d_out is None else _Rope.call(d_out, *constants, not inverse)[0]
+        return d_x, *[None] * 7
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *others: Tensor | None) -> Any:
+        if any(x is not None for x in others):
+            raise NotImplementedError("rope: only x may have a tangent")
+        return _Rope.call(tangent, *kept(ctx)[1:])
+
+
 def run(x: Tensor, positions: Tensor, cos: Tensor | None, sin: Tensor | None, *scalars: Any) -> Any:
     for name, tensor in (("positions", positions), ("cos", cos), ("sin", sin)):
         refuse_gradient("rope", name, tensor)
+    if is_functional():
+        return _Rope.call(x, positions, cos, sin, *scalars)[0]
     if needs_operator(
         "rope", [tensor for tensor in (x, positions, cos, sin) if tensor is not None]
     ):

@@ -9,7 +9,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
 from regard._torch import gpu
-from regard._torch.calls import call_counts
+from regard._torch.calls import call_counts, transforms
 
 
 def _has_own_kernels(tensor: Tensor) -> bool:
@@ -51,9 +51,11 @@ def reason_to_hand_on(tensors: Sequence[Tensor | None], head_size: int | None = 
     if not eager:
         return None
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return "torch.func or forward-mode derivatives"
+        running = [name for name in transforms() if name != "Vmap"]
+        if on_gpu or len(running) > 2 or running == ["Jvp", "Jvp"] or "Functionalize" in running:
+            return "torch.func or forward-mode derivatives"
     if not torch._C._get_flash_sdp_enabled() and not torch._C._get_mem_efficient_sdp_enabled():
-        return "sdpa_kernel allows no fused kernel"  # As for a second derivative.
+        return "sdpa_kernel allows no fused kernel"  # As for a third derivative.
     return None
 
 

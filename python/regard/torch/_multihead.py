@@ -10,8 +10,10 @@ from torch.nn.functional import linear, pad
 from regard import _core
 from regard._attention import attention_varlen
 from regard._request import make_request, run
+from regard._torch.calls import is_functional, is_transformed
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 from regard.torch._modes import MODE_REASON, is_intercepted
+from regard.torch._weighing import with_weights
 
 _pytorch_forward = nn.MultiheadAttention.forward
 
@@ -102,7 +104,8 @@ def _attend(
     padding: Tensor | None,
     mask: Tensor | None,
     causal: bool,
-) -> Tensor:
+    need_weights: bool,
+) -> tuple[Tensor, Tensor | None]:
     length_first = query.dim() == 3 and not module.batch_first
     projected = _project(module, query, key, value)
     q, k, v = (x.transpose(0, 1) if length_first else x for x in projected)  # ([B,] L, E)
@@ -114,7 +117,8 @@ def _attend(
         )
     if module.add_zero_attn:
         k, v = pad(k, (0, 0, 0, 1)), pad(v, (0, 0, 0, 1))
-    causal = causal and padding is None  # Only then does PyTorch trust the hint over the mask.
+    # Only then does PyTorch trust the hint over the mask.
+    causal = causal and padding is None and not need_weights
     options = _masks(padding, None if causal else mask, module.num_heads, k.shape[-2] - keys)
     q, k, v = (
         torch.unflatten(x, -1, (module.num_heads, module.head_dim)).transpose(-2, -3)
@@ -131,9 +135,21 @@ def _attend(
         **options,
     )
     request.heads_inner = True
-    out = run(request).transpose(-2, -3).flatten(-2)
+    out, weights = run(request), None
+    if need_weights:
+        out, weights = with_weights(out, q, k, v, options)
+    out = out.transpose(-2, -3).flatten(-2)
     return linear(
         out.transpose(0, 1) if length_first else out, module.out_proj.weight, module.out_proj.bias
+    ), weights
+
+
+def _gives_weights(module: nn.MultiheadAttention, query: Tensor) -> bool:
+    """With dropout PyTorch returns the weights that it has cleared, which Regard never forms."""
+    return (
+        query.is_cpu
+        and not (query.is_nested or (module.training and module.dropout))
+        and not (torch.compiler.is_compiling() or is_functional() or is_transformed())
     )
 
 
@@ -148,9 +164,9 @@ def forward(
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """As PyTorch's. Only a call with `need_weights=False` runs on Regard's kernel."""
+    """As PyTorch's."""
     masks = key_padding_mask, attn_mask
-    if need_weights:
+    if need_weights and not _gives_weights(self, query):
         reason: str | None = "need_weights=True"
     elif self.head_dim > _core.max_head_dim:
         reason = "rank or head size out of range"
@@ -170,7 +186,8 @@ def forward(
         ):
             reason = "unusual arguments"  # So that the error is PyTorch's own.
     if reason is None:
-        return _attend(self, query, key, value, *masks, bool(is_causal)), None
+        out, weights = _attend(self, query, key, value, *masks, bool(is_causal), need_weights)
+        return out, weights.mean(-3) if weights is not None and average_attn_weights else weights
     result = _pytorch_forward(
         self,
         query,
@@ -193,7 +210,7 @@ def _do_nothing(*_: Any) -> None:
 class MultiheadAttention(nn.MultiheadAttention):
     """`torch.nn.MultiheadAttention`, with the same arguments and the same `state_dict`.
 
-    Regard never forms the weights, so pass `need_weights=False`. Other calls go to PyTorch.
+    The weights take a second pass and quadratic memory, so pass `need_weights=False` if you can.
     """
 
     def __init__(

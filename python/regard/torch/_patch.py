@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from regard.torch._flex import create_block_mask, flex_attention, lenient, pytorch_flex
 from regard.torch._handing_on import reason_to_hand_on
 from regard.torch._modes import patch_lock
 from regard.torch._multihead import forward as multihead_forward
@@ -53,6 +54,8 @@ def _replacements() -> list[tuple[Any, str, Any]]:
     return [
         (torch.nn.functional, "scaled_dot_product_attention", scaled_dot_product_attention),
         (CausalBias, "__torch_function__", classmethod(dispatch_either)),
+        (pytorch_flex(), "flex_attention", lenient(flex_attention)),
+        (pytorch_flex(), "create_block_mask", lenient(create_block_mask)),
         (nn.MultiheadAttention, "forward", multihead_forward),
         (nn.TransformerEncoderLayer, "forward", _layer_forward),
     ]
@@ -73,9 +76,9 @@ def _undo() -> None:
 def patch() -> AbstractContextManager[object]:
     """Makes PyTorch's own attention run on Regard: for good, or to the end of a `with` block.
 
-    It reaches `torch.nn.functional.scaled_dot_product_attention`, `nn.MultiheadAttention` and the
-    `nn.Transformer` modules, in all threads. Code that has imported the function by name before
-    this call keeps PyTorch's.
+    It reaches `torch.nn.functional.scaled_dot_product_attention`, `nn.MultiheadAttention`, the
+    `nn.Transformer` modules, `flex_attention` and `create_block_mask`, in all threads. Code that
+    has imported a function by name before this call keeps PyTorch's.
     """
     global _patches
     with patch_lock:

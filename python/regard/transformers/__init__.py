@@ -10,21 +10,17 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 
 from regard.transformers._attention import attend, tolerance
 from regard.transformers._cache import Cache
+from regard.transformers._delta_rule import adopt_linear_attention
+from regard.transformers._latent import adopt_latent_attention
 from regard.transformers._masks import configs_that_need_masks, make_mask
+from regard.transformers._weights import follow_output_attentions
 
 __all__ = ["Cache", "tolerance"]
 
 
-def _refuse_to_output_attentions(model: Any, _args: Any, kwargs: dict[str, Any]) -> None:
-    """Some models keep this argument from their layers, and would return no weights in silence."""
-    wanted = kwargs.get("output_attentions")
-    if (
-        model.config.output_attentions if wanted is None else wanted
-    ) and model.config._attn_implementation == "regard":
-        raise ValueError(
-            '"regard" never forms the attention weights: for output_attentions=True, '
-            'load the model with attn_implementation="eager", or use regard.inspect'
-        )
+# Models that were pickled with an earlier release have a hook of this name.
+def _refuse_to_output_attentions(*_: Any) -> None:
+    pass
 
 
 @functools.cache
@@ -52,12 +48,20 @@ def _prepare(model: Any) -> None:
         )
     if not model._supports_sdpa or _branches_on_sdpa(type(model).__module__):
         configs_that_need_masks.add(type(model.config))
-    if _refuse_to_output_attentions not in model._forward_pre_hooks.values():
-        model.register_forward_pre_hook(_refuse_to_output_attentions, with_kwargs=True)
+    follow_output_attentions(model)
+    _adopt_layers(model, model.config)
+
+
+def _adopt_layers(module: Any, config: Any) -> None:
+    """Each follows the back end of the nearest model around it."""
+    for layer in module.children():
+        adopt_linear_attention(layer, config)
+        adopt_latent_attention(layer)
+        _adopt_layers(layer, layer.config if isinstance(layer, PreTrainedModel) else config)
 
 
 def _prepare_models_as_they_load() -> None:
-    choose = PreTrainedModel.get_correct_attn_implementation
+    choose, finish = PreTrainedModel.get_correct_attn_implementation, PreTrainedModel.post_init
 
     @functools.wraps(choose)
     def checked(model: Any, requested_attention: str | None, *args: Any, **kwargs: Any) -> Any:
@@ -65,7 +69,14 @@ def _prepare_models_as_they_load() -> None:
             _prepare(model)
         return choose(model, requested_attention, *args, **kwargs)
 
+    @functools.wraps(finish)
+    def finished(model: Any, *args: Any, **kwargs: Any) -> Any:
+        if model.config._attn_implementation == "regard":  # It had no layers when it chose.
+            _adopt_layers(model, model.config)
+        return finish(model, *args, **kwargs)
+
     PreTrainedModel.get_correct_attn_implementation = checked
+    PreTrainedModel.post_init = finished
 
 
 AttentionInterface.register("regard", attend)

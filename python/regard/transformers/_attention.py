@@ -12,9 +12,13 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from regard._request import make_request, run
 from regard._skipping import SkipReport
 from regard._torch import direct
+from regard._torch.calls import is_functional
+from regard._torch.weights import weights_of
 from regard.torch._handing_on import count_handed_on, reason_to_hand_on
 from regard.torch._modes import MODE_REASON, is_intercepted
+from regard.transformers._latent import Unexpanded, latent_of
 from regard.transformers._masks import CompactMask, Pattern
+from regard.transformers._weights import wants_weights
 
 watcher: ContextVar[Callable[..., None] | None] = ContextVar("watcher", default=None)
 """Is given each call's module, q, k, options and output."""
@@ -126,6 +130,47 @@ def _read_mask(
     return pattern, None, offsets
 
 
+# These rule out latent rows: the rotary scores are a bias, which comes after a softcap, and which
+# packed sequences do not take.
+_NOT_LATENT = ("softcap", "position_bias", "cu_seq_lens_q")
+
+
+def _attend_latent(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    scale: float | None,
+    options: dict[str, Any],
+) -> tuple[Tensor, Tensor | None]:
+    latent = latent_of(key, value)
+    if (
+        latent is None
+        or not latent.pays(query.shape[2])
+        or any(options.get(name) is not None for name in _NOT_LATENT)
+        or watcher.get()
+        or _skipping.get()
+        or is_intercepted()
+        or reason_to_hand_on((query,))
+    ):
+        key, value = (x.dense() if isinstance(x, Unexpanded) else x for x in (key, value))
+        return attend(module, query, key, value, mask, dropout, scale, **options)
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    absorbed, bias = latent.absorb(query, scale)
+    options = options | {"position_bias": bias}
+    out, weights = attend(
+        module, absorbed, latent.rows, latent.rows, mask, dropout, scale, **options
+    )
+    return latent.project(out), None if weights is None else weights.to(query.dtype)
+
+
+_weights_outside_the_graph: Callable[..., Tensor] = torch.compiler.disable(  # type: ignore[no-untyped-call]
+    weights_of, reason="Regard's weights are no operator"
+)
+
+
 def attend(
     module: torch.nn.Module,
     query: Tensor,
@@ -135,8 +180,10 @@ def attend(
     dropout: float = 0.0,
     scaling: float | None = None,
     **kwargs: Any,
-) -> tuple[Tensor, None]:
-    """(B, H, L, D) in, and (B, L, H, Dv) out."""
+) -> tuple[Tensor, Tensor | None]:
+    """(B, H, L, D) in, and (B, L, H, Dv) out, with the weights if the model wants them."""
+    if isinstance(key, Unexpanded) or isinstance(value, Unexpanded):
+        return _attend_latent(module, query, key, value, attention_mask, dropout, scaling, kwargs)
     _refuse_unsupported(module, kwargs)
     bias, softcap = kwargs.get("position_bias"), kwargs.get("softcap")
     sinks = kwargs.get("s_aux", kwargs.get("sinks"))
@@ -149,6 +196,14 @@ def attend(
     )
     options = {"scale": scaling, "window": (left, right), "softcap": softcap, "sinks": sinks}
     dense = {**options, "query_offset": offset, "mask": mask, "bias": bias}
+    weights = None
+    if wants_weights(kwargs):
+        if offsets is not None or not query.is_cpu or is_functional():
+            raise ValueError(
+                '"regard" gives no weights for packed sequences, on a GPU or under torch.func: for '
+                'output_attentions=True, load the model with attn_implementation="eager"'
+            )
+        weights = _weights_outside_the_graph(query, key, dense)
     # A mode gets the calls that PyTorch's attention can take.
     intercepted = (
         is_intercepted() and not (watch or skipping or offsets or softcap) and sinks is None
@@ -156,14 +211,14 @@ def attend(
     if offsets is None and not (dropout or watch or skipping or intercepted):
         out = direct.attend(query, key, value, dense, None, True)
         if out is not None:
-            return out, None
+            return out, weights
     reason = MODE_REASON if intercepted else reason_to_hand_on((*arrays, sinks))
     if watch is not None and (reason is not None or offsets is not None):
         raise ValueError(f"inspect: cannot read this attention: {reason or 'packed sequences'}")
     if reason is not None:
         return _hand_on(
             reason, module, query, key, value, attention_mask, dropout, scaling, **kwargs
-        ), None
+        ), weights
 
     others = {"dropout": dropout, **(skipping or {})}
     inputs = {"q": query, "k": key, "v": value}
@@ -176,4 +231,4 @@ def attend(
     result = run(request).transpose(1, 2)
     if watch is not None:
         watch(module, query, key, dense, result)
-    return result, None
+    return result, weights

@@ -41,32 +41,18 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
   const auto kernels = kernels_for<Real>(problem);
   if (problem.heads == 0 || problem.query_len == 0) {
     for (const auto* sum : {&differentials.d_bias, &differentials.d_sinks, &differentials.d_w,
-                            &differentials.d_relative_bias}) {
+                            &differentials.d_alibi_slopes, &differentials.d_relative_bias}) {
       clear(*sum, executor);
     }
+    if (problem.program == nullptr) return;
+    for (const Table& table : problem.program->tables()) clear(table.gradient, executor);
     return;
   }
   const int workers = workers_for(executor, 2.5 * forward_operations(problem));
   const Plan plan = backward_plan(problem, kernels);
-  const double scores =
-      static_cast<double>(problem.sequences() * problem.heads * problem.query_len) *
-      static_cast<double>(problem.key_len);
-
   const Scratch scratch(
       [&](Arena& arena) {
-        return BackwardShared<Real>{
-            .problem = problem,
-            .differentials = differentials,
-            .kernels = kernels,
-            .classifier = {problem, kernels.strip_rows, arena},
-            .turns = {plan.tasks(), arena},
-            .slots = {problem, differentials, plan, workers, arena},
-            .d_bias = {differentials.d_bias, problem.batch, Axes::head_row_column, scores, arena},
-            .d_sinks = {problem, plan, differentials.d_sinks, Axes::head, 1, arena},
-            .d_w = {problem, plan, differentials.d_w, Axes::head_row_column, problem.head_dim,
-                    arena},
-            .d_relative_bias = {differentials.d_relative_bias, problem.batch, Axes::head_row_column,
-                                infinity<double>, arena}};
+        return BackwardShared<Real>(problem, differentials, kernels, plan, workers, arena);
       },
       workers,
       [&](const BackwardShared<Real>& shared, Arena& arena) {
@@ -74,8 +60,7 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
       });
   const BackwardShared<Real>& shared = scratch.shared();
 
-  shared.d_bias.clear(executor);
-  shared.d_relative_bias.clear(executor);
+  shared.clear(executor);
   // A worker that takes a whole head never waits, and keeps the head's sums in its own cache.
   const bool independent = !shared.joins_heads() && !(problem.packed() && plan.splits_heads());
   const Schedule schedule = independent ? Schedule(plan.tasks(), plan.blocks_of_a_head(), workers)
@@ -86,10 +71,7 @@ void backward_in(const Problem& problem, const Differentials& differentials, Exe
       worker.run(block, next);
     });
   });
-  shared.d_bias.finish();
-  shared.d_sinks.finish();
-  shared.d_w.finish();
-  shared.d_relative_bias.finish();
+  shared.finish();
 }
 
 }  // namespace

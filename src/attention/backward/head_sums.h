@@ -1,4 +1,4 @@
-// The gradients of sinks and of w, which every row of a head adds to.
+// The gradients of sinks, slopes and w, which every row of a head adds to.
 #pragma once
 
 #include <algorithm>

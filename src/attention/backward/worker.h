@@ -9,36 +9,17 @@
 
 #include <algorithm>
 
-#include "attention/backward/broadcast_sum.h"
-#include "attention/backward/head_sums.h"
+#include "attention/backward/curvature.h"
 #include "attention/backward/key_sums.h"
 #include "attention/backward/query_products.h"
 #include "attention/backward/relative_sums.h"
-#include "attention/plan/turns.h"
+#include "attention/backward/shared.h"
 #include "attention/softmax_state.h"
 #include "attention/tile/lookahead.h"
 #include "attention/tile/operands.h"
 #include "attention/tile/scorer.h"
 
 namespace regard {
-
-/// What all workers have in common.
-template <class Real>
-struct BackwardShared {
-  const Problem& problem;
-  const Differentials& differentials;
-  const cpu::TileKernels<Real>& kernels;
-  Classifier classifier;
-  Turns turns;
-  SumSlots<Real> slots;
-  BroadcastSum d_bias;
-  HeadSums d_sinks;
-  HeadSums d_w;
-  BroadcastSum d_relative_bias;
-
-  /// Whether tasks of different heads may add to the same sums.
-  bool joins_heads() const { return d_bias.shared() || d_relative_bias; }
-};
 
 template <class Real>
 class BackwardWorker {
@@ -56,6 +37,7 @@ class BackwardWorker {
         d_keys_(arena.take<Real>(packed_size(problem_.head_dim))),
         d_values_(arena.take<Real>(packed_size(problem_.value_dim))),
         relative_sums_(problem_, shared.d_relative_bias, arena),
+        table_sums_(shared.d_tables, arena),
         capped_(arena.take<Real>(tile_size(kernels_))),
         outs_(arena.take<Real>(strip_size(problem_.value_dim, kernels_.strip_rows))) {
     const int lanes = kernels_.strip_rows;
@@ -71,6 +53,9 @@ class BackwardWorker {
                          .delta = per_lane(),
                          .d_lse = per_lane()}};
     }
+    if (const Direction* direction = shared.differentials.direction) {
+      curvature_.emplace(problem_, *direction, kernels_, strips, arena);
+    }
   }
 
   void run(const QueryBlock& block, const QueryBlock* next) {
@@ -83,6 +68,7 @@ class BackwardWorker {
               .coming = coming,
               .key_sums = {problem_, kernels_, shared_.slots, block, own}};
     if (shared_.d_relative_bias) relative_sums_.begin(block);
+    if (curvature_) curvature_->begin_block(block);
     if (!shared_.joins_heads()) oldest_ = std::max(oldest_, block.task - block.rank);
 
     TileWalk walk(shared_.classifier, block);
@@ -93,14 +79,13 @@ class BackwardWorker {
       pass(task, walk.rest().begin);
     }
     if (bias_per_row()) add_row_bias_gradient(block);
-    if (shared_.d_relative_bias) {
-      shared_.turns.wait(oldest_, block.task, Turns::all_keys);
-      relative_sums_.finish(block);
-    }
+    if (shared_.d_relative_bias || shared_.d_tables) wait_for_earlier(block);
+    if (shared_.d_relative_bias) relative_sums_.finish(block);
+    table_sums_.flush();
     pass(task, Turns::all_keys);
     for (int index = 0; index < block.count; ++index) finish(task, index);
     if (task.key_sums.must_round()) {
-      shared_.turns.wait(oldest_, block.task, Turns::all_keys);
+      wait_for_earlier(block);
       task.key_sums.round();
     }
   }
@@ -132,6 +117,10 @@ class BackwardWorker {
            shared_.d_bias.sums().first().column_stride == 0;
   }
 
+  void wait_for_earlier(const QueryBlock& block) {
+    shared_.turns.wait(oldest_, block.task, Turns::all_keys);
+  }
+
   void pass(Task& task, int64_t key) const {
     task.key_sums.skip_to(key);
     shared_.turns.pass(task.block.task, key);
@@ -153,10 +142,11 @@ class BackwardWorker {
     kernels_.load_strip(d_outs, 1, d_out_strip);
     kernels_.load_strip(strip.rows_in(task.own.out, problem_.value_dim), 1, outs_);
     kernels_.dot_strips(d_out_strip, outs_, problem_.value_dim, strip.vectors, memory.terms.delta);
+    if (curvature_) curvature_->start(strip, index, d_out_strip);
     if (*kernels_.products.packs_to != real_format<Real>) {
       kernels_.products.pack_queries(d_outs, 1, memory.d_outs);
     }
-    read_row_terms(task, strip, memory.terms);
+    read_row_terms(task, index);
     if (task.own.d_v) {
       d_values_product_.set_rows(index, d_outs, !must_spread_nan(strip, memory.terms));
     }
@@ -171,8 +161,9 @@ class BackwardWorker {
     return any;
   }
 
-  void read_row_terms(const Task& task, const Strip& strip,
-                      const cpu::RowTerms<Real>& terms) const {
+  void read_row_terms(const Task& task, int index) const {
+    const Strip& strip = task.block.strips[index];
+    const cpu::RowTerms<Real>& terms = strips_[index].terms;
     for (Real* term : {terms.max, terms.sum, terms.sink, terms.d_lse}) {
       std::fill_n(term, kernels_.strip_rows, 0);
     }
@@ -194,8 +185,9 @@ class BackwardWorker {
       if (!shared_.d_sinks || sink == 0) return;
       // A row that sees no key has an output of 0, whatever its dO holds.
       const bool alone = sink == terms.sum[lane] && !std::isfinite(terms.delta[lane]);
-      *shared_.d_sinks.part(task.block, head) +=
-          double{sink} / terms.sum[lane] * (terms.d_lse[lane] - (alone ? 0 : terms.delta[lane]));
+      double factor = terms.d_lse[lane] - (alone ? 0 : terms.delta[lane]);
+      if (curvature_) factor = curvature_->sink_factor(index, lane, head, factor);
+      *shared_.d_sinks.part(task.block, head) += double{sink} / terms.sum[lane] * factor;
     });
   }
 
@@ -214,7 +206,7 @@ class BackwardWorker {
   /// while it waits.
   void add_key_gradients(Task& task, const TileWalk& walk) {
     const int64_t end = walk.first_key + cpu::tile_keys;
-    const bool is_turn = shared_.turns.is_turn(oldest_, task.block.task, end);
+    const bool is_turn = !curvature_ && shared_.turns.is_turn(oldest_, task.block.task, end);
     // Returns whether the result was left in `packed`.
     const auto multiply = [&](Side side, const QueryProduct<Real>& product, Real* packed) {
       const auto sums = is_turn ? task.key_sums.target(side, walk.first_key) : std::nullopt;
@@ -224,6 +216,9 @@ class BackwardWorker {
     };
     const bool keys_left =
         task.own.d_k && (additive() || multiply(Side::keys, d_keys_product_, d_keys_));
+    if (keys_left && curvature_) {
+      curvature_->add_to_keys(task.block, walk, d_keys_, lookahead_.queue());
+    }
     const bool values_left = task.own.d_v && multiply(Side::values, d_values_product_, d_values_);
     shared_.turns.wait(oldest_, task.block.task, end);
     if (keys_left) task.key_sums.add(Side::keys, walk.first_key, walk.needed, d_keys_);
@@ -238,6 +233,7 @@ class BackwardWorker {
       if (sums.data != nullptr) lookahead_.add({sums.data, sums.row_stride, sums.format}, needed);
     }
     scorer_.begin_tile(block, first_key, needed);
+    if (curvature_) curvature_->begin_tile(block, first_key, needed);
     // The values take the keys' part in dP, and the keys the values' part in dQ.
     value_panel_ =
         key_panel(kernels_.products, block.sequence.v, block.kv_head(), first_key, needed, values_);
@@ -262,15 +258,16 @@ class BackwardWorker {
     scorer_.draw(strip, scores);
     scorer_.drop(d_scores);
     kernels_.differentiate(scores, d_scores.data, memory.terms);
+    if (curvature_) {
+      curvature_->move(scorer_, strip, index, memory.d_outs, scores, d_scores.data, capped_,
+                       prefetch);
+    }
     scorer_.drop(scores);
 
-    if (shared_.d_relative_bias) relative_sums_.add(kernels_, scorer_.place_of(strip), d_scores);
-    // Transposed now, so that little is left to do once it is this task's turn.
-    if (shared_.d_bias && !bias_per_row()) {
-      to_rows(kernels_, d_scores.data, {memory.d_bias, d_scores.keys, d_scores.rows});
-    }
-    if (problem_.softcap) {
-      kernels_.softcap_gradient(d_scores, capped_, static_cast<Real>(*problem_.softcap));
+    differentiate_options(task.block, index, d_scores);
+    if (curvature_) {
+      curvature_->finish_strip(strip, index, tile_class, d_scores.data, capped_, memory.d_queries,
+                               prefetch);
     }
     if (additive()) {
       kernels_.additive_gradients(scorer_.additive_inputs(memory.queries), d_scores,
@@ -281,6 +278,29 @@ class BackwardWorker {
     } else if (task.own.d_q) {
       kernels_.products.accumulate(d_scores, keys_.rows_for(tile_class).panel,
                                    cpu::ones<Real>.data(), memory.d_queries, prefetch);
+    }
+  }
+
+  /// Takes dS back through the options that change scores, in the reverse of their order.
+  void differentiate_options(const QueryBlock& block, int index, const ScoreTile& d_scores) {
+    const Strip& strip = block.strips[index];
+    // Transposed now, so that little is left to do once it is this task's turn.
+    if (shared_.d_bias && !bias_per_row()) {
+      to_rows(kernels_, d_scores.data, {strips_[index].d_bias, d_scores.keys, d_scores.rows});
+    }
+    if (shared_.d_relative_bias) relative_sums_.add(kernels_, scorer_.place_of(strip), d_scores);
+    if (shared_.d_alibi_slopes) {
+      Alibi::differentiate(
+          kernels_, scorer_.place_of(strip), d_scores,
+          [&](int64_t head, Real sum) { *shared_.d_alibi_slopes.part(block, head) += sum; });
+    }
+    if (problem_.program != nullptr) {
+      scorer_.differentiate_program(strip, d_scores, [&](int table, int64_t offset, Real gradient) {
+        table_sums_.add(table, offset, gradient, [&] { wait_for_earlier(block); });
+      });
+    }
+    if (problem_.softcap) {
+      kernels_.softcap_gradient(d_scores, capped_, static_cast<Real>(*problem_.softcap));
     }
   }
 
@@ -315,14 +335,16 @@ class BackwardWorker {
   /// Summing dS over the keys would give the same, and the rounding errors of all its terms
   /// besides.
   void add_row_bias_gradient(const QueryBlock& block) {
-    shared_.turns.wait(oldest_, block.task, Turns::all_keys);
+    wait_for_earlier(block);
     const OutputSlice sums = shared_.d_bias.sums().slice(block.sequence.index, problem_.batch);
     for (int index = 0; index < block.count; ++index) {
       block.strips[index].for_each_row([&](int lane, int64_t head, int64_t query) {
         const cpu::RowTerms<Real>& terms = strips_[index].terms;
         if (terms.sum[lane] == terms.sink[lane]) return;  // The row sees no key.
         const double sink = double{terms.sink[lane]} / terms.sum[lane];
-        const double gradient = sink * terms.delta[lane] + (1 - sink) * terms.d_lse[lane];
+        const double gradient =
+            curvature_ ? -sink * curvature_->sink_factor(index, lane, head, terms.d_lse[lane] - terms.delta[lane])
+                       : sink * terms.delta[lane] + (1 - sink) * terms.d_lse[lane];
         BroadcastSum::add(sums, sums.at(head, query), &gradient, 1);
       });
     }
@@ -358,6 +380,8 @@ class BackwardWorker {
   Real* d_keys_;  // Of the tile, packed.
   Real* d_values_;
   RelativeSums relative_sums_;
+  TableSums table_sums_;
+  std::optional<Curvature<Real>> curvature_;
   Real* capped_;
   Real* outs_;
   StripMemory strips_[max_block_strips]{};

@@ -7,6 +7,7 @@
 
 #include "attention/mask/classifier.h"
 #include "attention/problem.h"
+#include "attention/program/runner.h"
 #include "attention/tile/operands.h"
 #include "base/scratch.h"
 #include "cpu/path.h"
@@ -61,7 +62,8 @@ class Scorer {
         keys_(arena.take<Real>(packed_size(problem.head_dim))),
         bias_(arena.take<Real>(tile_size(kernels))),
         draws_(arena.take<Real>(cpu::tile_keys / 2 * kernels.strip_rows)),
-        row_scores_(arena.take<Real>(cpu::tile_keys * kernels.decode.most_rows)) {}
+        row_scores_(arena.take<Real>(cpu::tile_keys * kernels.decode.most_rows)),
+        program_(problem.program, kernels, arena) {}
 
   /// The elements that `pack_queries` writes. For additive scores, w follows the queries.
   int64_t queries_size() const { return (problem_.w ? 2 : 1) * w_offset(); }
@@ -133,7 +135,8 @@ class Scorer {
   /// Whether `cap` or `adjust` would do more than hide.
   bool changes_scores(const TileClass& tile) const {
     const auto any = [](const auto&... term) { return (bool{term} || ...); };
-    return problem_.softcap || tile.biased || std::apply(any, problem_.terms);
+    return problem_.softcap || problem_.program != nullptr || tile.biased ||
+           std::apply(any, problem_.terms);
   }
 
   void hide(const Strip& strip, const cpu::DecodeTile<Real>& scores) const {
@@ -153,13 +156,21 @@ class Scorer {
     if (problem_.softcap) kernels_.passes.softcap(scores, static_cast<Real>(*problem_.softcap));
   }
 
-  /// The score terms, the bias and the masks. Hiding comes last, so that it also hides a NaN.
+  /// The program, the score terms, the bias and the masks. Hiding comes last, so that it also hides
+  /// a NaN.
   void adjust(const Strip& strip, const TileClass& tile, const ScoreTile& scores) const {
+    if (problem_.program != nullptr) program_.run(program_tile(strip, scores), in_use(scores));
     const TilePlace place = place_of(strip);
     std::apply(
         [&](const auto&... term) { ((term ? term.add(kernels_, place, scores) : void()), ...); },
         problem_.terms);
     bias_and_hide(strip, tile, scores);
+  }
+
+  /// Takes the gradients of the last scores back through the program: see ProgramRunner.
+  template <class Add>
+  void differentiate_program(const Strip& strip, const ScoreTile& d_scores, const Add& add) const {
+    program_.differentiate(program_tile(strip, d_scores), in_use(d_scores), add);
   }
 
   void bias_and_hide(const Strip& strip, const TileClass& tile, const ScoreTile& scores) const {
@@ -192,6 +203,14 @@ class Scorer {
  private:
   const Sequence& sequence() const { return block_->sequence; }
 
+  typename ProgramRunner<Real>::Tile program_tile(const Strip& strip, const ScoreTile& tile) const {
+    return {sequence().index, strip, first_key_ + tile.keys.begin, tile.keys.size()};
+  }
+
+  Real* in_use(const ScoreTile& tile) const {
+    return tile.data + tile.keys.begin * kernels_.strip_rows;
+  }
+
   void add_bias(const Strip& strip, const ScoreTile& scores) const {
     // `load_strip` writes whole blocks of columns, which fit the tile only from its first key.
     kernels_.load_strip(strip.rows_in(sequence().bias, scores.keys.end, first_key_), 1, bias_);
@@ -212,6 +231,7 @@ class Scorer {
   Real* bias_;
   Real* draws_;
   Real* row_scores_;
+  ProgramRunner<Real> program_;
   cpu::KeyPanel panel_{};
   const QueryBlock* block_ = nullptr;
   cpu::KeySpan needed_;

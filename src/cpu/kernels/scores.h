@@ -42,6 +42,21 @@ void add_alibi(const ScoreTile<Real<Isa>>& scores, const Real<Isa>* slopes,
 }
 
 template <class Isa>
+void sum_alibi(const ScoreTile<Real<Isa>>& d_scores, const Real<Isa>* positions,
+               Real<Isa>* d_slopes) {
+  const ScoreTile<Real<Isa>> tile = d_scores;
+  for (int lane = 0; lane < tile.vectors * Isa::lanes; lane += Isa::lanes) {
+    Vec<Isa> sum{};
+    for (int key = tile.keys.begin; key < tile.keys.end; ++key) {
+      const Vec<Isa> distance = load<Isa>(positions + lane) - static_cast<Real<Isa>>(key);
+      sum = Isa::fma(load<Isa>(tile.data + key * strip_rows<Isa> + lane),
+                     Isa::max(distance, -distance), sum);
+    }
+    store<Isa>(-sum, d_slopes + lane);
+  }
+}
+
+template <class Isa>
 void add_terms(const ScoreTile<Real<Isa>>& scores, const Real<Isa>* terms, int key_stride) {
   transform<Isa>(scores, [=](Vec<Isa> score, int key, int lane) {
     return score + load<Isa>(terms + key * key_stride + lane);
@@ -83,6 +98,7 @@ template <class Isa>
 constexpr ScorePasses<Real<Isa>> score_passes{.softcap = softcap<Isa>,
                                               .add_bias = add_bias<Isa>,
                                               .add_alibi = add_alibi<Isa>,
+                                              .sum_alibi = sum_alibi<Isa>,
                                               .add_terms = add_terms<Isa>,
                                               .sum_terms = sum_terms<Isa>,
                                               .hide = hide<Isa>};

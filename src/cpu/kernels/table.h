@@ -9,11 +9,13 @@
 #include "cpu/kernels/inspection.h"
 #include "cpu/kernels/norms.h"
 #include "cpu/kernels/probes.h"
+#include "cpu/kernels/program.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scores.h"
 #include "cpu/kernels/softmax.h"
 #include "cpu/kernels/training.h"
 #include "cpu/products/invariant_decode.h"
+#include "cpu/products/matrices.h"
 #include "cpu/products/panels.h"
 #include "cpu/products/widening_products.h"
 
@@ -51,6 +53,8 @@ consteval Kernels<Real<Isa>> make_kernels() noexcept {
                      .accumulate = accumulate_rows<Isa>},
           .invariant_decode = make_invariant_decode<Isa>(),
           .passes = score_passes<Isa>,
+          .program = program_kernels<Isa>,
+          .matrices = matrix_kernels<Isa>,
           .load_strip = load_strip<Isa>,
           .store_strip = store_strip<Isa>,
           .store_scaled = store_scaled<Isa>,

@@ -87,13 +87,40 @@ def test_the_module_agrees_with_pytorch(case):
     assert regard.torch.call_counts()["regard"] == before + 1
 
 
-def test_weights_come_from_pytorch_and_that_is_counted(calls):
+@pytest.mark.parametrize("average", [True, False])
+def test_weights_and_their_gradients_come_from_the_kernels(average, calls):
+    x, bias = (
+        normal(*shape, dtype=torch.float64).requires_grad_() for shape in ((70, 2, 8), (70, 70))
+    )
+    padding = torch.where(torch.arange(70) < torch.tensor([[70], [9]]), 0.0, -torch.inf).double()
+    stock, ours = (
+        kind(8, 2, add_bias_kv=True).double()
+        for kind in (nn.MultiheadAttention, regard.torch.MultiheadAttention)
+    )
+    ours.load_state_dict(stock.state_dict())
+
+    def results(module, orders):
+        out, weights = module(x, x, x, padding, attn_mask=bias, average_attn_weights=average)
+        loss = out.sin().sum() + weights.square().sum()
+        for _ in range(orders - 1):
+            loss = torch.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+        return (
+            out,
+            weights,
+            torch.autograd.grad(loss, [x, bias, *module.parameters()], materialize_grads=True),
+        )
+
+    torch.testing.assert_close(results(ours, 1), results(stock, 1))
+    assert calls() == {"regard": 1}
+    torch.testing.assert_close(results(ours, 3), results(stock, 3))
+    assert set(calls()) == {"regard", "pytorch: create_graph=True with need_weights=True"}
+
+
+def test_weights_under_dropout_come_from_pytorch_and_that_is_counted(calls):
     x = normal(5, 2, 8)
-    module = regard.torch.MultiheadAttention(8, 2)
-    out, weights = module(x, x, x)
-    assert weights.shape == (2, 5, 5)
-    torch.testing.assert_close(module(x, x, x, need_weights=False)[0], out)
-    assert calls() == {"pytorch: need_weights=True": 1, "regard": 1}
+    _, weights = regard.torch.MultiheadAttention(8, 2, 0.5)(x, x, x, average_attn_weights=False)
+    assert (weights == 0).any()
+    assert calls() == {"pytorch: need_weights=True": 1}
 
 
 def test_dropout_acts_only_in_training():

@@ -105,6 +105,9 @@ def test_derivatives_that_regard_lacks_go_to_pytorch(calls):
     x = normal(1, 2, 3, 8, dtype=torch.float64).requires_grad_()
     first, expected = (torch.func.grad(lambda y, f=f: f(y, y, y).sum())(x) for f in (ours, stock))
     torch.testing.assert_close(first, expected)
+    assert calls() == {"regard": 1}
+    third = torch.func.jacrev(torch.func.jacrev(torch.func.grad(lambda y: ours(y, y, y).sum())))
+    assert third(x[0, 0, :, :2]).shape == (3, 2) * 3
     assert calls() == {"pytorch: torch.func or forward-mode derivatives": 1}
     with sdpa_kernel(SDPBackend.MATH):
         assert torch.autograd.gradgradcheck(lambda y: ours(y, y, y), x, fast_mode=True)

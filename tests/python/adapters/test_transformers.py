@@ -12,7 +12,9 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, AutoModelForCausalLM, masking_utils
 
 from regard.transformers import Cache
+from regard.transformers._attention import attend
 from regard.transformers._masks import CompactMask, make_mask
+from regard.transformers._weights import wants_weights
 
 SIZES = {
     "vocab_size": 50,
@@ -283,17 +285,42 @@ def test_a_model_with_its_own_attention_code_is_refused():
         )
 
 
+@pytest.mark.usefixtures("no_dense_mask")
+@pytest.mark.parametrize("name", TINY)
+def test_weights_and_their_gradients_match_eager_attention(name):
+    inputs = {"input_ids": IDS, "attention_mask": PADDING["right"], "output_attentions": True}
+    if name == "t5":
+        inputs["decoder_input_ids"] = IDS[:, :7]
+
+    def weights(implementation):
+        model = tiny(name, implementation)
+        found = [
+            x[:, :, :13]
+            for key, each in model(**inputs).items()
+            if "attentions" in key
+            for x in each
+        ]
+        sum(x.square().sum() for x in found).backward()
+        assert len(found) >= 2
+        assert not any(
+            "attentions" in key for key in model(**inputs | {"output_attentions": False})
+        )
+        return found, [x.grad if x.grad is not None else 0 * x for x in model.parameters()]
+
+    torch.testing.assert_close(weights("regard"), weights("eager"), rtol=1e-3, atol=1e-3)
+
+
 @torch.no_grad()
-def test_asking_for_weights_says_what_to_use():
-    config = transformers.GPT2Config(vocab_size=50, n_embd=8, n_layer=1, n_head=2)
-    for model in (
-        tiny("llama", "regard"),
-        AutoModel.from_config(config, attn_implementation="regard"),
-    ):
-        with pytest.raises(ValueError, match='attn_implementation="eager"'):
-            model(IDS, output_attentions=True)
-        model.set_attn_implementation("eager")
-        assert model(IDS, output_attentions=True).attentions[0].shape[2:] == (20, 20)
+def test_a_model_that_keeps_output_attentions_from_its_layers_gives_weights(monkeypatch):
+    def attend_unasked(*arguments, output_attentions=None, **options):
+        return attend(*arguments, **options)
+
+    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, "regard", attend_unasked)
+    model = tiny("llama", "regard")
+    with pytest.raises(IndexError):
+        model(IDS + 100, output_attentions=True)
+    assert not wants_weights({})
+    assert model(IDS, output_attentions=True).attentions[0].shape == (2, 4, 20, 20)
 
 
 @pytest.mark.parametrize("kept", [1, 3])

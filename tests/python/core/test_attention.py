@@ -246,9 +246,3 @@ def test_a_view_of_a_resized_storage_is_refused(bytes_left, kind):
     for call in (regard.attention, regard.torch.scaled_dot_product_attention):
         with pytest.raises(ValueError, match="k reaches past its storage"):
             call(x, view, x)
-
-
-@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacrev])
-def test_torch_func_is_told_the_way_out(transform):
-    with pytest.raises(NotImplementedError, match=r"regard\.torch\.scaled_dot_product_attention"):
-        transform(lambda x: regard.attention(x, x, x).sum())(normal(4, 8))

@@ -4,16 +4,17 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.autograd import forward_ad, gradcheck
+from torch.autograd import gradcheck
 from torch.utils.checkpoint import checkpoint
 
 import regard
 import regard.torch
 from helpers import assert_within_bound, normal, plain_attention
 from regard._request import make_request
-from regard._torch import attention as attention_op
 from regard._torch import merge as merge_op
+from regard._torch import operators as attention_op
 from regard._torch import rope as rope_op
+from regard._torch.arguments import to_arguments
 
 
 def leaf(*shape, seed=None, dtype=torch.float64):
@@ -305,7 +306,7 @@ def operator_calls():
     ]
     requests[0].heads_inner = True
     for request in requests:
-        arguments = attention_op.to_arguments(request)
+        arguments = to_arguments(request)
         yield attention_op.operator, arguments
         plain = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
         out, lse, state = attention_op.operator(*plain)
@@ -322,18 +323,6 @@ def operator_calls():
 def test_the_operators_pass_opcheck():
     for operator, arguments in operator_calls():
         assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::FutureWarning:torch")
-def test_derivatives_that_are_missing_are_errors():
-    q, k, v = inputs()
-    (gradient,) = torch.autograd.grad(regard.attention(q, k, v).sum(), q, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        gradient.sum().backward()
-    with pytest.raises(NotImplementedError, match="alibi_slopes requires a gradient"):
-        regard.attention(q, k, v, alibi_slopes=leaf(4))
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        regard.attention(forward_ad.make_dual(q.detach(), q.detach()), k.detach(), v.detach())
 
 
 def test_a_relative_bias_is_trained_in_eager_and_compiled_code():

@@ -1,0 +1,1 @@
+"""FlexAttention: a function of one score is traced into a program that the library runs."""
