@@ -2,6 +2,7 @@
 
 import sys
 import time
+import timeit
 
 import numpy as np
 
@@ -18,22 +19,28 @@ TEXT = MODEL.encode(demo_text() * 8)
 STEPS = 64
 
 
-def own_rate(prompts):
-    """Tokens a second once all have their first, with no drafts."""
-    scheduler = _core.Scheduler(MODEL._model, drafts=False)
+def started(model, prompts, **settings):
+    """An engine without drafts, in which all have their first token."""
+    scheduler = _core.Scheduler(model._model, drafts=False, **settings)
     options = _core.RequestOptions()
     options.stop_at([])
     waiting = {scheduler.submit(_arrays.views(prompt=np.array(x)), options, 0) for x in prompts}
     while waiting:
         waiting -= {event.request for event in scheduler.step()}
+    return scheduler
+
+
+def own_rate(prompts):
+    scheduler = started(MODEL, prompts)
     start = time.perf_counter()
     return sum(len(scheduler.step()) for _ in range(STEPS)) / (time.perf_counter() - start)
 
 
 def llama_rate(prompts, flash_attn, unified):
     import llama_cpp
-    from llama_cpp import _internals
+    from llama_cpp import _internals, _logger
 
+    _logger.set_verbose(False)
     path, count, length = str(gguf_of("smollm2", "Q8_0")), len(prompts), len(prompts[0])
     model = _internals.LlamaModel(
         path_model=path, params=llama_cpp.llama_model_default_params(), verbose=False
@@ -67,20 +74,40 @@ def llama_rate(prompts, flash_attn, unified):
 
 
 def batch():
-    for length in (128, 512):
+    for length in (32, 128):
         prompts = [TEXT[37 * at :][:length] for at in range(16)]
         rates = {"alone": [], "16": [], "llama.cpp": []}
-        for settings in np.ndindex(2, 2, 2):
+        for settings in np.ndindex(2, 2):
             rates["alone"].append(own_rate(prompts[:1]))
             rates["16"].append(own_rate(prompts))
             time.sleep(0.1)
-            rates["llama.cpp"].append(llama_rate(prompts, *map(bool, settings[1:])))
+            rates["llama.cpp"].append(llama_rate(prompts, *map(bool, settings)))
             time.sleep(0.1)
         shown = (
             f"{name} {max(x):.0f} (least {min(x):.0f}), {max(rates['16']) / max(x):.2f}×"
             for name, x in rates.items()
         )
         print(f"Tokens a second after {length}", *shown, sep=" | ", flush=True)
+
+
+def invariance():
+    """Two engines take their steps in turn."""
+    for quantize, count, length in (
+        ("int8", 16, 128),
+        ("int8", 1, 128),
+        ("int8", 1, 6000),
+        (None, 1, 6000),
+    ):
+        model = regard.Model.load(SMOLLM2, quantize=quantize)
+        prompts = [TEXT[37 * at :][:length] for at in range(count)]
+        engines = [started(model, prompts, invariant=each) for each in (True, False)]
+        times = np.median(
+            [[timeit.timeit(x.step, number=1) for x in engines] for _ in range(STEPS)], 0
+        )
+        print(
+            f"{quantize or 'exact'}, {count} after {length} | {1 - times[1] / times[0]:.1%} slower",
+            flush=True,
+        )
 
 
 def prefix():
@@ -115,7 +142,7 @@ def drafts():
 
         (ids, status), (plain, _) = run(True), run(False)
         assert ids == plain
-        times = race({"with": lambda: run(True), "without": lambda: run(False)}, 25)
+        times = race({"with": lambda: run(True), "without": lambda: run(False)}, 10)
         print(
             f"{name}, {len(ids)} tokens | {status.drafts_accepted} of {status.drafted} guesses | "
             f"{times['without'].seconds / times['with'].seconds:.2f}×",
@@ -124,5 +151,5 @@ def drafts():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["batch", "prefix", "drafts"]:
+    for name in sys.argv[1:] or ["batch", "invariance", "prefix", "drafts"]:
         globals()[name]()

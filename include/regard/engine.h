@@ -19,6 +19,8 @@ struct EngineOptions {
   std::int64_t max_running = 64;
   /// Whether to guess tokens from a request's earlier text, and check several at once.
   bool drafts = true;
+  /// Without it long contexts decode faster, but a request's tokens may depend on the load.
+  bool invariant = true;
   Executor* executor = nullptr;
 };
 

@@ -55,6 +55,7 @@ struct Batch {
   ConstMatrix angles{};
   const Watch* watch = nullptr;
   double tolerance = 0;
+  bool invariant = true;  // See Problem.
   SkipReport* report = nullptr;
 };
 

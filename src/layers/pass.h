@@ -40,6 +40,12 @@ class Pass {
     run_rows(executor_, matrix.rows, passes * matrix.size() / 4, function);
   }
 
+  /// The same for independent rows that are costly enough to share out even a batch of decoding.
+  template <class Function>
+  void spread_rows(const ConstMatrix& matrix, int passes, const Function& function) const {
+    run_rows(executor_, matrix.rows, passes * matrix.size() / 4, function, true);
+  }
+
  private:
   static Matrix take(Stack& stack, int64_t rows, int64_t columns) {
     const int64_t pitch = cpu::packed_pitch(static_cast<int>(columns));

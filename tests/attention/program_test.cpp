@@ -53,7 +53,9 @@ struct ProgramCase {
     call.backward(differentials, default_executor());
   }
 
-  std::vector<Values> results() const { return {out.values(), d_q.values(), d_k.values(), d_v.values()}; }
+  std::vector<Values> results() const {
+    return {out.values(), d_q.values(), d_k.values(), d_v.values()};
+  }
 
   Tensor q, k, v, d_out, out, state, d_q, d_k, d_v;
 };
@@ -61,7 +63,9 @@ struct ProgramCase {
 /// score + table[head, radius - clamp(distance)] + by_key[key] · weight[0]
 std::vector<Node> bias_nodes(int64_t heads, int64_t keys, int64_t radius) {
   using enum Operation;
-  const auto number = [](int64_t value) { return Node{.operation = constant, .value = static_cast<double>(value)}; };
+  const auto number = [](int64_t value) {
+    return Node{.operation = constant, .value = static_cast<double>(value)};
+  };
   return {number(0),
           number(radius),
           number(-radius),
@@ -98,15 +102,19 @@ TEST_P(ScorePrograms, AgreeWithTheOptionsThatTheySpellOut) {
     const Tensor d_table(dtype, table.shape(), nan);
     const Tensor d_by_key(dtype, {keys}, nan);
     const Tensor d_weight(dtype, {1}, nan);
-    const auto by_head = [&](const Tensor& flat) { return View(flat.view().data(), dtype, {2 * group, 2 * radius + 1}); };
-    const AttentionOptions masks{.causal = random.chance(0.5), .window = {.left = 50}, .query_offset = 0};
+    const auto by_head = [&](const Tensor& flat) {
+      return View(flat.view().data(), dtype, {2 * group, 2 * radius + 1});
+    };
+    const AttentionOptions masks{
+        .causal = random.chance(0.5), .window = {.left = 50}, .query_offset = 0};
     AttentionOptions options = masks;
     options.bias = by_key;
     options.relative_bias = by_head(table);
     call.run(call.call(options), {.bias = d_by_key, .relative_bias = by_head(d_table)});
     std::vector<Values> expected = call.results();
     expected.insert(expected.end(), {d_table.values(), d_by_key.values(), {0}});
-    for (int64_t key = 0; key < keys; ++key) expected[6][0] += by_key.at({key}) * d_by_key.at({key});
+    for (int64_t key = 0; key < keys; ++key)
+      expected[6][0] += by_key.at({key}) * d_by_key.at({key});
 
     Program program(Checker("test"), bias_nodes(2 * group, keys, radius),
                     {{table, d_table}, {by_key, d_by_key}, {weight, d_weight}}, group);
@@ -114,7 +122,8 @@ TEST_P(ScorePrograms, AgreeWithTheOptionsThatTheySpellOut) {
     call.run(call.call(masks, &program));
     program.refuse_bad_index();
     int index = 0;
-    for (const Tensor& actual : {call.out, call.d_q, call.d_k, call.d_v, d_table, d_by_key, d_weight}) {
+    for (const Tensor& actual :
+         {call.out, call.d_q, call.d_k, call.d_v, d_table, d_by_key, d_weight}) {
       expect_close(actual, expected[index++], dtype == DType::float64 ? 1e-11 : 1e-4);
     }
   }
@@ -123,8 +132,14 @@ TEST_P(ScorePrograms, AgreeWithTheOptionsThatTheySpellOut) {
 TEST_P(ScorePrograms, AMaskIsExactWhateverItsBlocks) {
   using enum Operation;
   // floor(key / 3) < query + head
-  const Node nodes[] = {{key}, {.operation = constant, .value = 3}, {divide, {0, 1, -1}}, {floor, {2, -1, -1}},
-                        {query}, {head}, {add, {4, 5, -1}}, {less, {3, 6, -1}}};
+  const Node nodes[] = {{key},
+                        {.operation = constant, .value = 3},
+                        {divide, {0, 1, -1}},
+                        {floor, {2, -1, -1}},
+                        {query},
+                        {head},
+                        {add, {4, 5, -1}},
+                        {less, {3, 6, -1}}};
   const Program program(Checker("test"), nodes, {}, 1);
   const Dims shape{1, 2, 70, 150};
   std::vector<std::int8_t> kinds(2 * 7 * 6);
@@ -149,8 +164,9 @@ TEST_P(ScorePrograms, AnIndexOutOfRangeReadsNothingAndIsAnError) {
   Call forward = call.call({}, &program);
   forward.set_outputs(call.out, std::nullopt, std::nullopt);
   forward.forward(default_executor());
-  EXPECT_TRUE(refusal<std::out_of_range>([&] { program.refuse_bad_index(); })
-                  .starts_with("test: an index is out of range for a captured tensor of 69"));
+  EXPECT_TRUE(refusal<std::out_of_range>([&] {
+                program.refuse_bad_index();
+              }).starts_with("test: an index is out of range for a captured tensor of 69"));
 }
 
 TEST_P(Tangents, OfTheOutputAndOfTheGradientsAreTheirFiniteDifferences) {
@@ -158,11 +174,13 @@ TEST_P(Tangents, OfTheOutputAndOfTheGradientsAreTheirFiniteDifferences) {
   for (int seed = 0; seed < cases(8); ++seed) {
     SCOPED_TRACE(seed);
     Random sizes(seed);
-    const auto make = [&, heads = sizes.pick({2, 6}), queries = sizes.pick({1, 30, 70}), keys = sizes.between(1, 140)](int salt, DType dtype) {
+    const auto make = [&, heads = sizes.pick({2, 6}), queries = sizes.pick({1, 30, 70}),
+                       keys = sizes.between(1, 140)](int salt, DType dtype) {
       Random random(2 * seed + salt);
       return ProgramCase(random, dtype, heads, queries, keys);
     };
-    AttentionOptions options{.causal = sizes.chance(0.5), .dropout = sizes.pick({0.0, 0.2}), .seed = 1};
+    AttentionOptions options{
+        .causal = sizes.chance(0.5), .dropout = sizes.pick({0.0, 0.2}), .seed = 1};
     if (sizes.chance(0.5)) options.softcap = 2;
     const ProgramCase moved = make(1, DType::float32);
     std::vector<Values> sides[2];
@@ -170,8 +188,9 @@ TEST_P(Tangents, OfTheOutputAndOfTheGradientsAreTheirFiniteDifferences) {
       const ProgramCase near = make(0, DType::float64);
       for (const auto member : {&ProgramCase::q, &ProgramCase::k, &ProgramCase::v}) {
         Values values = (near.*member).values();
-        std::ranges::transform(values, (moved.*member).values(), values.begin(),
-                               [&](double x, double step) { return x + (side == 0 ? small : -small) * step; });
+        std::ranges::transform(
+            values, (moved.*member).values(), values.begin(),
+            [&](double x, double step) { return x + (side == 0 ? small : -small) * step; });
         (near.*member).assign(values);
       }
       near.run(near.call(options));
@@ -190,7 +209,8 @@ TEST_P(Tangents, OfTheOutputAndOfTheGradientsAreTheirFiniteDifferences) {
     int index = 0;
     for (const Tensor& actual : {moved.out, point.d_q, point.d_k, point.d_v}) {
       Values slopes = sides[0][index];
-      std::ranges::transform(slopes, sides[1][index++], slopes.begin(), [](double up, double down) { return (up - down) / (2 * small); });
+      std::ranges::transform(slopes, sides[1][index++], slopes.begin(),
+                             [](double up, double down) { return (up - down) / (2 * small); });
       expect_close(actual, slopes, 1e-4);
     }
   }

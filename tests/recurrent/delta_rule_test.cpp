@@ -18,8 +18,8 @@ struct DeltaSizes {
 
 /// Inputs, results and gradients are listed as q, k, v, g, beta and the state.
 struct DeltaCase {
-  DeltaCase(Random& random, const DeltaSizes& sizes, DType dtype = DType::float32, double decay = 0.1,
-            const Values& cuts = {})
+  DeltaCase(Random& random, const DeltaSizes& sizes, DType dtype = DType::float32,
+            double decay = 0.1, const Values& cuts = {})
       : sizes(sizes) {
     const auto [batch, length, key_heads, heads, head_dim, value_dim] = sizes;
     const DType sums = dtype == DType::float64 ? dtype : DType::float32;
@@ -38,7 +38,8 @@ struct DeltaCase {
   }
 
   DeltaRuleOptions options(Executor* executor) const {
-    DeltaRuleOptions given{.initial_state = inputs[5], .normalize = normalize, .executor = executor};
+    DeltaRuleOptions given{
+        .initial_state = inputs[5], .normalize = normalize, .executor = executor};
     if (offsets) given.offsets = *offsets;
     return given;
   }
@@ -74,7 +75,8 @@ struct DeltaCase {
   }
 
   /// The definition: one token of one head.
-  void step(const std::vector<Values>& x, int64_t token, int64_t head, double* state, double* out) const {
+  void step(const std::vector<Values>& x, int64_t token, int64_t head, double* state,
+            double* out) const {
     const int64_t width = sizes.head_dim;
     const int64_t row = token * sizes.heads + head;
     const int64_t key_row = token * sizes.key_heads + head / (sizes.heads / sizes.key_heads);
@@ -92,7 +94,8 @@ struct DeltaCase {
         error -= k_factor * k[d] * (state[d * sizes.value_dim + column] *= decay);
       }
       for (int64_t d = 0; d < width; ++d) {
-        out[column] += q_factor * q[d] * (state[d * sizes.value_dim + column] += k_factor * k[d] * x[4][row] * error);
+        out[column] += q_factor * q[d] *
+                       (state[d * sizes.value_dim + column] += k_factor * k[d] * x[4][row] * error);
       }
     }
   }
@@ -104,7 +107,8 @@ struct DeltaCase {
     };
     for (int64_t index = 0; index < inputs[5].shape()[0] * sizes.heads; ++index) {
       const int64_t head = index % sizes.heads;
-      for (int64_t token = start(index / sizes.heads); token < start(index / sizes.heads + 1); ++token) {
+      for (int64_t token = start(index / sizes.heads); token < start(index / sizes.heads + 1);
+           ++token) {
         step(x, token, head, &results[1][index * sizes.head_dim * sizes.value_dim],
              &results[0][(token * sizes.heads + head) * sizes.value_dim]);
       }
@@ -112,16 +116,19 @@ struct DeltaCase {
     return results;
   }
 
-  /// How fast the recurrence's product with `upstream` changes as one input moves along `direction`.
+  /// How fast the recurrence's product with `upstream` changes as one input moves along
+  /// `direction`.
   double slope(int input, const Values& direction) const {
     constexpr double small = 1e-6;
     double change = 0;
     for (const double sign : {1, -1}) {
       std::vector<Values> x = values();
-      for (std::size_t at = 0; at < direction.size(); ++at) x[input][at] += sign * small * direction[at];
+      for (std::size_t at = 0; at < direction.size(); ++at)
+        x[input][at] += sign * small * direction[at];
       const std::vector<Values> results = recurrence(x);
       for (const int part : {0, 1}) {
-        change += sign * std::inner_product(results[part].begin(), results[part].end(), upstream[part].values().begin(), 0.0);
+        change += sign * std::inner_product(results[part].begin(), results[part].end(),
+                                            upstream[part].values().begin(), 0.0);
       }
     }
     return change / (2 * small);
@@ -129,7 +136,9 @@ struct DeltaCase {
 
   void expect_the_definition(Random& random) const {
     const DType dtype = inputs[0].dtype();
-    const double tolerance = dtype == DType::float64 ? 1e-12 : dtype == DType::float32 ? 1e-5 : 1e-2;
+    const double tolerance = dtype == DType::float64   ? 1e-12
+                             : dtype == DType::float32 ? 1e-5
+                                                       : 1e-2;
     const std::vector<Tensor> results = forward();
     const std::vector<Values> expected = recurrence(values());
     for (const int part : {0, 1}) {
@@ -141,10 +150,13 @@ struct DeltaCase {
     const std::vector<Tensor> gradients = backward();
     for (int input = 0; input < 6; ++input) {
       const Values gradient = gradients[input].values();
-      const Values direction = Tensor(DType::float64, inputs[input].shape(), [&] { return random.normal(); }).values();
-      const double length = std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 1.0));
+      const Values direction =
+          Tensor(DType::float64, inputs[input].shape(), [&] { return random.normal(); }).values();
+      const double length =
+          std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 1.0));
       EXPECT_NEAR(std::inner_product(gradient.begin(), gradient.end(), direction.begin(), 0.0),
-                  slope(input, direction), std::max(2 * tolerance, 1e-6) * length) << "input " << input;
+                  slope(input, direction), std::max(2 * tolerance, 1e-6) * length)
+          << "input " << input;
     }
   }
 
@@ -169,8 +181,10 @@ TEST_P(DeltaRule, RandomCasesFollowTheRecurrenceWithTheirGradients) {
                            .value_dim = random.pick({1, 5, 16, light() ? 20 : 70})};
     const auto cut = static_cast<double>(random.between(0, sizes.length));
     DeltaCase call(random, sizes,
-                   random.pick({DType::float32, DType::float32, DType::float64, DType::bfloat16, DType::float16}),
-                   random.pick({0.0, 0.1, 3.0}), packed ? Values{0, std::floor(cut / 4), std::floor(cut / 4), cut} : Values{});
+                   random.pick({DType::float32, DType::float32, DType::float64, DType::bfloat16,
+                                DType::float16}),
+                   random.pick({0.0, 0.1, 3.0}),
+                   packed ? Values{0, std::floor(cut / 4), std::floor(cut / 4), cut} : Values{});
     call.normalize = sizes.head_dim > 1 && random.chance(0.5);
     for (Tensor& input : call.inputs) {
       if (random.chance(0.5)) input = input.scrambled(random);
@@ -208,17 +222,20 @@ TEST_P(DeltaRule, TheStateCanBeUpdatedInPlace) {
     const DeltaCase call(random, {.length = length});
     const std::vector<Tensor> expected = call.forward();
     const std::vector<Tensor>& x = call.inputs;
-    gated_delta_rule(x[0], x[1], x[2], x[3], x[4], expected[0], {.initial_state = x[5], .final_state = x[5]});
+    gated_delta_rule(x[0], x[1], x[2], x[3], x[4], expected[0],
+                     {.initial_state = x[5], .final_state = x[5]});
     EXPECT_TRUE(identical(x[5].values(), expected[1].values()));
   }
 }
 
 TEST_P(DeltaRule, HasTheSameBitsOnOneTwoAndSevenThreads) {
   Random random(4);
-  const DeltaCase call(random, {.batch = 2, .length = 100, .key_heads = 2, .heads = 4, .head_dim = 32});
+  const DeltaCase call(random,
+                       {.batch = 2, .length = 100, .key_heads = 2, .heads = 4, .head_dim = 32});
   const auto results = [&](Executor* executor) {
     Values all = call.forward(executor)[0].values();
-    for (const Tensor& gradient : call.backward(executor)) std::ranges::copy(gradient.values(), std::back_inserter(all));
+    for (const Tensor& gradient : call.backward(executor))
+      std::ranges::copy(gradient.values(), std::back_inserter(all));
     return all;
   };
   for (const int count : {2, 7}) {
@@ -233,10 +250,13 @@ TEST(DeltaRuleErrors, NameTheArgument) {
   const auto error = [&](const DeltaSizes& sizes, const Values& cuts = {}) {
     return refusal([&] { DeltaCase(random, sizes, DType::float32, 0, cuts).forward(); });
   };
-  EXPECT_EQ(error({.key_heads = 2, .heads = 3}), "gated_delta_rule: q has 2 heads, expected a divisor of the 3 heads of v");
-  EXPECT_EQ(error({.batch = 2}, {0, 1}), "gated_delta_rule: q has a batch of 2, expected 1 with offsets");
+  EXPECT_EQ(error({.key_heads = 2, .heads = 3}),
+            "gated_delta_rule: q has 2 heads, expected a divisor of the 3 heads of v");
+  EXPECT_EQ(error({.batch = 2}, {0, 1}),
+            "gated_delta_rule: q has a batch of 2, expected 1 with offsets");
   EXPECT_EQ(error({}, {0, 71}),
-            "gated_delta_rule: offsets[1] is 71, expected 0 (the offset before it) to 70 (the number of tokens)");
+            "gated_delta_rule: offsets[1] is 71, expected 0 (the offset before it) to 70 (the "
+            "number of tokens)");
 }
 
 }  // namespace

@@ -75,20 +75,21 @@ void bind_engine(nb::module_& module) {
           "__init__",
           [](Scheduler* scheduler, const Model& model, KVCache* cache, SkipReport* report,
              std::optional<int64_t> window, double tolerance, std::optional<int64_t> cache_bytes,
-             std::optional<int> cache_dtype, int64_t max_running, bool drafts) {
+             std::optional<int> cache_dtype, int64_t max_running, bool drafts, bool invariant) {
             new (scheduler) Scheduler(
                 Checker("generate"), model,
                 {.cache_bytes = cache_bytes,
                  .cache_dtype = cache_dtype ? std::optional(DType(*cache_dtype)) : std::nullopt,
                  .max_running = max_running,
-                 .drafts = drafts},
+                 .drafts = drafts,
+                 .invariant = invariant},
                 {cache, window, tolerance, report});
           },
           nb::arg("model"), nb::arg("cache") = nb::none(), nb::arg("report") = nb::none(),
           nb::arg("window") = nb::none(), nb::arg("tolerance") = 0.0,
           nb::arg("cache_bytes") = nb::none(), nb::arg("cache_dtype") = nb::none(),
           nb::arg("max_running") = EngineOptions().max_running, nb::arg("drafts") = true,
-          nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>())
+          nb::arg("invariant") = true, nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>())
       .def("submit",
            [](Scheduler& scheduler, const Views& arrays, const RequestOptions& options,
               int64_t skipped) {

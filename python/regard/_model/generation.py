@@ -41,6 +41,7 @@ class Options(Controls):
     cache_dtype: Any = None
     window: int | None = None
     tolerance: float = 0.0
+    invariant: bool = True
     context: str | os.PathLike[str] | None = None
     save_context: str | os.PathLike[str] | None = None
     document: str = ""
@@ -157,6 +158,7 @@ class Generation:
             report=self.report,
             window=window,
             drafts=options.drafts,
+            invariant=flag("generate", "invariant", options.invariant),
             tolerance=number("generate", "tolerance", options.tolerance),
         )
         self._request = self._engine.submit(self.prompt, options, schema, self.skipped)
@@ -206,7 +208,15 @@ def complete_many(
 ) -> list[Completion]:
     """It checks every prompt before it runs any."""
     budget = optional_integer("cache_bytes", cache_bytes, 0)
-    engine = Engine(model, tokens, options.cache_dtype, cache_bytes=budget, drafts=options.drafts)
+    invariant = flag("generate_many", "invariant", options.invariant)
+    engine = Engine(
+        model,
+        tokens,
+        options.cache_dtype,
+        cache_bytes=budget,
+        drafts=options.drafts,
+        invariant=invariant,
+    )
     now, most = datetime.now(), model.info().max_length
     engine.cancel(engine.submit([0], options))  # An option's error is no prompt's.
     for at, prompt in enumerate(prompts):

@@ -465,6 +465,7 @@ class Model:
         chat: bool | None = None,
         system: str | None = None,
         cache_dtype: Any = None,
+        invariant: bool = True,
         window: int | None = None,
         tolerance: float = 0.0,
         save_context: str | os.PathLike[str] | None = None,
@@ -489,6 +490,8 @@ class Model:
             json_schema: The text is JSON that fits it, unless `max_tokens` cuts it short.
             chat: Whether to use the model's chat template. By default it is used if there is one.
             system: A system message for that template.
+            invariant: With False, long contexts decode faster, but the tokens may then depend on
+                which were read together.
             cache_dtype: "float32", "bfloat16", "float16" or "int8". The default is float32, or
                 float16 for a quantised model.
             window: The most tokens that the cache holds, for a model with rotary positions. It
@@ -514,6 +517,7 @@ class Model:
             chat=chat,
             system=system,
             cache_dtype=cache_dtype,
+            invariant=invariant,
             window=window,
             tolerance=tolerance,
             save_context=save_context,

@@ -50,6 +50,12 @@ def serve(
     max_requests: Annotated[
         int, typer.Option(min=1, help="The most that run or wait. Further ones get a 429.")
     ] = 512,
+    invariant: Annotated[
+        bool,
+        typer.Option(
+            help="Without it long contexts are faster, but a reply may depend on the load."
+        ),
+    ] = True,
     cache_dtype: CacheType = None,
     dtype: WeightType = None,
     quantize: Quantize = None,
@@ -71,6 +77,7 @@ def serve(
                 cache_dtype=cache_dtype,
                 cache_bytes=cache_mb and cache_mb << 20,
                 max_running=max_running,
+                invariant=invariant,
             )
             for name in dict.fromkeys(names)
         }

@@ -343,7 +343,8 @@ class BackwardWorker {
         if (terms.sum[lane] == terms.sink[lane]) return;  // The row sees no key.
         const double sink = double{terms.sink[lane]} / terms.sum[lane];
         const double gradient =
-            curvature_ ? -sink * curvature_->sink_factor(index, lane, head, terms.d_lse[lane] - terms.delta[lane])
+            curvature_ ? -sink * curvature_->sink_factor(index, lane, head,
+                                                         terms.d_lse[lane] - terms.delta[lane])
                        : sink * terms.delta[lane] + (1 - sink) * terms.d_lse[lane];
         BroadcastSum::add(sums, sums.at(head, query), &gradient, 1);
       });

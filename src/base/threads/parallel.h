@@ -80,14 +80,18 @@ void run_tasks(Executor& executor, int workers, std::int64_t tasks, const Functi
 constexpr std::int64_t rows_in_task = 64;
 
 /// Calls `function(row)` for each of `rows` rows, in a job that streams `elements` elements in all.
+/// Rows that are `independent` may be taken in shorter runs, so that even a few are shared.
 template <class Function>
 void run_rows(Executor& executor, std::int64_t rows, std::int64_t elements,
-              const Function& function) {
-  run_tasks(executor, workers_for_elements(executor, elements), ceil_div(rows, rows_in_task),
-            [&](std::int64_t task, int /*worker*/) {
-              const std::int64_t end = std::min(rows, (task + 1) * rows_in_task);
-              for (std::int64_t row = task * rows_in_task; row < end; ++row) function(row);
-            });
+              const Function& function, bool independent = false) {
+  const int workers = workers_for_elements(executor, elements);
+  const std::int64_t run = independent
+                               ? std::clamp<std::int64_t>(ceil_div(rows, workers), 1, rows_in_task)
+                               : rows_in_task;
+  run_tasks(executor, workers, ceil_div(rows, run), [&](std::int64_t task, int /*worker*/) {
+    const std::int64_t end = std::min(rows, (task + 1) * run);
+    for (std::int64_t row = task * run; row < end; ++row) function(row);
+  });
 }
 
 }  // namespace regard

@@ -65,6 +65,8 @@ struct DotBlock {
     } else if constexpr (Kind == Dot::nibbles) {
       REGARD_UNROLL
       for (int shift = 0; shift < 8; shift += 4) {
+        // Otherwise the two turns share their loads, which spill. That takes half as long again.
+        asm volatile("" ::: "memory");
         Sums halves{};
         add_steps<Steps>(
             [&](int v, int step)

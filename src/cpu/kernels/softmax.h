@@ -61,6 +61,27 @@ void absorb(const ScoreTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& softma
   });
 }
 
+/// A few rows at a time, since each addition waits for the one before it.
+template <class Isa>
+REGARD_INLINE void sum_rows_in_order(const DecodeTile<Real<Isa>>& weights,
+                                     const Softmax<Real<Isa>>& softmax) {
+  constexpr int together = 4;
+  for (int first = 0; first < weights.rows; first += together) {
+    Real<Isa> sums[together] = {};
+    for (int key = weights.keys.begin; key < weights.keys.end; ++key) {
+      REGARD_UNROLL
+      for (int i = 0; i < together; ++i)
+        sums[i] += weights.row(std::min(first + i, weights.rows - 1))[key];
+    }
+    for (int row = first; row < std::min(first + together, weights.rows); ++row) {
+      const Real<Isa> added = sums[row - first];
+      softmax.sum[row] = Isa::fma(Isa::broadcast(softmax.rescale[row]),
+                                  Isa::broadcast(softmax.sum[row]), Isa::broadcast(added))[0];
+      if (softmax.added != nullptr) softmax.added[row] = added;
+    }
+  }
+}
+
 /// `absorb` for a DecodeTile. Each stage is a loop of its own, so that the rows' latencies overlap.
 /// If it is `Invariant`, it adds a row's weights one after another, as `absorb` does.
 template <class Isa, bool Invariant>
@@ -101,17 +122,13 @@ void absorb_rows(const DecodeTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& 
       store<Isa>(weight, tile.row(row) + key);
       sum += weight;
     }
-    Real<Isa> added = Invariant ? 0 : sum_lanes<Isa>(sum);
-    if constexpr (Invariant) {
-      REGARD_PRAGMA(GCC unroll 4)
-      for (int key = begin; key < end; ++key) added += tile.row(row)[key];
-      softmax.sum[row] = Isa::fma(Isa::broadcast(softmax.rescale[row]),
-                                  Isa::broadcast(softmax.sum[row]), Isa::broadcast(added))[0];
-    } else {
+    if constexpr (!Invariant) {
+      const Real<Isa> added = sum_lanes<Isa>(sum);
       softmax.sum[row] = softmax.sum[row] * softmax.rescale[row] + added;
+      if (softmax.added != nullptr) softmax.added[row] = added;
     }
-    if (softmax.added != nullptr) softmax.added[row] = added;
   }
+  if constexpr (Invariant) sum_rows_in_order<Isa>(tile, softmax);
 }
 
 }  // namespace regard::cpu

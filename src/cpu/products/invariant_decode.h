@@ -27,38 +27,58 @@ REGARD_INLINE Vec<Isa> load_and_prefetch(const Access& access, const std::byte* 
   return access.load_whole(row, column);
 }
 
-/// scores[row][key], for `Rows` rows and a vector of keys.
+/// Adds a vector of channels from `column` on, for a vector of keys.
 template <class Isa, int Rows, class Access>
+REGARD_INLINE void add_channels(const Access& access, const std::byte* key, int64_t stride,
+                                std::uintptr_t& coming, int column, const Real<Isa>* queries,
+                                Vec<Isa> (&sums)[Rows]) {
+  // As many bytes as are read here, but in the order of their addresses, which memory prefers.
+  constexpr int bytes = Isa::lanes * Isa::lanes * Access::size;
+  REGARD_UNROLL
+  for (int line = 0; line < bytes; line += cache_line) prefetch_to_l2<Isa>(coming + line);
+  coming += bytes;
+  Vec<Isa> block[Isa::lanes];
+  REGARD_UNROLL
+  for (Vec<Isa>& vector : block) {
+    asm("" : "+r"(key));  // Otherwise GCC keeps an address for each key, on the stack.
+    vector = access.load_whole(key, column);
+    key += stride;
+  }
+  Isa::transpose(block);
+  const Real<Isa>* channels = queries + column * rows_at_once;
+  asm volatile("" : "+r"(channels));  // Broadcasts that two calls shared would spill.
+  REGARD_UNROLL
+  for (int channel = 0; channel < Isa::lanes; ++channel) {
+    REGARD_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      sums[row] =
+          Isa::fma(Isa::broadcast(channels[row * Isa::lanes + channel]), block[channel], sums[row]);
+    }
+  }
+}
+
+/// scores[row][key], for `Rows` rows and `Vectors` vectors of keys. With one, each sum would wait
+/// for its last term.
+template <class Isa, int Rows, int Vectors, class Access>
 [[gnu::noinline]] void score_in_order(const Access access, const std::byte* keys, int64_t stride,
                                       std::uintptr_t distance, const Real<Isa>* queries,
                                       Real<Isa>* scores) {
+  std::uintptr_t coming = reinterpret_cast<std::uintptr_t>(keys) + distance;
   for (int first = 0; first < access.whole(); first += longest_sum) {
-    Vec<Isa> sums[Rows] = {};
+    Vec<Isa> sums[Vectors][Rows] = {};
     const int end = std::min(first + longest_sum, access.whole());
     for (int column = first; column < end; column += Isa::lanes) {
-      Vec<Isa> block[Isa::lanes];
-      const std::byte* key = keys;
       REGARD_UNROLL
-      for (Vec<Isa>& vector : block) {
-        asm("" : "+r"(key));  // Otherwise GCC keeps an address for each key, on the stack.
-        vector = load_and_prefetch<Isa>(access, key, column, distance);
-        key += stride;
-      }
-      Isa::transpose(block);
-      const Real<Isa>* channels = queries + column * rows_at_once;
-      REGARD_UNROLL
-      for (int channel = 0; channel < Isa::lanes; ++channel) {
-        REGARD_UNROLL
-        for (int row = 0; row < Rows; ++row) {
-          sums[row] = Isa::fma(Isa::broadcast(channels[row * Isa::lanes + channel]), block[channel],
-                               sums[row]);
-        }
+      for (int v = 0; v < Vectors; ++v) {
+        add_channels<Isa>(access, keys + v * Isa::lanes * stride, stride, coming, column, queries,
+                          sums[v]);
       }
     }
     REGARD_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      Real<Isa>* address = scores + row * tile_keys;
-      store<Isa>(first == 0 ? sums[row] : load<Isa>(address) + sums[row], address);
+    for (int index = 0; index < Rows * Vectors; ++index) {
+      Real<Isa>* address = scores + index % Rows * tile_keys + index / Rows * Isa::lanes;
+      const Vec<Isa> sum = sums[index / Rows][index % Rows];
+      store<Isa>(first == 0 ? sum : load<Isa>(address) + sum, address);
     }
   }
 }
@@ -66,12 +86,13 @@ template <class Isa, int Rows, class Access>
 template <class Isa>
 void score_rows_in_order(const Packed* packed, const RowSegments& keys,
                          const DecodeTile<Real<Isa>>& scores, const RowSegments& coming) {
+  constexpr int vectors = std::min(2, segment_keys / Isa::lanes);
+  constexpr int step = vectors * Isa::lanes;
   with_key_access<Isa>(keys.format, [&](const auto access) {
-    for (int key = scores.keys.begin / Isa::lanes * Isa::lanes; key < scores.keys.end;
-         key += Isa::lanes) {
+    for (int key = scores.keys.begin / step * step; key < scores.keys.end; key += step) {
       for (int row = 0; row < scores.rows; row += rows_at_once) {
         with_constant<rows_at_once>(std::min(rows_at_once, scores.rows - row), [&]<int Rows>() {
-          score_in_order<Isa, Rows>(
+          score_in_order<Isa, Rows, vectors>(
               access, keys.row(key), keys.row_stride, prefetch_distance<Isa>(keys, coming, key),
               units_of<Real<Isa>>(packed) + row * access.whole(), scores.row(row) + key);
         });

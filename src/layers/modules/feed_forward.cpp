@@ -13,7 +13,7 @@ void check_options(const Checker& check, const FeedForwardOptions& options) {
 
 void activate(const Pass& pass, Activation function, const ConstMatrix& before,
               const ConstMatrix& factor, const Matrix& after) {
-  pass.each_row(before, 4, [&](int64_t row) {
+  pass.spread_rows(before, 8, [&](int64_t row) {
     pass.kernels().activate(function, before.row(row), factor.row(row), before.width(),
                             after.row(row));
   });

@@ -138,7 +138,8 @@ void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inpu
   const View out = saved.mixed.heads(options_.heads);
   if (const auto& [cache, sequences] = batch.continued; cache != nullptr) {
     append(pass, batch.continued, saved.k_offsets, inputs.layer, saved.k, saved.v);
-    cache->attend_invariant(sequences, q, view_of(saved.q_offsets), out, inputs.layer, options);
+    const auto attend = batch.invariant ? &KVCache::attend_invariant : &KVCache::attend_varlen;
+    (cache->*attend)(sequences, q, view_of(saved.q_offsets), out, inputs.layer, options);
   } else {
     attention_varlen(q, saved.k.heads(*options_.kv_heads), saved.v.heads(*options_.kv_heads),
                      view_of(saved.q_offsets), view_of(saved.k_offsets), out, options);

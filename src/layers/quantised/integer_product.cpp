@@ -67,7 +67,7 @@ std::span<Operand> make_operands(Pass& pass, std::span<const Product> products) 
     }
     if (own.segments != nullptr) continue;
     own.allocate(pass);
-    pass.each_row(own.a(), 4, [&](int64_t row) {
+    pass.spread_rows(own.a(), 16, [&](int64_t row) {
       for (int64_t input = 0; input < own.a().columns; input += segment_elements) {
         own.quantise(own.a().row(row) + input, input, row);
       }

@@ -21,6 +21,7 @@ Decoder::Decoder(const Checker& check, const Model& model, const EngineOptions& 
       model_(model),
       solo_(solo),
       executor_(options.executor),
+      invariant_(options.invariant),
       own_cache_(own_cache_options(model, options, solo)),
       sources_(own_cache_.options()) {
   if (!info().generates) {
@@ -95,6 +96,7 @@ Matrix Decoder::read(const Feed& feed) {
   Pass pass(executor_);
   Batch batch(pass, feed.offsets, continued);
   batch.tolerance = solo_.tolerance;
+  batch.invariant = invariant_;
   batch.report = solo_.report;
   if (info().has_encoder) batch.sources = {&sources_, feed.sources};
   model_.state_->continue_sequences(pass, feed.ids, batch, feed.wanted, logits);

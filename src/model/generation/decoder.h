@@ -68,6 +68,7 @@ class Decoder {
   Model model_;
   SoloOptions solo_;
   Executor* executor_;
+  bool invariant_;
   KVCache own_cache_;
   KVCache sources_;
   EvictOptions eviction_;

@@ -66,7 +66,7 @@ int64_t Sampler::choose(std::span<const float> logits, SamplingScratch& scratch)
   const bool greedy = temperature_ == 0;
   const auto scale = static_cast<float>(greedy ? 1 : std::min(1 / temperature_, 1e30));
   const auto [max, total] = cpu::active_path().base().layers->exponentiate(
-      logits.data(), static_cast<int>(logits.size()), scale, masses.data());
+      logits.data(), static_cast<int>(logits.size()), scale, greedy ? nullptr : masses.data());
   if (!std::isfinite(total)) {
     check_.refuse(
         "the model gave logits that are NaN or infinite, expected numbers. If its cache is "

@@ -259,7 +259,9 @@ def test_tables_of_any_layout_and_type():
         )
 
     def plainly(score, b, h, q, kv):
-        looked_up = wide[q, h, 2] * places[kv, 0] + wide[kv, h, 1] + wide[places[kv, 1].long(), h, 0]
+        looked_up = (
+            wide[q, h, 2] * places[kv, 0] + wide[kv, h, 1] + wide[places[kv, 1].long(), h, 0]
+        )
         return score * one[0] + looked_up + half[q] * score
 
     qkv = inputs()

@@ -43,6 +43,15 @@ def test_generate_many_gives_what_generate_does(chat_model, options):
     assert chat_model.generate_many([]) == []
 
 
+def test_without_invariance_only_the_last_bits_differ(chat_model):
+    options = {"details": True, "logprobs": 0, "cache_dtype": "float32"}
+    usual = chat_model.generate(PROMPTS[0], 20, **options)
+    faster = chat_model.generate(PROMPTS[0], 20, invariant=False, **options)
+    assert faster.ids == usual.ids
+    assert faster.logprobs != usual.logprobs
+    assert chat_model.generate_many(PROMPTS[:1], 20, invariant=False, **options) == [faster]
+
+
 def test_drafts_are_taken_and_change_nothing():
     model = regard.Model.load(TINY)
     for window in (None, 16):
