@@ -44,7 +44,8 @@ def speed(heads=8, length=2048):
         times = race(calls, 3)
         ratios.append(times["theirs"].seconds / times["ours"].seconds)
         print(
-            f"{name} | {times['ours'].seconds * 1e3:.1f} ms | {ratios[-1]:.2f}× | first calls {first:.2f} s and {compiling:.1f} s",
+            f"{name} | {times['ours'].seconds * 1e3:.1f} ms | {ratios[-1]:.2f}× | "
+            f"first calls {first:.2f} s and {compiling:.1f} s",
             flush=True,
         )
     print(f"Geometric mean | {statistics.geometric_mean(ratios):.2f}×")

@@ -49,39 +49,30 @@ def delta():
 
 @torch.no_grad()
 def latent(context=8192):
-    """One layer's attention with its projections, at the widths of DeepSeek-V3 and of V2-Lite."""
-    for hidden in (7168, 2048):
-        config = {"hidden_size": hidden, "num_attention_heads": 16, "num_key_value_heads": 16}
-        config |= {"num_hidden_layers": 1, "intermediate_size": 8, "vocab_size": 8}
-        x, rows = (
-            torch.randn(1, 1, hidden),
-            [torch.randn(1, 1, context, size) for size in (512, 64)],
-        )
+    """One layer's attention with its projections, at the widths of DeepSeek-V3."""
+    sizes = {"num_attention_heads": 16, "num_key_value_heads": 16, "num_hidden_layers": 1}
+    x, rows = torch.randn(1, 1, 7168), [torch.randn(1, 1, context, size) for size in (512, 64)]
 
-        def stepper(implementation, kind, config=config, x=x, rows=rows):
-            torch.manual_seed(0)
-            model = transformers.AutoModel.from_config(
-                transformers.DeepseekV3Config(**config), attn_implementation=implementation
-            )
-            cache, angles = (
-                kind(config=model.config),
-                model.rotary_emb(x, torch.tensor([[context]])),
-            )
-            cache.update(*rows, 0)
+    def stepper(implementation, kind):
+        torch.manual_seed(0)
+        config = transformers.DeepseekV3Config(**sizes, intermediate_size=8, vocab_size=8)
+        model = transformers.AutoModel.from_config(config, attn_implementation=implementation)
+        cache, angles = kind(config=config), model.rotary_emb(x, torch.tensor([[context]]))
+        cache.update(*rows, 0)
 
-            def step():
-                out, _ = model.layers[0].self_attn(x, angles, None, cache=cache)
-                cache.crop(-1)
-                return out
+        def step():
+            out, _ = model.layers[0].self_attn(x, angles, None, cache=cache)
+            cache.crop(-1)
+            return out
 
-            return step
+        return step
 
-        calls = {
-            "Transformers": stepper("sdpa", transformers.DynamicCache),
-            "Regard": stepper("regard", transformers.DynamicCache),
-            "with its Cache": stepper("regard", regard.transformers.Cache),
-        }
-        report(f"width {hidden}", calls)
+    calls = {
+        "Transformers": stepper("sdpa", transformers.DynamicCache),
+        "Regard": stepper("regard", transformers.DynamicCache),
+        "with its Cache": stepper("regard", regard.transformers.Cache),
+    }
+    report("a latent step", calls)
 
 
 if __name__ == "__main__":

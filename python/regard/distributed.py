@@ -7,6 +7,7 @@ the ring while each rank computes. docs/long-context.md describes it.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from regard._request import make_request
 from regard._torch import gpu
 from regard._torch import tensors as _tensors
 from regard._torch.calls import refuse_gradient
+from regard._torch.functions import last_derivative
 from regard._torch.ring import Relay, Ring
 
 __all__ = ["gather", "ring_attention", "split"]
@@ -142,10 +144,15 @@ class _RingAttention(torch.autograd.Function):
         return out.to(q.dtype)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, out, state = ctx.saved_tensors
-        plan = ctx.plan
+    def backward(ctx: Any, d_out: Tensor) -> Any:
+        saved = ctx.saved_tensors
+        trained = map(ctx.plan.options.get, _TRAINED)
+        compute = functools.partial(_RingAttention.gradients, ctx.plan, d_out, *saved)
+        return last_derivative("ring_attention", compute, d_out, *saved, *trained)
+
+    @staticmethod
+    def gradients(plan: _Plan, d_out: Tensor, *saved: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, out, state = saved
         wide, d_out = _operand(q), _operand(d_out).contiguous()
         d_q = torch.zeros_like(q, dtype=state.dtype)
         given = {name: plan.options[name] for name in _TRAINED}

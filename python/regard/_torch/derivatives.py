@@ -24,7 +24,7 @@ Variables = Sequence[Tensor | None]
 _COUNT = len(VARIABLES)
 
 
-def _refuse_order(*_: Any) -> NoReturn:
+def _refuse_order(ctx: Any, *_: Any) -> NoReturn:
     raise NotImplementedError(
         "Regard has no third derivatives, and no forward mode over forward mode. For those, use "
         "PyTorch's attention under torch.nn.attention.sdpa_kernel(SDPBackend.MATH)"

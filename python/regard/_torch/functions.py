@@ -25,7 +25,7 @@ class Mapped(torch.autograd.Function):
 
     @classmethod
     def call(cls, *inputs: Any) -> Any:
-        return cls.apply(*inputs)  # type: ignore[no-untyped-call]
+        return cls.apply(*inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -66,4 +66,4 @@ def last_derivative(what: str, compute: Callable[[], Any], *inputs: Any) -> Any:
 
     PyTorch's `once_differentiable` lets them pass for constants if the upstream gradient is one.
     """
-    return _Once.apply(what, compute, *inputs)  # type: ignore[no-untyped-call]
+    return _Once.apply(what, compute, *inputs)

@@ -58,5 +58,5 @@ class _Weights(torch.autograd.Function):
 def weights_of(q: Tensor, k: Tensor, options: dict[str, Any]) -> Tensor:
     q, k = tensors.autocast(q), tensors.autocast(k)
     inputs = {"q": q, "k": k, **options}
-    weights: Tensor = _Weights.apply(inputs, *map(inputs.get, DIFFERENTIABLE))  # type: ignore[no-untyped-call]
+    weights: Tensor = _Weights.apply(inputs, *map(inputs.get, DIFFERENTIABLE))
     return weights.to(q.dtype)

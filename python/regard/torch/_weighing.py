@@ -49,5 +49,5 @@ def with_weights(
     out: Tensor, q: Tensor, k: Tensor, v: Tensor, masks: dict[str, Tensor]
 ) -> tuple[Tensor, Tensor]:
     inputs = *map(autocast, (q, k, v)), masks.get("bias"), masks.get("mask")
-    results: tuple[Tensor, Tensor] = _AnyOrder.apply(out, weights_of(q, k, masks), *inputs)  # type: ignore[no-untyped-call]
+    results: tuple[Tensor, Tensor] = _AnyOrder.apply(out, weights_of(q, k, masks), *inputs)
     return results

@@ -6,7 +6,6 @@ are wrapped, and a layer on the back end marks its calls with a keyword that it 
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -37,8 +36,9 @@ def _wrap(own: Callable[..., Any]) -> Callable[..., Any]:
     def delta_rule(*arguments: Any, **options: Any) -> Any:
         if not options.pop(_MARK, False):
             return own(*arguments, **options)
-        g, beta = options.get("g"), options.get("beta")
-        reason = _reason(*arguments, g, beta) if len(arguments) == 3 else "unusual arguments"  # type: ignore[call-arg]
+        g: Any = options.get("g")
+        beta: Any = options.get("beta")
+        reason = _reason(*arguments, g, beta) if len(arguments) == 3 else "unusual arguments"
         if reason is not None:
             count_handed_on(reason)
             return own(*arguments, **options)
@@ -71,22 +71,20 @@ class _Marker:
 
 
 @functools.cache
-def _wraps_functions_of(kind: type[Module]) -> bool:
-    """Whether this class of layer calls them. They are wrapped if so."""
-    forward = inspect.unwrap(kind.forward)
-    space = vars(sys.modules[kind.__module__]) if kind.__module__ in sys.modules else {}
-    names = [name for name in _FUNCTIONS if name in space]
-    if not names or not any(name in inspect.getsource(kind) for name in names):
+def _wraps_functions_of(method: Callable[..., Any]) -> bool:
+    """Whether a layer's `forward` calls them. They are wrapped if so."""
+    forward = inspect.unwrap(method)
+    if not inspect.isfunction(forward) or not forward.__code__.co_flags & inspect.CO_VARKEYWORDS:
         return False
-    if inspect.getfullargspec(forward).varkw is None:
-        return False
+    space = forward.__globals__
+    names = [name for name in _FUNCTIONS if name in forward.__code__.co_names and name in space]
     for name in names:
         if not hasattr(space[name], _MARK):
             space[name] = _wrap(space[name])
-    return True
+    return bool(names)
 
 
 def adopt_linear_attention(layer: Module, config: Any) -> None:
     marked = any(isinstance(hook, _Marker) for hook in layer._forward_pre_hooks.values())
-    if not marked and _wraps_functions_of(type(layer)):
+    if not marked and _wraps_functions_of(type(layer).forward):
         layer.register_forward_pre_hook(_Marker(config), with_kwargs=True)

@@ -30,7 +30,8 @@ class Latent:
         self.expanded: tuple[Tensor, Tensor] | None = None
         plain, values = layer.qk_nope_head_dim, layer.v_head_dim
         weights = layer.kv_b_proj.weight.unflatten(0, (-1, plain + values))
-        self._keys, self._values = weights[:, :plain], weights[:, plain:]  # (H, size, rank)
+        self._keys: Tensor = weights[:, :plain]  # (H, size, rank)
+        self._values: Tensor = weights[:, plain:]
 
     def shape_of(self, side: int) -> tuple[int, ...]:
         heads, plain, _ = self._keys.shape
@@ -53,7 +54,7 @@ class Latent:
         """The queries for the latent rows, and the scores of the rotary parts as a bias."""
         plain, dtype = self._keys.shape[1], torch.promote_types(query.dtype, torch.float32)
         rotary = (query[..., plain:].to(dtype) * scale).flatten(1, 2)
-        bias = (rotary @ self._rotary[:, 0].to(dtype).mT).unflatten(1, query.shape[1:3])
+        bias = torch.unflatten(rotary @ self._rotary[:, 0].to(dtype).mT, 1, query.shape[1:3])
         return torch.einsum("bhld,hdr->bhlr", query[..., :plain], self._keys).to(dtype), bias
 
     def project(self, out: Tensor) -> Tensor:

@@ -86,5 +86,5 @@ def attend(
     if traced is None:
         out, lse, state = attention.run(request)
     else:
-        out, lse, state = _Flex.apply(request, traced, q, k, v, *traced.tables)  # type: ignore[no-untyped-call]
+        out, lse, state = _Flex.apply(request, traced, q, k, v, *traced.tables)
     return out.to(dtype), lse.to(sum_dtype), state[..., 0].detach().to(sum_dtype)

@@ -38,7 +38,9 @@ def listed_blocks(
 
 def _kinds(mask: Any, shape: Sequence[int]) -> Tensor:
     rows, columns = _grid(shape, mask.BLOCK_SIZE)
-    kinds = mask.kv_num_blocks.new_zeros(*mask.kv_num_blocks.shape, columns + 1, dtype=torch.int8)
+    kinds: Tensor = mask.kv_num_blocks.new_zeros(
+        *mask.kv_num_blocks.shape, columns + 1, dtype=torch.int8
+    )
     for kind, counts, indices in (
         (_PARTIAL, mask.kv_num_blocks, mask.kv_indices),
         (_FULL, mask.full_kv_num_blocks, mask.full_kv_indices),
