@@ -167,7 +167,7 @@ def delta_forward(
 
 def delta_backward(
     kind: Kind, arrays: dict[str, Any], scale: float | None, normalize: bool
-) -> list[Any]:
+) -> dict[str, Any]:
     """The gradients of the DELTA_INPUTS that are given. `arrays` also has the upstream ones."""
     call, views = _delta_call(kind, arrays, scale, normalize)
     gradients = {
@@ -176,4 +176,4 @@ def delta_backward(
         if arrays[name] is not None
     }
     call.backward(views, _core.Views(kind.describe, "gated_delta_rule", gradients), kind.executor())
-    return list(gradients.values())
+    return gradients

@@ -21,6 +21,7 @@ enum class Operation : std::uint8_t {
   expm1,
   log,
   log2,
+  log10,
   log1p,
   sin,
   cos,
@@ -59,7 +60,7 @@ enum class Operation : std::uint8_t {
 
 constexpr std::string_view operation_names[] = {
     "copy",     "abs",      "floor",   "to_float32", "exp",      "tanh",   "sqrt",       "exp2",
-    "expm1",    "log",      "log2",    "log1p",      "sin",      "cos",    "erf",        "add",
+    "expm1",    "log",      "log2", "log10",    "log1p",      "sin",      "cos",    "erf",        "add",
     "subtract", "multiply", "divide",  "minimum",    "maximum",  "less",   "less_equal", "equal",
     "power",    "fmod",     "bit_and", "chain",      "offset",   "select", "constant",   "score",
     "batch",    "head",     "query",   "key",        "distance", "look_up"};

@@ -22,7 +22,11 @@ from regard._torch.derivatives import Attention
 from regard._torch.operators import backward_operator, operator, run_kernel
 
 operator.register_autograd(Attention.backward, setup_context=Attention.setup_context)
-backward_operator.register_autograd(second_derivative_refusal("attention in a compiled graph"))
+backward_operator.register_autograd(
+    second_derivative_refusal(
+        "attention in a compiled graph or under vectorize=True: use torch.func"
+    )
+)
 
 
 def _eager_function(want_lse: bool) -> Any:

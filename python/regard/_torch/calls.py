@@ -34,9 +34,7 @@ def transforms() -> list[str]:
 
 def is_functional() -> bool:
     """Whether torch.func or forward mode is at work, which an operator cannot serve."""
-    if torch.compiler.is_compiling():
-        return False
-    if _are_functorch_transforms_active():
+    if not torch.compiler.is_compiling() and _are_functorch_transforms_active():
         return "Functionalize" not in transforms()  # It takes operators, and no Function.
     return forward_ad._current_level >= 0
 
@@ -46,6 +44,8 @@ def needs_operator(
 ) -> bool:
     """Whether PyTorch has to see this call. If not, it can skip some 30 µs of dispatch."""
     if torch.compiler.is_compiling():
+        if forward_ad._current_level >= 0:  # The operator would drop the tangents.
+            raise NotImplementedError(f"{function}: forward mode cannot be compiled")
         return True
     recording = for_gradients and torch.is_grad_enabled()
     dual = forward_ad._current_level >= 0

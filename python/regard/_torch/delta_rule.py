@@ -31,11 +31,12 @@ operator = torch.library.custom_op(
 @torch.library.custom_op(
     "regard::gated_delta_rule_backward",
     mutates_args=(),
-    schema=f"(Tensor d_out, Tensor? d_final_state, {_SCHEMA}) -> Tensor[]",
+    schema=f"(Tensor d_out, Tensor? d_final_state, {_SCHEMA}) -> ({', '.join(['Tensor'] * len(DELTA_INPUTS))})",
 )
-def backward_operator(*arguments: Any) -> list[Tensor]:
+def backward_operator(*arguments: Any) -> tuple[Tensor, ...]:
     arrays = dict(zip(("d_out", "d_final_state", *_ARRAYS), arguments, strict=False))
-    return delta_backward(tensors, arrays, *arguments[-2:])
+    gradients = delta_backward(tensors, arrays, *arguments[-2:])
+    return tuple(gradients.get(name, arrays["q"].new_empty(0)) for name in DELTA_INPUTS)
 
 
 @operator.register_fake
@@ -49,8 +50,9 @@ def _(q: Tensor, _k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
 
 
 @backward_operator.register_fake
-def _(_d_out: Tensor, _d_state: Tensor | None, *arguments: Any) -> list[Tensor]:
-    return [x.new_empty(x.shape) for x in arguments[: len(DELTA_INPUTS)] if x is not None]
+def _(_d_out: Tensor, _d_state: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:
+    inputs = arguments[: len(DELTA_INPUTS)]
+    return tuple(inputs[0].new_empty(0) if x is None else x.new_empty(x.shape) for x in inputs)
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: object) -> None:
@@ -62,8 +64,9 @@ def _save(ctx: Any, inputs: Sequence[Any], output: object) -> None:
 def _differentiate(ctx: Any, d_out: Tensor | None, d_state: Tensor | None) -> Any:
     arrays = ctx.saved_tensors
     d_out = torch.zeros_like(arrays[2]) if d_out is None else d_out
+    needs_operator("gated_delta_rule", (d_out, d_state))  # It refuses tangents.
     gradients = backward_operator(d_out, d_state, *arrays, *ctx.scalars)
-    return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
+    return tuple(gradients[at] if need else None for at, need in enumerate(ctx.needs_input_grad))
 
 
 operator.register_autograd(_differentiate, setup_context=_save)

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 
 from regard._torch import operators
-from regard._torch.arguments import VARIABLES, to_request
+from regard._torch.arguments import VARIABLES
 from regard._torch.calls import is_functional, needs_operator
-from regard._torch.functions import Mapped, keep, kept
+from regard._torch.functions import Mapped, is_vectorised, keep, kept
 from regard._torch.tensors import fit
 
 Variables = Sequence[Tensor | None]
@@ -61,7 +60,7 @@ def _any(variables: Variables) -> bool:
 
 
 def _constant(x: Tensor) -> Tensor:
-    return x if is_legacy_batchedtensor(x) else x.detach()  # Such a tensor has no history.
+    return x if is_vectorised(x) else x.detach()  # Which such a tensor lacks.
 
 
 class Point(NamedTuple):
@@ -75,10 +74,15 @@ class Point(NamedTuple):
         if not (wanted and _any((d_out, d_lse))):
             return [None] * _COUNT
         d_out = torch.zeros_like(self.out) if d_out is None else d_out
-        if torch.compiler.is_compiling() or not (torch.is_grad_enabled() or is_functional()):
-            result: Variables = _Backward.forward(*self[:2], d_out, d_lse, wanted, *self.arguments)
-        else:
+        result: Variables
+        if is_functional() or (torch.is_grad_enabled() and not torch.compiler.is_compiling()):
             result = _Backward.call(*self._constants(), d_out, d_lse, wanted, *self.arguments)
+        else:
+            given = self.out, d_out, d_lse
+            seen = needs_operator("attention", given) or any(map(is_vectorised, given))
+            call = operators.backward_operator if seen else operators.run_backward
+            gradients = call(*self[:2], d_out, d_lse, _flags(wanted), *self.arguments)
+            result = _fitted(gradients, wanted, self.arguments)
         return result
 
     def tangents(self, direction: Variables) -> tuple[Tensor, Tensor]:
@@ -157,12 +161,9 @@ class _Tangent(Mapped):
 class _Backward(Mapped):
     @staticmethod
     def forward(*inputs: Any) -> Any:
-        out, _, d_out, d_lse, wanted, *arguments = inputs
-        given = [x for x in (d_out, d_lse) if x is not None]
-        seen = needs_operator("attention", (out, *given))
-        seen = seen or any(map(is_legacy_batchedtensor, given))
-        call = operators.backward_operator if seen else operators.run_backward
-        return _fitted(call(*inputs[:4], _flags(wanted), *arguments), wanted, arguments)
+        wanted, *arguments = inputs[4:]
+        gradients = operators.backward_operator(*inputs[:4], _flags(wanted), *arguments)
+        return _fitted(gradients, wanted, arguments)
 
     @staticmethod
     def backward(ctx: Any, *direction: Tensor | None) -> Any:
@@ -192,7 +193,7 @@ class Attention(Mapped):
 
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        return operators.run_kernel(to_request(arguments, True, True))
+        return operators.operator(*arguments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

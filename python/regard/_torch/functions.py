@@ -5,6 +5,12 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
+from torch._compile import _disable_dynamo
+
+
+def is_vectorised(x: object) -> bool:
+    return isinstance(x, Tensor) and is_legacy_batchedtensor(x)
 
 
 def keep(ctx: Any, values: Sequence[Any]) -> None:
@@ -24,8 +30,11 @@ class Mapped(torch.autograd.Function):
     """A Function that returns a tuple. Under `vmap` it runs once for each example."""
 
     @classmethod
+    @_disable_dynamo  # The compiler would take `forward` alone, and drop the tangents.
     def call(cls, *inputs: Any) -> Any:
-        return cls.apply(*inputs)
+        """`forward` must call an operator. That is what tracers see, and what the older `vmap` of
+        `vectorize=True` keeps the history of."""
+        return cls.forward(*inputs) if any(map(is_vectorised, inputs)) else cls.apply(*inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

@@ -51,6 +51,7 @@ def _save(ctx: Any, inputs: Sequence[list[Tensor]], output: object) -> None:
 def _differentiate(ctx: Any, d_out: Tensor, d_lse: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     saved = list(ctx.saved_tensors)
     count = len(saved) // 2
+    needs_operator("merge", (d_out, d_lse))  # It refuses tangents.
     gradients = backward_operator(saved[:count], saved[count:], d_out, d_lse)
     return gradients[:count], gradients[count:]
 

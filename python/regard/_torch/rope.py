@@ -39,7 +39,8 @@ def _save(ctx: Any, inputs: Sequence[Any], output: object) -> None:
 
 def _differentiate(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
     *scalars, inverse = ctx.scalars
-    return operator(d_out, *ctx.saved_tensors, *scalars, not inverse), *[None] * 7
+    arguments = d_out, *ctx.saved_tensors, *scalars, not inverse
+    return _Rope.call(*arguments)[0] if is_functional() else operator(*arguments), *[None] * 7
 
 
 operator.register_autograd(_differentiate, setup_context=_save)

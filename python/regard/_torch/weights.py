@@ -29,11 +29,15 @@ def _gradients(inputs: dict[str, Any], wanted: list[str], d_weights: Tensor) -> 
     return _library.backward(tensors, request, known, wanted, direction)
 
 
+def _versions(inputs: dict[str, Any]) -> list[int]:
+    return [x._version for x in inputs.values() if isinstance(x, Tensor) and not x.is_inference()]
+
+
 class _Weights(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: dict[str, Any], *_variables: Tensor | None) -> Tensor:
         # Not saved as tensors: a checkpoint may run its layer again without asking for weights.
-        ctx.inputs = inputs
+        ctx.inputs, ctx.versions = inputs, _versions(inputs) if any(ctx.needs_input_grad) else None
         ctx.set_materialize_grads(False)
         weights: Tensor = attention_weights(**inputs)
         return weights
@@ -43,6 +47,8 @@ class _Weights(torch.autograd.Function):
         inputs, needs = ctx.inputs, ctx.needs_input_grad[1:]
         if d_weights is None:
             return None, *[None] * len(needs)
+        if ctx.versions != _versions(inputs):
+            raise RuntimeError("an input of the attention weights has been changed in place since")
         wanted = [name for name, need in zip(DIFFERENTIABLE, needs, strict=True) if need]
 
         def compute() -> tuple[Tensor | None, ...]:

@@ -21,7 +21,11 @@ _FUNCTIONS = ("torch_chunk_gated_delta_rule", "torch_recurrent_gated_delta_rule"
 _MARK = "on_regard"
 
 
-def _reason(query: Tensor, key: Tensor, value: Tensor, g: Any, beta: Any) -> str | None:
+def _reason(
+    query: Tensor, key: Tensor, value: Tensor, g: Any, beta: Any, offsets: Any
+) -> str | None:
+    if offsets is not None:  # Their own code knows whether their convolution keeps those apart.
+        return "packed sequences in a hybrid model"
     if not query.is_cpu:
         return f"device {query.device.type}"
     if is_functional():
@@ -38,7 +42,8 @@ def _wrap(own: Callable[..., Any]) -> Callable[..., Any]:
             return own(*arguments, **options)
         g: Any = options.get("g")
         beta: Any = options.get("beta")
-        reason = _reason(*arguments, g, beta) if len(arguments) == 3 else "unusual arguments"
+        given = *arguments, g, beta, options.get("cu_seqlens")
+        reason = _reason(*given) if len(arguments) == 3 else "unusual arguments"
         if reason is not None:
             count_handed_on(reason)
             return own(*arguments, **options)
@@ -52,7 +57,6 @@ def _wrap(own: Callable[..., Any]) -> Callable[..., Any]:
             beta,
             initial_state=options.get("initial_state"),
             normalize=options.get("use_qk_l2norm_in_kernel", False),
-            offsets=options.get("cu_seqlens"),
         )
         return out.to(query.dtype), state if options.get("output_final_state") else None
 

@@ -134,6 +134,8 @@ class Program::Differentiation {
         return over(1, a);
       case log2:
         return over(std::numbers::log2e, a);
+      case log10:
+        return over(std::numbers::log10e, a);
       case log1p:
         return over(1, plus_one(a));
       case sin:
@@ -161,8 +163,8 @@ class Program::Differentiation {
         return make(multiply, doubled, number(0.5));
       }
       case power:
-        return first ? make(chain, b, make(power, a, make(subtract, b, number(1))))
-                     : make(chain, y, make(log, a));
+        if (first) return make(chain, b, make(power, a, make(subtract, b, number(1))));
+        return make(chain, y, make(log, make(select, a, a, number(1))));  // 0 where a is.
       case fmod:
         return first ? number(1) : make(divide, make(subtract, y, a), b);
       default:  // multiply and chain

@@ -73,12 +73,12 @@ struct ProgramMaths {
     return static_cast<R>(static_cast<int64_t>(a) & static_cast<int64_t>(b));
   }
 
-  // A lambda would not be compiled for this instruction set as a plain function.
   static R to_float32(R a, R /*b*/) { return static_cast<float>(a); }
   static R exp2(R a, R /*b*/) { return std::exp2(a); }
   static R expm1(R a, R /*b*/) { return std::expm1(a); }
   static R log(R a, R /*b*/) { return std::log(a); }
   static R log2(R a, R /*b*/) { return std::log2(a); }
+  static R log10(R a, R /*b*/) { return std::log10(a); }
   static R log1p(R a, R /*b*/) { return std::log1p(a); }
   static R sin(R a, R /*b*/) { return std::sin(a); }
   static R cos(R a, R /*b*/) { return std::cos(a); }
@@ -97,7 +97,7 @@ void apply_by_element(const Pass<Real<Isa>>& pass) {
       {expm1, Maths::expm1},
       {log, Maths::log},
       {log2, Maths::log2},
-      {log1p, Maths::log1p},
+      {log10, Maths::log10}, {log1p, Maths::log1p},
       {sin, Maths::sin},
       {cos, Maths::cos},
       {erf, Maths::erf},

@@ -18,6 +18,7 @@ import regard
 import regard.torch
 from flex_variants import variants
 from helpers import normal, python
+from regard._torch.flex.tracing import trace
 from regard.torch import create_block_mask, flex_attention
 
 pytestmark = pytest.mark.filterwarnings(
@@ -273,11 +274,47 @@ def test_tables_of_any_layout_and_type():
     torch.testing.assert_close(actual, expected)
 
 
-def test_large_integers_stay_exact_in_float32_attention():
-    times = 1_700_000_000 + torch.arange(L) * 3
-    assert_agrees(
-        inputs(torch.float32), lambda s, b, h, q, kv: s - (times[q] - times[kv]).abs() / 9
+TIMES = 1_700_000_000 + torch.arange(L) * 3
+TENS = 10.0 ** (torch.arange(L, dtype=torch.float64) % 9)
+
+
+@pytest.mark.parametrize(
+    "score_mod",
+    [
+        lambda s, b, h, q, kv: s - (TIMES[q] - TIMES[kv]).abs() / 9,
+        lambda s, b, h, q, kv: s - ((TIMES[q] + 70).float() - TIMES[kv].float()).abs() / 99,
+        lambda s, b, h, q, kv: s + torch.sin(q * 1000003 + kv * 7919),
+        lambda s, b, h, q, kv: s + TENS[kv].log10().floor(),
+        lambda s, b, h, q, kv: s + (1 / ((q - kv) * -1)).clamp(-2, 2),
+    ],
+)
+def test_integers_stay_exact_in_float32_attention(score_mod):
+    assert_agrees(inputs(torch.float32), score_mod)
+
+
+def test_a_long_squared_distance_needs_no_float64():
+    assert not trace(
+        lambda s, b, h, q, kv: s + -((q - kv) ** 2) / 99, (1, 1, 10**5, 10**5), torch.float32
+    ).wide
+
+
+def test_an_embedding_and_an_exponent_that_starts_at_0():
+    buckets, exponents = torch.nn.Embedding(9, H), torch.zeros(H)
+
+    def score_mod(score, b, h, q, kv):
+        distance = (q - kv).abs()
+        return score + buckets(distance.clamp(max=8))[h] - distance ** exponents[h]
+
+    def plainly(score, b, h, q, kv):
+        distance = (q - kv).abs()
+        return score + buckets.weight[distance.clamp(max=8), h] - distance ** exponents[h]
+
+    qkv, leaves = inputs(torch.float32), [buckets.weight, exponents.requires_grad_()]
+    actual, expected = (
+        with_gradients(f(*qkv, each), leaves)
+        for f, each in ((ours, score_mod), (by_formula, plainly))
     )
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
 
 def test_a_table_too_large_for_a_workers_sums_has_the_same_gradient_on_any_threads():
@@ -350,6 +387,12 @@ TABLE = torch.zeros(L - 1, 2)
         ),
         (lambda s, b, h, q, kv: s + TABLE[q, 0], IndexError, "out of range"),
         (lambda s, b, h, q, kv: s + TABLE[0, h], IndexError, "out of range"),
+        (
+            lambda s, b, h, q, kv: s * torch.no_grad()(torch.sigmoid)(s),
+            NotImplementedError,
+            "no_grad",
+        ),
+        (lambda s, b, h, q, kv: s + torch.as_tensor(q), NotImplementedError, "fails on stand-ins"),
         (lambda s, b, h, q, kv: None, TypeError, "returns NoneType"),
     ],
 )

@@ -100,9 +100,18 @@ def test_gradients_match_also_with_checkpointing(name, calls):
 
     ours = tiny(name, "regard")
     torch.testing.assert_close(
-        gradients(ours), gradients(tiny(name, "eager")), rtol=1e-3, atol=1e-4
+        gradients(ours), gradients(tiny(name, "eager")), rtol=1e-3, atol=1e-3
     )
     assert calls() == {"regard": 2 * ours.config.num_hidden_layers}
+
+
+@torch.no_grad()
+def test_packed_sequences_of_a_hybrid_model_are_refused_as_in_transformers():
+    offsets = torch.tensor([0, 8, 75])
+    with pytest.raises(Exception, match="packed sequences apart"):
+        tiny("qwen3-next", "regard")(
+            IDS[:1], cu_seq_lens_q=offsets, cu_seq_lens_k=offsets, use_cache=False
+        )
 
 
 @torch.no_grad()

@@ -113,7 +113,26 @@ def test_weights_and_their_gradients_come_from_the_kernels(average, calls):
     torch.testing.assert_close(results(ours, 1), results(stock, 1))
     assert calls() == {"regard": 1}
     torch.testing.assert_close(results(ours, 3), results(stock, 3))
-    assert set(calls()) == {"regard", "pytorch: create_graph=True with need_weights=True"}
+    assert set(calls()) == {"regard", "pytorch: a higher derivative with need_weights=True"}
+
+
+def test_weights_have_vectorised_jacobians_and_may_be_constant():
+    x = normal(3, 1, 4)
+    stock, ours = nn.MultiheadAttention(4, 2), regard.torch.MultiheadAttention(4, 2)
+    ours.load_state_dict(stock.state_dict())
+
+    def results(module):
+        jacobian = torch.autograd.functional.jacobian(
+            lambda y: module(y, y, y)[1], x, vectorize=True
+        )
+        value = x.clone().requires_grad_()
+        out, weights = module.requires_grad_(False)(x, x, value)
+        assert not weights.requires_grad
+        return jacobian, torch.autograd.grad(
+            out.square().sum() + weights.sum(), value, create_graph=True
+        )
+
+    torch.testing.assert_close(results(ours), results(stock))
 
 
 def test_weights_under_dropout_come_from_pytorch_and_that_is_counted(calls):

@@ -50,6 +50,17 @@ def test_packed_gradients_pass_gradcheck():
     assert gradcheck(rule, inputs(40, batch=1), fast_mode=True)
 
 
+def test_vectorised_jacobians():
+    q, *others = inputs(2, batch=1)
+    jacobians = (
+        torch.autograd.functional.jacobian(
+            lambda x: regard.gated_delta_rule(x, *others)[0], q, vectorize=each
+        )
+        for each in (True, False)
+    )
+    torch.testing.assert_close(*jacobians)
+
+
 def test_numpy_arrays_carry_their_state_from_a_prompt_through_steps():
     arrays = [x.detach().numpy() for x in inputs(50, dtype=torch.float32)]
     whole, last = regard.gated_delta_rule(*arrays, normalize=True)

@@ -172,6 +172,33 @@ def test_per_example_gradients_of_a_shared_bias(examples, calls):
     assert set(calls()) == {"regard"}
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("attend", [regard.attention, regard.torch.scaled_dot_product_attention])
+def test_tracers_and_the_compiler_keep_tangents(attend):
+    q, k, v = normal(3, 1, 2, 4, 8)
+
+    def function(x):
+        return attend(regard.rope(x, torch.arange(4)), k, v)
+
+    def by_transform(x):
+        return func.jvp(function, (x,), (v,))[1]
+
+    def by_duals(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, v))).tangent
+
+    expected = by_transform(q)
+    torch.testing.assert_close(func.linearize(function, q)[1](v), expected)
+    for tangent in (by_transform, by_duals):
+        torch.compiler.reset()
+        torch.testing.assert_close(torch.compile(tangent, backend="aot_eager")(q), expected)
+    gradient = func.grad(lambda x: function(x).sum())
+    torch.testing.assert_close(
+        torch.compile(gradient, backend="aot_eager", dynamic=True)(q), gradient(q)
+    )
+    torch.compiler.reset()
+
+
 def test_dropout_under_vmap_follows_its_randomness():
     x = normal(1, 9, 4).expand(2, -1, -1, -1)
     for randomness in ("same", "different"):
@@ -208,6 +235,11 @@ def test_derivatives_that_are_missing_are_errors():
     ):
         with pytest.raises(NotImplementedError, match="no third derivatives"):
             beyond()
+    jacobian = functional.jacobian(
+        lambda y: y * y + regard.attention(y, y, y), x, True, vectorize=True
+    )
+    with pytest.raises(NotImplementedError, match="under vectorize=True"):
+        jacobian.sum().backward()
     with pytest.raises(NotImplementedError, match="additive scores"):
         func.jacfwd(lambda y: regard.additive_attention(y, y, y, y[0]))(x)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):

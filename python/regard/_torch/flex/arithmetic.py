@@ -19,8 +19,8 @@ def _rank(dtype: torch.dtype) -> int:
 
 
 def common_type(*terms: Term, floating: bool = False) -> torch.dtype:
-    typed = (x.dtype for x in terms if x.literal is None)
-    dtype = functools.reduce(torch.promote_types, typed, torch.bool)
+    typed = [x.dtype for x in terms if x.literal is None] or [torch.bool]
+    dtype = functools.reduce(torch.promote_types, typed)
     rank = 2 if floating else max(_rank(x.dtype) for x in terms)
     if rank == _rank(dtype):
         return dtype
@@ -39,13 +39,20 @@ def make(
     largest = max((x.magnitude for x in operands if not x.is_float), default=0) if exact else 0
     if largest > LARGEST:
         raise UnsupportedError("integers that may pass 2**52")
-    wide = dtype is torch.float64 or largest > SMALL
+    twice = any(x.rounded_twice for x in operands)
+    wide = dtype is torch.float64 or largest > SMALL or (twice and dtype.is_floating_point)
     node = graph.add(operation, *(x.node for x in operands), wide=wide)
     if dtype.is_floating_point and dtype is not torch.float64 and operation != "to_float32":
         node = graph.add("to_float32", node)
     elif dtype in (torch.int8, torch.uint8, torch.int16, torch.int32):
         _refuse_overflow(dtype, bounds)
-    return Term(graph, node, dtype, *bounds)
+    sizes = [x.magnitude for x in operands]
+    twice |= (
+        operation in ("add", "subtract", "multiply", "power")
+        and min(sizes) > 0
+        and max(sizes) > SMALL
+    )
+    return Term(graph, node, dtype, *bounds, rounded_twice=twice and max(map(abs, bounds)) > SMALL)
 
 
 def _refuse_overflow(dtype: torch.dtype, bounds: tuple[int, int]) -> None:
@@ -63,7 +70,9 @@ def cast(x: Term, dtype: torch.dtype) -> Term:
     if dtype is torch.bool:
         return not_(equal(x, x.graph.number(0)))
     if dtype.is_floating_point:
-        if dtype is not torch.float64 and (x.dtype is torch.float64 or x.magnitude > SMALL):
+        if _rank(x.dtype) == 1:  # Adding 0 turns a product's -0 into the 0 that an integer is.
+            return make("add", dtype, x, x.graph.number(0))
+        if dtype is not torch.float64 and x.dtype is torch.float64:
             return make("to_float32", dtype, x)
         return Term(x.graph, x.node, dtype)
     if x.is_float:
@@ -193,7 +202,7 @@ def floor_divide(a: Term, b: Term) -> Term:
         whole = floating("divide", subtract(a, remainder(a, b)), b)
         return floor(add(whole, a.graph.number(0.5)))
     if b.low <= 0 <= b.high:
-        raise UnsupportedError("a division of integers whose divisor may be 0")
+        raise UnsupportedError("a division of integers whose divisor may be 0: `clamp` that")
     quotient = make("divide", torch.int64, a, b, exact=True)
     return make("floor", a.dtype, quotient, bounds=_corners(operator.floordiv, a, b))
 

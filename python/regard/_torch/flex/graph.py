@@ -51,6 +51,8 @@ class Term:
     """The Python number that it is, whose type yields to a tensor's."""
     linear: tuple[int, int, Term | None] | None = None
     """(a, b, rest), if it is known to be a · query + b · key + a rest that has neither."""
+    rounded_twice: bool = False
+    """Whether float32 may give this integer as other than the nearest float."""
 
     @property
     def is_float(self) -> bool:
@@ -82,7 +84,8 @@ class Traced:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, differentiates: bool) -> None:
+        self._differentiates = differentiates
         self._nodes: list[Node] = []
         self._numbers: dict[Node, int] = {}
         self._placed: set[int] = set()  # The nodes that depend on the query or the key.
@@ -103,6 +106,10 @@ class Graph:
             self._wide.add(number)
         return number
 
+    def check_gradients(self) -> None:
+        if self._differentiates and not torch.is_grad_enabled():
+            raise UnsupportedError("`torch.no_grad()` or an autograd.Function: use `detach`")
+
     def is_placed(self, term: Term) -> bool:
         return term.node in self._placed
 
@@ -118,6 +125,7 @@ class Graph:
         return Term(self, node, dtype or own, bound, bound, value if dtype is None else None)
 
     def look_up(self, tensor: Tensor, indices: Sequence[Term]) -> Term:
+        self.check_gradients()
         _, table, strides, low, high = self._entries.get(id(tensor)) or self._capture(tensor)
         offset = self.add("constant")
         for index, size, stride in zip(indices, tensor.shape, strides, strict=True):

@@ -33,6 +33,7 @@ def _lift(graph: Graph, value: Any) -> Any:
 def _apply(graph: Graph, name: str, /, *arguments: Any, **options: Any) -> _Number:
     if name not in VOCABULARY:
         raise UnsupportedError(f"`{name}`")
+    graph.check_gradients()
     lifted = [_lift(graph, x) for x in arguments]
     named = {key: _lift(graph, x) for key, x in options.items()}
     try:
@@ -66,6 +67,8 @@ class _StandIn:
         given = [x for x in (*arguments, *options.values()) if isinstance(x, _StandIn)]
         if not given:
             raise UnsupportedError(f"`{name}`")
+        if name == "embedding" and options["padding_idx"] is options["max_norm"] is None:
+            return _Part(given[0].graph, arguments[1], {})[arguments[0]]
         if function is Tensor.where:
             arguments = _in_function_order(name, arguments)
         short = name[2:-2] if name.startswith("__") else name.removeprefix("special_")
@@ -160,7 +163,7 @@ class _Part(_StandIn):
 
 def trace(function: Callable[..., Any], shape: Sequence[int], dtype: torch.dtype) -> Traced:
     """`shape` is (B, H, Lq, Lk). `dtype` is that of the scores, or bool for a mask_mod."""
-    graph = Graph()
+    graph = Graph(differentiates=dtype is not torch.bool and torch.is_grad_enabled())
     forms = {"batch": None, "head": None, "query": (1, 0, None), "key": (0, 1, None)}
     inputs = [
         Term(graph, graph.add(name), torch.int64, 0, max(size - 1, 0), linear=form)
@@ -168,7 +171,12 @@ def trace(function: Callable[..., Any], shape: Sequence[int], dtype: torch.dtype
     ]
     if dtype is not torch.bool:
         inputs.insert(0, Term(graph, graph.add("score"), dtype))
-    result = _lift(graph, function(*map(_Number, inputs)))
+    try:
+        result = _lift(graph, function(*map(_Number, inputs)))
+    except UnsupportedError:
+        raise
+    except (AttributeError, RuntimeError, TypeError) as error:
+        raise UnsupportedError(f"something that fails on stand-ins ({error})") from error
     if not isinstance(result, Term):
         found = type(result).__name__
         raise TypeError(f"flex_attention: the function returns {found}, expected a tensor")

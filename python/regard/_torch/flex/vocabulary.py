@@ -1,7 +1,6 @@
 """The functions and methods of PyTorch that a traced function may use, by their names."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -132,7 +131,20 @@ def _invert(x: Term) -> Term:
 
 
 _XOR = functools.partial(a.bit_or, exclusive=True)
-_KERNELS = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "tanh", "sin", "cos", "erf")
+_KERNELS = (
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sqrt",
+    "tanh",
+    "sin",
+    "cos",
+    "erf",
+)
 _TYPES = ("float", "double", "half", "bfloat16", "long", "int", "bool")
 _BY_NAMES: dict[str, Callable[..., Term]] = {
     **{name: functools.partial(a.floating, name) for name in _KERNELS},
@@ -146,14 +158,13 @@ _BY_NAMES: dict[str, Callable[..., Term]] = {
     "fmod": _fmod,
     "pow": a.power,
     "neg negative": a.negate,
-    "pos positive clone contiguous": lambda x: x,
+    "pos positive clone contiguous squeeze": lambda x: x,
     "abs absolute": a.absolute,
     "sign sgn": _sign,
     "square": lambda x: a.multiply(x, x),
     "reciprocal": _reciprocal,
     "rsqrt": lambda x: _reciprocal(a.floating("sqrt", x)),
-    "log10": lambda x: a.floating("divide", a.floating("log", x), x.graph.number(math.log(10))),
-    "sigmoid": _sigmoid,
+    "sigmoid expit": _sigmoid,
     "log_sigmoid": lambda x: a.negate(_softplus(a.negate(x))),
     "softplus": _softplus,
     "silu": lambda x, inplace=None: a.multiply(x, _sigmoid(x)),
@@ -188,6 +199,8 @@ _BY_NAMES: dict[str, Callable[..., Term]] = {
     "detach": _detach,
     "new_zeros": _new(0),
     "new_ones": _new(1),
+    "new_tensor": _full,
+    "isnan": lambda x: a.not_(a.equal(x, x)),
     "new_full": _new_full,
     "zeros_like": _like(0),
     "ones_like": _like(1),
