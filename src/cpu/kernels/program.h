@@ -47,6 +47,8 @@ struct ProgramMaths {
 
   REGARD_INLINE static V abs(V a) { return from_bits<Isa>(bits_of<Isa>(a) & ~sign); }
 
+  REGARD_INLINE static auto is_nan(V a) { return !(a <= infinity<R>); }
+
   REGARD_INLINE static V floor(V a) {
     const V shifter = from_bits<Isa>((bits_of<Isa>(a) & sign) | std::bit_cast<Word>(whole));
     const V nearest = abs(a) < whole ? (a + shifter) - shifter : a;
@@ -135,9 +137,9 @@ void apply_pass(const Pass<Real<Isa>>& pass) {
     case Operation::divide:
       return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a / b; });
     case Operation::minimum:
-      return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a < b || a != a ? a : b; });
+      return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a < b || Maths::is_nan(a) ? a : b; });
     case Operation::maximum:
-      return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a > b || a != a ? a : b; });
+      return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a > b || Maths::is_nan(a) ? a : b; });
     case Operation::less:
       return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return Maths::truth(a < b); });
     case Operation::less_equal:
