@@ -1,6 +1,6 @@
 # Each program writes a CSV file into the folder that it is given, and fails unless its claims hold.
 # They use only the public API.
-add_library(study OBJECT study.cpp network.cpp)
+add_library(study OBJECT study.cpp network.cpp mixers.cpp)
 regard_configure(study)
 target_link_libraries(study PUBLIC regard::regard)
 
@@ -10,4 +10,3 @@ foreach(name recall scale projections heads order roles length)
   target_link_libraries(${name}_experiment PRIVATE study)
   add_test(NAME ${name}_experiment COMMAND ${name}_experiment quick --quick)
 endforeach()
-set_tests_properties(heads_experiment PROPERTIES LABELS slow)

@@ -65,8 +65,8 @@ void check(Study& study) {
   };
   study.claim("Attention takes linear memory, with a window or without.",
               growth("MB", "full") < 2.3 && growth("MB", "window of 256") < 2.3);
-  study.claim("Storing the matrix takes 4 bytes for each pair.",
-              study.mean("MB", "matrix stored", length) > 4e-6 * length * length);
+  study.control("Storing the matrix takes 4 bytes for each pair.",
+                study.mean("MB", "matrix stored", length) > 4e-6 * length * length);
   study.claim_of_time("Full attention takes quadratic time.", growth("ms", "full") > 3);
   study.claim_of_time("A window makes it linear.", growth("ms", "window of 256") < 3);
 }

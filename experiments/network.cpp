@@ -39,6 +39,75 @@ void Attention::add_parameters(regard::AdamW& optimiser) const {
   optimiser.add(norm_.parameters());
 }
 
+Projected::Projected(int64_t width, bool shared, regard::AttentionOptions options, Random& random)
+    : options_(std::move(options)),
+      query_({width, width, false}, random),
+      layers_{query_, shared ? query_ : regard::Linear({width, width, false}, random),
+              regard::Linear({width, width, false}, random)} {}
+
+void Projected::forward(Array& x, regard::Tape& tape) {
+  for (int which = 0; which < 3; ++which) {
+    qkv_[which] = Array(x.shape);
+    layers_[which].forward(x, qkv_[which], {.tape = &tape});
+  }
+  out_ = Array(x.shape);
+  state_ = Array({x.shape[0], 1, x.shape[1], 2});
+  options_.state = state_;
+  regard::attention(qkv_[0].heads(1), qkv_[1].heads(1), qkv_[2].heads(1), out_.heads(1), options_);
+  x += out_;
+}
+
+void Projected::backward(Array& d, regard::Tape& tape) {
+  Array d_qkv[] = {Array(d.shape), Array(d.shape), Array(d.shape)};
+  regard::attention_backward(
+      qkv_[0].heads(1), qkv_[1].heads(1), qkv_[2].heads(1),
+      {.out = out_.heads(1), .state = state_, .d_out = d.heads(1)},
+      {.q = d_qkv[0].heads(1), .k = d_qkv[1].heads(1), .v = d_qkv[2].heads(1)}, options_);
+  for (int which = 2; which >= 0; --which) {
+    layers_[which].backward(tape, d_qkv[which], {.d_x = d_qkv[which]});
+    d += d_qkv[which];
+  }
+}
+
+void Projected::add_parameters(regard::AdamW& optimiser) const {
+  for (const regard::Linear& layer : layers_) optimiser.add(layer.parameters());
+}
+
+void draw(const regard::Parameter& parameter, double size, Random& random) {
+  Array values(parameter.shape());
+  for (float& value : values.values) value = static_cast<float>(size * normal(random));
+  parameter.assign(values);
+}
+
+std::vector<double> weights_on(const Attention& attention, int64_t heads, bool rotary, int64_t back,
+                               int64_t first, int64_t end) {
+  const int64_t batch = attention.input.shape[0];
+  const int64_t length = attention.input.shape[1];
+  std::vector<int64_t> positions(length);
+  std::iota(positions.begin(), positions.end(), 0);
+  const auto projected = [&](const char* name) {
+    Array rows(attention.input.shape);
+    regard::Linear(attention.layer.parameter(name)).forward(attention.input, rows);
+    if (rotary) regard::rope(rows.heads(heads), {positions.data(), {length}}, rows.heads(heads));
+    return rows;
+  };
+  Array q = projected("query.weight");
+  Array k = projected("key.weight");
+  for (int64_t& position : positions) position -= back;
+  Array weights({batch, heads, length, 1});
+  regard::attention_stats(
+      q.heads(heads), k.heads(heads),
+      {.targets = regard::ConstView(positions.data(), {length, 1}), .target_weights = weights},
+      {.causal = true});
+  std::vector<double> means(heads);
+  for (int64_t row = 0; row < batch * heads; ++row) {
+    const float* own = &weights.values[row * length];
+    means[row % heads] +=
+        std::accumulate(own + first, own + end, 0.0) / static_cast<double>(batch * (end - first));
+  }
+  return means;
+}
+
 Network::Network(const regard::EmbeddingOptions& options, int64_t classes, Random& random)
     : width_(options.width),
       classes_(classes),
@@ -55,6 +124,11 @@ Array Network::logits(const Examples& examples) {
   Array x({examples.shape[0], examples.shape[1], width_});
   Array result({examples.shape[0], examples.shape[1], classes_});
   embedding_.forward({examples.ids.data(), examples.shape}, x, {.tape = &tape_});
+  if (!examples.second_ids.empty()) {
+    Array second(x.shape);
+    embedding_.forward({examples.second_ids.data(), examples.shape}, second, {.tape = &tape_});
+    x += second;
+  }
   for (const auto& mixer : mixers_) mixer->forward(x, tape_);
   norm_.forward(x, x, {.tape = &tape_});
   head_.forward(x, result, {.tape = &tape_});
@@ -69,6 +143,7 @@ Array Network::learn(const Examples& examples, double rate) {
   norm_.backward(tape_, d, {.d_x = d});
   for (std::size_t index = mixers_.size(); index-- > 0;) mixers_[index]->backward(d, tape_);
   embedding_.backward(tape_, d);
+  if (!examples.second_ids.empty()) embedding_.backward(tape_, d);
   optimiser_.step(rate);
   return d;
 }

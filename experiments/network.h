@@ -48,6 +48,34 @@ class Attention final : public Mixer {
   regard::Norm norm_;
 };
 
+/// x + attention(x) with one head, put together from its parts so that they can differ.
+class Projected final : public Mixer {
+ public:
+  /// With `shared`, one projection makes the queries and the keys.
+  Projected(int64_t width, bool shared, regard::AttentionOptions options, Random& random);
+
+  void forward(Array& x, regard::Tape& tape) override;
+  void backward(Array& d, regard::Tape& tape) override;
+  void add_parameters(regard::AdamW& optimiser) const override;
+
+ private:
+  regard::AttentionOptions options_;
+  regard::Linear query_;
+  regard::Linear layers_[3];
+  Array qkv_[3];
+  Array out_;
+  Array state_;
+};
+
+/// Sets a parameter to normal numbers of this size.
+void draw(const regard::Parameter& parameter, double size, Random& random);
+
+/// The weight that each head gives to the token `back` places before, as a mean over the queries
+/// from `first` up to `end` of the attention's last input. The layer must be causal and have no
+/// bias.
+std::vector<double> weights_on(const Attention& attention, int64_t heads, bool rotary, int64_t back,
+                               int64_t first, int64_t end);
+
 /// Sequences of one length. A token whose target is negative has none.
 struct Examples {
   Examples(int64_t count, int64_t length)
@@ -55,6 +83,8 @@ struct Examples {
 
   regard::Dims shape;
   std::vector<int64_t> ids;
+  /// If there are any, the embedding of each is added to its token's.
+  std::vector<int64_t> second_ids;
   std::vector<int64_t> targets;
 };
 using Task = std::function<Examples(Random&)>;

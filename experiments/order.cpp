@@ -71,9 +71,9 @@ void check(Study& study) {
   const auto change = [&](const char* encoding, double steps) {
     return study.mean("change from shuffling", encoding, steps);
   };
-  study.claim("Without positions, shuffling changes only the rounding.",
-              change("none", 0) < 1e-4 && change("none", 400) < 1e-4);
-  study.claim("Accuracy then stays near 20%.", study.mean("accuracy", "none", 400) < 0.25);
+  study.control("Without positions, shuffling changes only the rounding.",
+                change("none", 0) < 1e-4 && change("none", 400) < 1e-4);
+  study.control("Accuracy then stays near 20%.", study.mean("accuracy", "none", 400) < 0.25);
   bool breaks = true;
   bool learns = true;
   for (const char* encoding : {"learned", "sinusoidal", "rotary"}) {

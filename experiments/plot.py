@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555555"]
 
 
 def draw(path: Path) -> None:
@@ -22,15 +22,15 @@ def draw(path: Path) -> None:
         1, len(panels), figsize=(1 + 3.3 * len(panels), 2.9), squeeze=False, layout="constrained"
     )
     for axis, ((measure, x_name), panel) in zip(axes[0], panels.items(), strict=True):
-        for (series, points), colour, marker in zip(panel.items(), COLOURS, "os^D", strict=False):
+        for (series, points), colour, marker in zip(panel.items(), COLOURS, "os^Dv", strict=False):
             x, y = list(points), np.array(list(points.values()))
             y[y == 0] = np.nan  # What has underflowed has no place on a logarithmic axis.
             axis.plot(x, y.mean(1), color=colour, marker=marker, markersize=4, label=series)
             axis.fill_between(x, y.min(1), y.max(1), color=colour, alpha=0.15, linewidth=0)
-        if x_name != "steps":
+        if x_name not in ("steps", "its rank", "share on the nearer"):
             axis.set_xscale("log", base=2)
             axis.xaxis.set_major_formatter("{x:g}")
-        if measure in ("accuracy", "score"):
+        if measure.startswith(("accuracy", "score", "a lone")):
             axis.set_ylim(0, 1.03)
         elif axis.dataLim.ymax > 20 * axis.dataLim.ymin:
             axis.set_yscale("log")

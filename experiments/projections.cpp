@@ -1,69 +1,38 @@
-// Separate against shared projections for queries and keys. Each token must name the one before it,
-// with no mask. A shared projection makes the scores symmetric, and the task is not.
+// Separate against shared projections for queries and keys, with no mask. A shared projection makes
+// the scores symmetric. Naming the token before is not a symmetric task, and naming a partner is.
 #include "network.h"
 
 namespace experiments {
 namespace {
 
 constexpr int64_t width = 32;
+constexpr int64_t steps = 200;
+constexpr int64_t last_step = 15 * steps;
 
-/// x + attention(x), with one head.
-class Projected final : public Mixer {
- public:
-  Projected(bool shared, Random& random)
-      : query_({width, width, false}, random),
-        layers_{query_, shared ? query_ : regard::Linear({width, width, false}, random),
-                regard::Linear({width, width, false}, random)} {}
-
-  void forward(Array& x, regard::Tape& tape) override {
-    for (int which = 0; which < 3; ++which) {
-      qkv_[which] = Array(x.shape);
-      layers_[which].forward(x, qkv_[which], {.tape = &tape});
-    }
-    out_ = Array(x.shape);
-    state_ = Array({x.shape[0], 1, x.shape[1], 2});
-    regard::attention(qkv_[0].heads(1), qkv_[1].heads(1), qkv_[2].heads(1), out_.heads(1),
-                      {.state = state_});
-    x += out_;
+/// Tokens 0 and 1 name each other, then 2 and 3, and so on.
+Examples partner_task(Random& random) {
+  Examples examples = previous_token_task(random);
+  for (std::size_t token = 0; token < examples.ids.size(); ++token) {
+    examples.targets[token] = examples.ids[token ^ 1U];
   }
+  return examples;
+}
 
-  void backward(Array& d, regard::Tape& tape) override {
-    Array d_qkv[] = {Array(d.shape), Array(d.shape), Array(d.shape)};
-    regard::attention_backward(
-        qkv_[0].heads(1), qkv_[1].heads(1), qkv_[2].heads(1),
-        {.out = out_.heads(1), .state = state_, .d_out = d.heads(1)},
-        {.q = d_qkv[0].heads(1), .k = d_qkv[1].heads(1), .v = d_qkv[2].heads(1)});
-    for (int which = 2; which >= 0; --which) {
-      layers_[which].backward(tape, d_qkv[which], {.d_x = d_qkv[which]});
-      d += d_qkv[which];
-    }
-  }
-
-  void add_parameters(regard::AdamW& optimiser) const override {
-    for (const regard::Linear& layer : layers_) optimiser.add(layer.parameters());
-  }
-
- private:
-  regard::Linear query_;
-  regard::Linear layers_[3];
-  Array qkv_[3];
-  Array out_;
-  Array state_;
-};
-
-void measure(Study& study, bool shared, int seed) {
+void measure(Study& study, bool shared, bool partners, int seed) {
   Random random(seed);
   Network network({.vocabulary = previous_token_symbols,
                    .width = width,
                    .positions = regard::Positions::learned,
                    .max_length = 16},
                   previous_token_symbols, random);
-  network.add<Projected>(shared, random);
-  const int64_t steps = 100;
-  for (int64_t done = 0; done <= 8 * steps; done += steps) {
-    study.record({"accuracy", "steps", shared ? "shared" : "separate", static_cast<double>(done)},
-                 seed, network.accuracy(previous_token_task, random));
-    network.train(previous_token_task, random, steps, 3e-3);
+  network.add<Projected>(width, shared, regard::AttentionOptions{}, random);
+  const Task task = partners ? partner_task : previous_token_task;
+  const std::string series =
+      std::string(shared ? "shared" : "separate").append(partners ? ": partner" : ": previous");
+  for (int64_t done = 0; done <= (study.quick() ? 4 * steps : last_step); done += steps) {
+    study.record({"accuracy", "steps", series, static_cast<double>(done)}, seed,
+                 network.accuracy(task, random));
+    network.train(task, random, steps, 3e-3);
   }
 }
 
@@ -72,16 +41,24 @@ void measure(Study& study, bool shared, int seed) {
 const char* const study_name = "projections";
 
 void run(Study& study) {
-  for (const bool shared : {false, true}) {
-    study.for_each_seed([=, &study](int seed) { measure(study, shared, seed); });
+  for (const bool partners : {false, true}) {
+    for (const bool shared : {false, true}) {
+      study.for_each_seed([=, &study](int seed) { measure(study, shared, partners, seed); });
+    }
   }
 }
 
 void check(Study& study) {
-  const double shared = study.mean("accuracy", "shared", 800);
-  study.claim("Separate projections learn the task.",
-              study.mean("accuracy", "separate", 800) > 0.99);
-  study.claim("A shared one stalls near 90%.", shared > 0.8 && shared < 0.96);
+  const auto at = [&](const char* series, double done) {
+    return study.mean("accuracy", series, done);
+  };
+  study.claim("A shared projection learns the task more slowly than separate ones.",
+              at("shared: previous", steps) < 0.98 && at("separate: previous", steps) > 0.99);
+  study.control("It learns a symmetric task in full.", at("shared: partner", 4 * steps) > 0.99);
+  if (study.quick()) return;
+  const auto [least, most] = study.range("accuracy", "shared: previous", last_step);
+  study.claim("That is no ceiling: some seeds reach 100%, and others stall.",
+              most > 0.99 && least < 0.95);
 }
 
 }  // namespace experiments

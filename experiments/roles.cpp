@@ -32,31 +32,25 @@ Examples repeats(Random& random, int64_t given_period) {
   return examples;
 }
 
-/// The best head's mean weight on the token `back` places before, over the second period.
+/// Each head's mean weight on the token `back` places before, over the second period.
+std::vector<double> probe(const Attention& attention, int64_t back) {
+  return weights_on(attention, heads, true, back, probe_period, 2 * probe_period);
+}
+
 double best_weight(const Attention& attention, int64_t back) {
-  std::vector<int64_t> positions(length);
-  std::iota(positions.begin(), positions.end(), 0);
-  const auto projected = [&](const char* name) {
-    Array rows(attention.input.shape);
-    regard::Linear(attention.layer.parameter(name)).forward(attention.input, rows);
-    regard::rope(rows.heads(heads), {positions.data(), {length}}, rows.heads(heads));
-    return rows;
-  };
-  Array q = projected("query.weight");
-  Array k = projected("key.weight");
-  for (int64_t& position : positions) position -= back;
-  Array weights({batch, heads, length, 1});
-  regard::attention_stats(
-      q.heads(heads), k.heads(heads),
-      {.targets = regard::ConstView(positions.data(), {length, 1}), .target_weights = weights},
-      {.causal = true});
-  double means[heads]{};
-  for (int64_t row = 0; row < batch * heads; ++row) {
-    const float* second = &weights.values[row * length + probe_period];
-    means[row % heads] +=
-        std::accumulate(second, second + probe_period, 0.0) / probe_period / batch;
-  }
-  return std::ranges::max(means);
+  return std::ranges::max(probe(attention, back));
+}
+
+/// Runs `look` while one head's values are 0.
+void without_head(const Attention& attention, int64_t head, const std::function<void()>& look) {
+  const regard::Parameter values = attention.layer.parameter("value.weight");
+  Array whole(values.shape());
+  values.read(whole);
+  Array cut = whole;
+  std::fill_n(&cut.values[head * width / heads * width], width / heads * width, 0.0F);
+  values.assign(cut);
+  look();
+  values.assign(whole);
 }
 
 void measure(Study& study, int seed) {
@@ -77,6 +71,25 @@ void measure(Study& study, int seed) {
     record("previous token in layer 0", best_weight(first, 1));
     record("induction in layer 1", best_weight(second, probe_period - 1));
     network.train(task, random, steps, 2e-3);
+  }
+
+  // The first layer's heads are taken out in turn, from the one that reads the previous token most.
+  const std::vector<double> previous =
+      (network.logits(repeats(random, probe_period)), probe(first, 1));
+  std::vector<int64_t> order(heads);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(), [&](int64_t head) { return previous[head]; });
+  for (int64_t rank = 0; rank < heads; ++rank) {
+    const auto record = [&](const char* series, double value) {
+      study.record({"score without a head", "its rank", series, static_cast<double>(rank + 1)},
+                   seed, value);
+    };
+    record("its previous-token score", previous[order[rank]]);
+    without_head(first, order[rank], [&] {
+      record("accuracy", network.accuracy(task, random));
+      network.logits(repeats(random, probe_period));
+      record("induction in layer 1", best_weight(second, probe_period - 1));
+    });
   }
 }
 
@@ -100,6 +113,14 @@ void check(Study& study) {
               at(previous, 450) > 0.4 && at(previous, 450) > 2 * at(previous, 200));
   study.claim("One of the second reads the token after the last occurrence.",
               at(induction, 450) > 0.4);
+  const auto without = [&](const char* series, double rank) {
+    return study.mean("score without a head", series, rank);
+  };
+  study.claim("Without the head that reads the previous token most, induction and accuracy fall.",
+              without(induction, 1) < 0.7 * at(induction, 450) && without("accuracy", 1) < 0.75);
+  study.control("Taking out the other head costs less.",
+                without("accuracy", 2) > without("accuracy", 1) &&
+                    without(induction, 2) > without(induction, 1));
 }
 
 }  // namespace experiments

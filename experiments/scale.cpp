@@ -1,9 +1,10 @@
 // Why scores are divided by √D. Queries and keys are random, with unit variance, over 64 keys.
+// Then a head is trained with and without the scale.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "study.h"
+#include "network.h"
 
 namespace experiments {
 namespace {
@@ -74,6 +75,29 @@ void measure(Study& study, const std::string& kind, int64_t head_dim, int seed) 
   }
 }
 
+/// With `unit`, queries and keys start with unit variance, as the argument for the scale assumes.
+/// Otherwise they start as the layers' do, with weights of size 0.02.
+void train(Study& study, bool scaled, bool unit, int64_t head_dim, int seed) {
+  constexpr int64_t width = 32;
+  Random random(seed);
+  Network network({.vocabulary = previous_token_symbols,
+                   .width = width,
+                   .positions = regard::Positions::learned,
+                   .max_length = 16},
+                  previous_token_symbols, random);
+  regard::MultiHeadAttentionOptions options{.width = width, .heads = 1, .head_dim = head_dim};
+  if (!scaled) options.scale = 1;
+  const Attention& attention = network.add<Attention>(options, random);
+  for (const char* name : {"query.weight", "key.weight"}) {
+    if (unit) draw(attention.layer.parameter(name), 1 / std::sqrt(width), random);
+  }
+  network.train(previous_token_task, random, 300, 3e-3);
+  const std::string series =
+      std::string(scaled ? "scaled" : "unscaled").append(unit ? "" : " from small weights");
+  study.record({"accuracy", "head size", series, static_cast<double>(head_dim)}, seed,
+               network.accuracy(previous_token_task, random));
+}
+
 }  // namespace
 
 const char* const study_name = "scale";
@@ -82,6 +106,12 @@ void run(Study& study) {
   for (const int64_t head_dim : {4, 16, 64, 256, 1024}) {
     for (const char* kind : {"scaled", "unscaled", "additive"}) {
       study.for_each_seed([=, &study](int seed) { measure(study, kind, head_dim, seed); });
+    }
+    if (study.quick() && head_dim != 4 && head_dim != 1024) continue;
+    for (const auto& [scaled, unit] : {std::pair(true, true), {false, true}, {false, false}}) {
+      study.for_each_seed([=, &study, scaled = scaled, unit = unit](int seed) {
+        train(study, scaled, unit, head_dim, seed);
+      });
     }
   }
 }
@@ -101,6 +131,10 @@ void check(Study& study) {
   const char* gradient = "gradient of the median row";
   study.claim("Its gradient is then over a hundred times smaller.",
               at(gradient, "unscaled", 1024) * 100 < at(gradient, "scaled", 1024));
+  study.claim("A large head then learns worse than a scaled one.",
+              at("accuracy", "unscaled", 1024) < 0.98 && at("accuracy", "scaled", 1024) > 0.98);
+  study.control("A small head learns as well without the scale.",
+                at("accuracy", "unscaled", 4) > 0.93);
   for (const char* kind : {"scaled", "additive"}) {
     study.claim(
         kind[0] == 's' ? "Scaled scores behave alike at every size." : "So do additive ones.",

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <fstream>
 #include <numbers>
+#include <numeric>
 #include <thread>
 
 namespace experiments {
@@ -88,20 +89,29 @@ void Study::finish() {
   }
 }
 
-double Study::mean(std::string_view measure, std::string_view series, double x) const {
-  double sum = 0;
-  int count = 0;
+std::vector<double> Study::values(std::string_view measure, std::string_view series,
+                                  double x) const {
+  std::vector<double> found;
   for (const auto& [point, seed, value] : entries_) {
-    if (point.measure != measure || point.series != series || point.x != x) continue;
-    sum += value;
-    ++count;
+    if (point.measure == measure && point.series == series && point.x == x) found.push_back(value);
   }
-  if (count == 0) throw std::logic_error("no such point of " + std::string(measure));
-  return sum / count;
+  if (found.empty()) throw std::logic_error("no such point of " + std::string(measure));
+  return found;
 }
 
-void Study::claim(const char* text, bool holds) {
-  std::printf("%-7s %s\n", holds ? "Holds:" : "FAILS:", text);
+double Study::mean(std::string_view measure, std::string_view series, double x) const {
+  const std::vector<double> found = values(measure, series, x);
+  return std::accumulate(found.begin(), found.end(), 0.0) / static_cast<double>(found.size());
+}
+
+std::pair<double, double> Study::range(std::string_view measure, std::string_view series,
+                                       double x) const {
+  const auto [least, most] = std::ranges::minmax(values(measure, series, x));
+  return {least, most};
+}
+
+void Study::claim(const char* text, bool holds, const char* kind) {
+  std::printf("%-7s %-6s %s\n", kind, holds ? "holds:" : "FAILS:", text);
   all_hold_ &= holds;
 }
 

@@ -30,7 +30,7 @@ class Study {
   Study(std::string name, int count, char** arguments);
 
   bool quick() const { return quick_; }
-  int seeds() const { return quick_ ? 1 : 3; }
+  int seeds() const { return quick_ ? 1 : 5; }
 
   /// Queues `job(seed)` for each seed.
   void for_each_seed(const std::function<void(int seed)>& job);
@@ -51,8 +51,13 @@ class Study {
 
   /// Over the seeds. Throws if the point was not measured.
   double mean(std::string_view measure, std::string_view series, double x) const;
+  /// The least and the most over the seeds.
+  std::pair<double, double> range(std::string_view measure, std::string_view series,
+                                  double x) const;
   /// Prints a sentence of docs/experiments.md. The program fails unless it holds.
-  void claim(const char* text, bool holds);
+  void claim(const char* text, bool holds, const char* kind = "Claim");
+  /// The same for a result that would refute a claim if it came out otherwise.
+  void control(const char* text, bool holds) { claim(text, holds, "Control"); }
   /// The same for one about time, which a quick run leaves out, since tests share their machine.
   void claim_of_time(const char* text, bool holds) {
     if (!quick_) claim(text, holds);
@@ -65,6 +70,8 @@ class Study {
     int seed;
     double value;
   };
+
+  std::vector<double> values(std::string_view measure, std::string_view series, double x) const;
 
   std::string name_;
   std::filesystem::path folder_;

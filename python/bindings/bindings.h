@@ -104,6 +104,7 @@ void bind_settings(nb::module_& module);
 void bind_interrupts(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_positions(nb::module_& module);
+void bind_probe(nb::module_& module);
 void bind_program(nb::module_& module);
 
 }  // namespace regard::python

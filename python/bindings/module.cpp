@@ -42,6 +42,7 @@ NB_MODULE(_core, module) {
   bind_positions(module);
   bind_layers(module);
   bind_model(module);
+  bind_probe(module);
   bind_engine(module);
   bind_settings(module);
   bind_interrupts(module);

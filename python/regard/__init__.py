@@ -18,13 +18,23 @@ from regard._merge import merge
 from regard._model.model import Model, ModelInfo
 from regard._model.reply import Completion
 from regard._positions import alibi_slopes, rope, sinusoidal
+from regard._report.causes import (
+    Activations,
+    Attribution,
+    ablate_heads,
+    activations,
+    attribute,
+    patch_heads,
+)
 from regard._report.heads import HeadSummary
 from regard._report.inspecting import inspect
 from regard._report.report import HeadReport
 from regard._skipping import SkipReport
 
 __all__ = [
+    "Activations",
     "AttentionStats",
+    "Attribution",
     "BlockMask",
     "CacheFullError",
     "Completion",
@@ -37,6 +47,8 @@ __all__ = [
     "ModelInfo",
     "SkipReport",
     "__version__",
+    "ablate_heads",
+    "activations",
     "additive_attention",
     "additive_attention_backward",
     "alibi_slopes",
@@ -46,10 +58,12 @@ __all__ = [
     "attention_varlen",
     "attention_varlen_backward",
     "attention_weights",
+    "attribute",
     "cpu_info",
     "gated_delta_rule",
     "inspect",
     "merge",
+    "patch_heads",
     "rope",
     "set_num_threads",
     "sinusoidal",

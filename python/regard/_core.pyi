@@ -228,10 +228,19 @@ class Model:
 
 # The layer and the head are those to silence. `observe` gets q, k and the options
 # `scale`, `causal`, `window` and `relative_bias`.
-def probe_embedding(
-    model: Model, arrays: Views, layer: int, head: int, observe: Callable[..., None] | None, /
+def probe_embedding(model: Model, arrays: Views, heads: Callable[..., Any], /) -> None: ...
+def probe_loss(model: Model, arrays: Views, heads: Callable[..., Any], /) -> float: ...
+def probe_logits(
+    model: Model,
+    arrays: Views,
+    heads: Callable[..., Any],
+    states: Callable[..., Any],
+    first_layer: int,
+    whole: bool,
+    /,
 ) -> None: ...
-def probe_loss(model: Model, arrays: Views, layer: int, head: int, /) -> float: ...
+def probe_shares(model: Model, arrays: Views, factors: dict[int, float], /) -> float: ...
+def probe_target(model: Model, arrays: Views, heads: Callable[..., Any], /) -> None: ...
 def stream_losses(
     model: Model,
     ids: list[int],

@@ -59,11 +59,11 @@ enum class Operation : std::uint8_t {
 };
 
 constexpr std::string_view operation_names[] = {
-    "copy",     "abs",      "floor",   "to_float32", "exp",      "tanh",   "sqrt",       "exp2",
-    "expm1",    "log",      "log2", "log10",    "log1p",      "sin",      "cos",    "erf",        "add",
-    "subtract", "multiply", "divide",  "minimum",    "maximum",  "less",   "less_equal", "equal",
-    "power",    "fmod",     "bit_and", "chain",      "offset",   "select", "constant",   "score",
-    "batch",    "head",     "query",   "key",        "distance", "look_up"};
+    "copy",  "abs",      "floor",    "to_float32", "exp",     "tanh",     "sqrt",   "exp2",
+    "expm1", "log",      "log2",     "log10",      "log1p",   "sin",      "cos",    "erf",
+    "add",   "subtract", "multiply", "divide",     "minimum", "maximum",  "less",   "less_equal",
+    "equal", "power",    "fmod",     "bit_and",    "chain",   "offset",   "select", "constant",
+    "score", "batch",    "head",     "query",      "key",     "distance", "look_up"};
 static_assert(std::size(operation_names) == static_cast<std::size_t>(Operation::spread));
 
 /// Tables have fewer entries than this. An index out of range gives an offset of at least this.

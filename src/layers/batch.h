@@ -20,11 +20,22 @@ struct Continued {
 
 /// Looks into a forward pass, or meddles with it.
 struct Watch {
-  /// Gets each layer's q (tokens, H, D) and k (tokens, Hkv, D) in turn.
-  std::function<void(const ConstView& q, const ConstView& k, const AttentionOptions&)> observe{};
-  /// This head's output is cleared.
-  int64_t silenced_layer = -1;
-  int64_t silenced_head = 0;
+  /// Each is (tokens, heads, head size). In the last layer, q and out have only the wanted rows.
+  struct Heads {
+    int64_t layer;
+    ConstView q, k, v;
+    View out;
+    const AttentionOptions& options;
+  };
+
+  /// Gets each layer's self-attention in turn, and may change its output.
+  std::function<void(const Heads&)> heads{};
+  /// The same for cross-attention, in a batch of one sequence.
+  std::function<void(const Heads&)> cross_heads{};
+  /// Gets each layer's input and then the last one's output, and may change them.
+  std::function<void(int64_t layer, const Matrix& x)> states{};
+  /// The layers before it are left out, so `states` must supply its input.
+  int64_t first_layer = 0;
 };
 
 /// The rows of a batch whose results are wanted: the last few of each sequence, or the first few.

@@ -53,6 +53,9 @@ void BlockStack::finish_loading() {
 Matrix BlockStack::forward(Pass& pass, Batch& batch, Matrix x, const Wanted& wanted,
                            Saved* saved) const {
   const auto next = [&] { return pass.trains() ? pass.keep(x.rows, x.columns) : x; };
+  const auto show = [&](int64_t layer) {
+    if (batch.watch != nullptr && batch.watch->states) batch.watch->states(layer, x);
+  };
   if (buckets_) {
     batch.relative_bias =
         ConstView(relative_bias_.data(), {2 * buckets_->farthest + 1, bucket_biases_->inputs()})
@@ -66,6 +69,8 @@ Matrix BlockStack::forward(Pass& pass, Batch& batch, Matrix x, const Wanted& wan
       tables.push_back(batch.angles);
     }
     batch.angles = tables[rotary_tables_[layer]];
+    if (batch.watch != nullptr && layer < batch.watch->first_layer) continue;
+    show(layer);
     // In the last block, the other rows give only their keys and values.
     const Wanted rows = layer + 1 == std::ssize(blocks_) ? wanted : Wanted{batch.offsets};
     const Matrix y = next().part(0, rows.offsets.back());
@@ -74,6 +79,7 @@ Matrix BlockStack::forward(Pass& pass, Batch& batch, Matrix x, const Wanted& wan
     if (saved != nullptr) saved->blocks.push_back(block);
     x = y;
   }
+  show(std::ssize(blocks_));
   if (saved != nullptr) saved->last = x;
   if (!norm_) return x;
   const Matrix normed = next();

@@ -27,6 +27,7 @@ class BlockStack {
   void finish_loading();
 
   const std::vector<layers::ResidualBlock>& blocks() const { return blocks_; }
+  const std::optional<layers::Norm>& norm() const { return norm_; }
   /// Whether all layers have the same rotary positions, or none.
   bool rotates_alike() const { return std::ranges::max(rotary_tables_) == 0; }
 

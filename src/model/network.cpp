@@ -119,6 +119,24 @@ void Network::logits(Pass& pass, const Matrix& states, const Matrix& out) const 
   output_->forward(pass, hidden, out);
 }
 
+void Network::share_logits(Pass& pass, const std::map<int64_t, float>& factors,
+                           const ConstMatrix& mixed, const float* last, float* shares) const {
+  if (head_dense_ || head_norm_ || !stack_.norm()) {
+    Checker("attribute").refuse("the model's logits are not linear in its heads' outputs");
+  }
+  const Matrix row = pass.temporary(1, architecture_.embedding.width);
+  std::fill_n(row.data, row.pitch, 0.0F);
+  for (const auto& [token, factor] : factors) {
+    layers::add_table_row(output_->weight(), token, factor * architecture_.head.scale, row.data);
+  }
+  std::vector<double> direction(row.data, row.data + row.columns);
+  stack_.norm()->fold_into(direction, last);
+  for (int64_t layer = 0; layer < mixed.rows; ++layer) {
+    stack_.blocks()[layer].share_among_heads(
+        pass, mixed.row(layer), direction, shares + layer * architecture_.first().attention.heads);
+  }
+}
+
 void Network::classify(Pass& pass, Integers ids, Batch& batch, const Matrix& out) const {
   const auto scope = pass.scope();
   const HeadSpec& head = architecture_.head;

@@ -1,6 +1,8 @@
 // An embedding, a stack of blocks or two, and a head: every family, for inference and for training.
 #pragma once
 
+#include <map>
+
 #include "layers/modules/embedding.h"
 #include "model/block_stack.h"
 
@@ -35,6 +37,11 @@ class Network {
   void logits(Pass& pass, const Matrix& states, const Matrix& out) const;
   /// A row of `out` for each text.
   void classify(Pass& pass, Integers ids, Batch& batch, const Matrix& out) const;
+
+  /// For a decoder: each head's direct share of one token's logits times `factors`. `mixed` has a
+  /// row of that token's heads' outputs for each layer, and `last` is its last block's output.
+  void share_logits(Pass& pass, const std::map<int64_t, float>& factors, const ConstMatrix& mixed,
+                    const float* last, float* shares) const;
 
   /// For a pre-norm network with a linear head.
   void backward(Pass& pass, Integers ids, const Batch& batch, const Saved& saved,

@@ -12,8 +12,6 @@ Matrix watched_states(Pass& pass, const Network& network, Integers ids,
   const Checker check("inspect");
   check.in_range("the number of tokens", std::ssize(ids), 1, layers::max_rows);
   network.check(check, ids, offsets);
-  check.in_range("the head", watch.silenced_head, 0,
-                 network.architecture().first().attention.heads - 1);
   Batch batch(pass, offsets);
   batch.watch = &watch;
   return network.text_states(pass, ids, batch);
@@ -44,6 +42,82 @@ double Probe::loss(const Model& model, Integers ids, const layers::Watch& watch)
            layers::cross_entropy(pass, logits.part(0, count), ids.subspan(first + 1, count), {});
   }
   return sum / static_cast<double>(predicted);
+}
+
+void Probe::last_logits(const Model& model, Integers ids, Integers offsets,
+                        const layers::Watch& watch, bool whole, float* out) {
+  const Network& network = *model.state_->network;
+  const Checker check("inspect");
+  network.check(check, ids, offsets);
+  if (!model.info().generates || model.info().has_encoder ||
+      std::ranges::adjacent_find(offsets) != offsets.end()) {
+    check.refuse("a text is empty or the model is no decoder, expected a next token to predict");
+  }
+  Pass pass(nullptr);
+  Batch batch(pass, offsets);
+  batch.watch = &watch;
+  const Wanted last{layers::even_offsets(pass, batch.sequences(), 1)};
+  const Matrix states = network.states(pass, ids, batch, whole ? Wanted{batch.offsets} : last);
+  for (int64_t text = 0; whole && text < batch.sequences(); ++text) {
+    std::memmove(states.row(text), states.row(offsets[text + 1] - 1),
+                 states.columns * sizeof(float));
+  }
+  const Matrix logits = pass.temporary(batch.sequences(), model.info().vocabulary);
+  network.logits(pass, states.part(0, logits.rows), logits);
+  for (int64_t text = 0; text < logits.rows; ++text) {
+    std::copy_n(logits.row(text), logits.columns, out + text * logits.columns);
+  }
+}
+
+double Probe::attribute(const Model& model, Integers ids, const std::map<int64_t, float>& factors,
+                        float* shares) {
+  const ModelInfo& info = model.info();
+  for (const auto& [token, factor] : factors) {
+    Checker("attribute").in_range("the token", token, 0, info.vocabulary - 1);
+  }
+  const int64_t width = info.heads * info.head_dim;
+  std::vector<float> mixed(info.layers * width);
+  std::vector<float> last(info.width);
+  const layers::Watch watch{
+      .heads =
+          [&](const layers::Watch::Heads& heads) {
+            const auto* rows = static_cast<const float*>(heads.out.data());
+            std::copy_n(rows + (heads.out.shape()[0] - 1) * heads.out.strides()[0], width,
+                        &mixed[heads.layer * width]);
+          },
+      .states = [&](int64_t /*layer*/,
+                    const Matrix& x) { std::copy_n(x.row(x.rows - 1), x.columns, last.begin()); }};
+  const int64_t offsets[] = {0, std::ssize(ids)};
+  std::vector<float> logits(info.vocabulary);
+  last_logits(model, ids, offsets, watch, false, logits.data());
+  Pass pass(nullptr);
+  model.state_->network->share_logits(pass, factors, {mixed.data(), info.layers, width, width},
+                                      last.data(), shares);
+  double total = 0;
+  for (const auto& [token, factor] : factors) total += double{factor} * logits[token];
+  return total;
+}
+
+void Probe::read_target(const Model& model, Integers source, Integers target,
+                        const layers::Watch& watch) {
+  const Network& network = *model.state_->network;
+  const Checker check("inspect");
+  if (!model.info().has_encoder || source.empty() || target.empty()) {
+    check.refuse("target is given, expected it only with a text for a model's encoder");
+  }
+  std::vector<int64_t> ids{model.state_->generation.start_token};
+  ids.insert(ids.end(), target.begin(), target.end() - 1);
+  const int64_t source_offsets[] = {0, std::ssize(source)};
+  const int64_t offsets[] = {0, std::ssize(ids)};
+  network.check(check, source, source_offsets);
+  network.check(check, ids, offsets);
+  Pass pass(nullptr);
+  KVCache sources(model.cache_options());
+  const int64_t sequence = model.state_->read_source(pass, source, sources);
+  Batch batch(pass, offsets);
+  batch.sources = {&sources, {&sequence, 1}};
+  batch.watch = &watch;
+  network.states(pass, ids, batch, {batch.offsets});
 }
 
 std::vector<double> Probe::stream_losses(const Model& model, Integers ids,

@@ -80,12 +80,15 @@ async def be_client(http, draw, end, counts, seen):
         route, body = make_request(number)
         is_spoilt, leaves = draw.random() < 0.15, draw.random() < 0.2
         content = spoil(draw, body) if is_spoilt else json.dumps(body)
+        leaves |= '"max_tokens": null' in content  # It may run to the end of the window.
         try:
             async with asyncio.timeout(draw.expovariate(1 / 5) if leaves else None):
                 response = await http.post(f"/v1/{route}", content=content)
         except TimeoutError:
             counts["left"] += 1
             continue
+        except httpx.ReadTimeout as error:
+            raise AssertionError(f"no answer to {content:.500}") from error
         counts[response.status_code] += 1
         assert response.status_code < (500 if is_spoilt else 300), response.text
         if not is_spoilt:

@@ -1,66 +1,12 @@
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 
 #include "bindings.h"
 #include "model/families/architecture.h"
-#include "model/probe.h"
 
 namespace regard::python {
-namespace {
-
-/// Of float32.
-nb::object copied_array(const ConstView& view) {
-  const std::vector<std::size_t> shape(view.shape().begin(), view.shape().end());
-  return nb::ndarray<nb::numpy, const float>(view.data(), shape.size(), shape.data(), nb::handle(),
-                                             view.strides().begin())
-      .cast(nb::rv_policy::copy);
-}
-
-void bind_probe(nb::module_& module) {
-  using std::int64_t;
-  module.def(
-      "probe_embedding",
-      [](const Model& model, const Views& arrays, int64_t layer, int64_t head, nb::handle observe) {
-        layers::Watch watch{.silenced_layer = layer, .silenced_head = head};
-        if (!observe.is_none()) {
-          watch.observe = [=](const ConstView& q, const ConstView& k,
-                              const AttentionOptions& given) {
-            const nb::gil_scoped_acquire held;
-            observe(copied_array(q.transposed(0, 1)), copied_array(k.transposed(0, 1)), given.scale,
-                    given.causal, nb::make_tuple(given.window.left, given.window.right),
-                    given.relative_bias ? copied_array(*given.relative_bias) : nb::none());
-          };
-        }
-        interruptibly([&] {
-          model::Probe::embed(model, to_integers(arrays.at("ids")), watch,
-                              static_cast<float*>(arrays.at("out").data()));
-        });
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-  module.def("probe_loss",
-             [](const Model& model, const Views& arrays, int64_t layer, int64_t head) {
-               return interruptibly([&] {
-                 return model::Probe::loss(model, to_integers(arrays.at("ids")),
-                                           {.silenced_layer = layer, .silenced_head = head});
-               });
-             });
-  module.def(
-      "stream_losses",
-      [](const Model& model, const std::vector<int64_t>& ids, KVCache& cache,
-         std::optional<int64_t> window, double tolerance, SkipReport& report) {
-        return model::Probe::stream_losses(
-            model, ids,
-            {.cache = &cache, .window = window, .tolerance = tolerance, .report = &report});
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
-      nb::call_guard<nb::gil_scoped_release>());
-}
-
-}  // namespace
 
 void bind_model(nb::module_& module) {
-  bind_probe(module);
   const nb::call_guard<nb::gil_scoped_release> unlocked;
 
   nb::class_<ModelInfo>(module, "ModelInfo")

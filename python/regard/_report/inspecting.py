@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers.decoders import DecodeStream
 
 from regard._inspection import attention_weights
 from regard._model.long_text import frame
-from regard._model.model import Model
+from regard._report.choosing import refuse_other_attention, subject_of
+from regard._report.figures import Alignment, Overlay, head_maps
 from regard._report.heads import HeadSummary, is_causal, repeat_scores, role_of, text_scores
 from regard._report.page import Pictures
-from regard._report.passage import Passage
+from regard._report.passage import Passage, pieces_of
 from regard._report.report import HeadReport
-from regard._report.subjects import NO_HEAD, NativeSubject, Subject
+from regard._report.subjects import NO_HEAD, Heads, Subject
 from regard._scalars import flag, integer, refuse_type
 from regard._scalars import text as checked_text
 
@@ -30,23 +30,6 @@ progress: ContextVar[Callable[[str, int, int], None]] = ContextVar(
     "progress", default=lambda *_: None
 )
 """Is told what is going on, how many steps of it are done, and how many there are."""
-
-
-def _subject(model: Any, tokenizer: Any, needs_tokenizer: bool) -> Subject:
-    if isinstance(model, Model):
-        if tokenizer is not None or not needs_tokenizer:
-            raise TypeError("inspect: a regard.Model takes a string, and has its own tokenizer")
-        return NativeSubject(model)
-    if not hasattr(model, "base_model"):
-        refuse_type("inspect", "model", model, "a regard.Model or a Transformers model")
-    if needs_tokenizer and tokenizer is None:
-        refuse_type("inspect", "tokenizer", None, "the Transformers model's own")
-    from regard.transformers._subject import TransformersSubject
-
-    subject = TransformersSubject(model, tokenizer)
-    if needs_tokenizer and subject.tokenizer is None:
-        refuse_type("inspect", "text", "", f"inputs that have the model's {model.main_input_name}")
-    return subject
 
 
 def _probe(subject: Subject, seed: int) -> dict[int, NDArray[Any]]:
@@ -64,7 +47,7 @@ def _probe(subject: Subject, seed: int) -> dict[int, NDArray[Any]]:
         first, *tokens = random.choice(plain, count + 1, replace=False).tolist()
         subject.observe(
             [*before, first, *tokens, *tokens, *after],
-            lambda layer, q, k, options: found[layer].append(repeat_scores(q, k, options, second)),
+            lambda x: found[x.layer].append(repeat_scores(x.q, x.k, x.options, second)),
         )
     return {layer: np.mean(scores, 0) for layer, scores in found.items()}
 
@@ -87,7 +70,10 @@ def _ablations(subject: Subject, ids: Any, heads: list[HeadSummary]) -> list[flo
 class _Reading:
     """One pass over the input."""
 
-    def __init__(self, passage: Passage | None, pair: Any, probed: dict[int, Any]) -> None:
+    def __init__(
+        self, passage: Passage | None, pair: Any, probed: dict[int, Any], overlay: Overlay | None
+    ) -> None:
+        self._overlay = overlay
         self._passage = passage
         self._pair = pair
         self._probed = probed
@@ -96,7 +82,8 @@ class _Reading:
         self.pictures = Pictures()
         self.pair_tokens: tuple[list[int], list[int]] | None = None
 
-    def observe(self, layer: int, q: Any, k: Any, options: dict[str, Any]) -> None:
+    def observe(self, heads: Heads) -> None:
+        layer, q, k, _, _, options = heads
         progress.get()("Reading", self._done, len(self._probed))
         length = q.shape[1]
         if length < 2 or self.pictures.length not in (0, length):
@@ -121,6 +108,8 @@ class _Reading:
             own = {name: float(values[head]) for name, values in scores.items()}
             self.heads.append(HeadSummary(layer=layer, head=head, role=role_of(own), **own))
         self.pictures.add(q, k, options, stats)
+        if self._overlay is not None:
+            self._overlay.add(heads, stats)
         self._done += 1
 
 
@@ -147,8 +136,7 @@ def _labels(subject: Subject, inputs: Any, length: int) -> list[str]:
     ids = np.asarray(inputs.get("input_ids", ())).reshape(-1).tolist()
     if subject.tokenizer is None or len(ids) != length:
         return [f" {at}" for at in range(length)]
-    stream = DecodeStream(skip_special_tokens=False)
-    return [stream.step(subject.tokenizer, token) or "" for token in ids]
+    return pieces_of(subject.tokenizer, ids)
 
 
 def inspect(
@@ -161,6 +149,8 @@ def inspect(
     detail: Iterable[tuple[int, int]] = (),
     max_tokens: int | None = None,
     seed: int = 0,
+    target: str | None = None,
+    maps: Mapping[str, Any] | None = None,
 ) -> HeadReport:
     """Measures what each head of a model does with a text.
 
@@ -175,9 +165,11 @@ def inspect(
         detail: (layer, head) pairs whose tokens the page shows even for a long text.
         max_tokens: Reads only so many. Otherwise a text past the model's window is an error.
         seed: Of the random tokens that find induction and duplicate-token heads.
+        target: For an encoder-decoder, its output. The page then aligns that with the input.
+        maps: Arrays (layers, heads) by their titles, as `patch_heads` gives them, for the page.
     """
     is_text = not isinstance(text, Mapping)
-    subject = _subject(model, tokenizer, is_text)
+    subject = subject_of("inspect", model, tokenizer, is_text)
     if pair is not None:
         if isinstance(pair, str) or len(pair) != 2 or not is_text:
             refuse_type("inspect", "pair", pair, "two words of the text")
@@ -198,17 +190,23 @@ def inspect(
                 "inspect: the inputs are padded, or max_tokens is given: expected neither"
             )
 
+    alignment = None
+    if target is not None:
+        alignment = Alignment()
+        alignment.targets = subject.observe_target(
+            ids, checked_text("inspect", "target", target), alignment.add
+        )
+    overlay = Overlay.of(text, subject.patch_size)
     probed = _probe(subject, seed) if subject.tokenizer else {}
     for layer, head in chosen:
         if probed and not (layer in probed and head in range(len(probed[layer]))):
             raise ValueError(f"inspect: the model has no head {layer}.{head}")
-    reading = _Reading(passage, pair, probed)
+    reading = _Reading(passage, pair, probed, overlay)
     subject.observe(ids, reading.observe)
     heads = reading.heads
     if not heads:
-        raise ValueError(
-            'inspect: no attention ran on Regard: load the model with attn_implementation="regard"'
-        )
+        raise refuse_other_attention("inspect")
+    figures = head_maps(maps or {}, heads)
     if ablate:
         changes = _ablations(subject, ids, heads)
         heads = [dataclasses.replace(h, ablation=c) for h, c in zip(heads, changes, strict=True)]
@@ -216,6 +214,9 @@ def inspect(
     notes = {
         "pair": reading.pair_tokens,
         "ablation": ("loss" if subject.generates else "embedding") if ablate else None,
+        "headMaps": figures,
+        "alignment": alignment and alignment.data(),
+        "overlay": overlay and overlay.data(),
     }
     return HeadReport._make(
         subject.name, tokens, heads, notes, reading.pictures.choose(heads, chosen)

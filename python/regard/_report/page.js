@@ -1,4 +1,3 @@
-"use strict";
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const { heads, tokens, resolution } = data;
@@ -18,14 +17,6 @@ const SCORES = Object.entries({
   reach: "Reach",
 }).filter(([key]) => heads[0][key] !== null);
 const SHORT_ROLES = { "first token or separator": "first/sep", "long range": "far" };
-
-// Dark blue to yellow. Its lightness rises evenly, so it reads the same without colour vision.
-const STOPS = [[16, 24, 60], [46, 78, 132], [112, 130, 142], [196, 178, 108], [255, 238, 120]];
-const RAMP = Array.from({ length: 256 }, (_, level) => {
-  const place = Math.min((level / 255) * 4, 3.999);
-  const [low, high] = STOPS.slice(Math.floor(place));
-  return [...low.map((value, channel) => value + (high[channel] - value) * (place % 1)), 255];
-});
 
 function decode(text) {
   const raw = atob(text);
@@ -103,6 +94,13 @@ function arrange() {
   }
 }
 
+function evidence(head) {
+  const key = data.roles[head.role];
+  const probed = key === "induction" || key === "duplicate_token";
+  const score = `${Object.fromEntries(SCORES)[key]} score ${number(head, key)}`;
+  return `${score} on ${probed ? "repeated random tokens" : "this input"}. A role says where a head looked there, and not what it does.`;
+}
+
 function showHead(index) {
   const head = heads[(state.head = index)];
   tiles.forEach((tile, at) => {
@@ -111,6 +109,8 @@ function showHead(index) {
   });
   byId("name").textContent = `Layer ${head.layer}, head ${head.head}`;
   byId("badge").textContent = head.role;
+  byId("evidence").textContent = evidence(head);
+  state.onHead?.();
   byId("map").setAttribute("aria-label", `Heat map of head ${head.layer}.${head.head}`);
   byId("most").textContent = percent(weightOf(paint(byId("map"), mapOf(index), resolution)));
   byId("scores").replaceChildren();
@@ -177,7 +177,7 @@ function moved(event, place, count, line) {
   return Math.max(0, Math.min(place + step, count - 1));
 }
 
-const AXES = "Each row is a token, and each column a token that it reads.";
+const AXES = "Colour is the weight, on a square-root scale.";
 byId("map").onpointermove = (event) => {
   const [row, column] = cellAt(event);
   const name = (bin) => (resolution === tokens.length ? quoted(bin) : `tokens ${firstOf(bin)}–${firstOf(bin + 1) - 1}`);

@@ -19,12 +19,12 @@ _MAP_BYTES = 5_000_000
 _DETAIL_BYTES = 6_000_000
 
 
-def _as_bytes(weights: Any) -> NDArray[np.uint8]:
+def as_bytes(weights: Any) -> NDArray[np.uint8]:
     """On a square-root scale, which keeps the small ones apart."""
     return np.asarray(np.rint(255 * np.sqrt(np.minimum(np.asarray(weights), 1))), np.uint8)
 
 
-def _encoded(*arrays: NDArray[Any]) -> str:
+def encoded(*arrays: NDArray[Any]) -> str:
     return base64.b64encode(b"".join(array.tobytes() for array in arrays)).decode()
 
 
@@ -58,9 +58,9 @@ class Pictures:
     def add(self, q: Any, k: Any, options: dict[str, Any], stats: AttentionStats) -> None:
         self.length = q.shape[1]
         pooled = attention_weights(q, k, resolution=_RESOLUTION, **options)
-        self._maps += list(_as_bytes(pooled))
+        self._maps += list(as_bytes(pooled))
         keys = np.asarray(stats.top_keys).clip(0).astype("<u2" if self.length <= 2**16 else "<u4")
-        self._details += zip(keys, _as_bytes(stats.top_weights), strict=True)
+        self._details += zip(keys, as_bytes(stats.top_weights), strict=True)
 
     def _small_maps(self) -> NDArray[Any]:
         """For a model with very many heads, neighbouring cells are joined."""
@@ -69,7 +69,7 @@ class Pictures:
             starts = np.arange(0, maps.shape[1], 2)
             weights = np.add.reduceat(np.square(maps / np.float32(255)), starts, 2)
             rows = np.diff(starts, append=maps.shape[1])[:, None]
-            maps = _as_bytes(np.add.reduceat(weights, starts, 1) / rows)
+            maps = as_bytes(np.add.reduceat(weights, starts, 1) / rows)
         return maps
 
     def choose(self, heads: list[HeadSummary], chosen: list[tuple[int, int]]) -> dict[str, Any]:
@@ -80,10 +80,10 @@ class Pictures:
         maps = self._small_maps()
         return {
             "resolution": maps.shape[1],
-            "maps": _encoded(maps),
+            "maps": encoded(maps),
             "top": keys.shape[1],
             "keyBytes": keys.itemsize,
-            "details": {at: _encoded(*self._details[at]) for at in kept},
+            "details": {at: encoded(*self._details[at]) for at in kept},
             "first": kept[0],
             "roles": ROLES,
         }
@@ -95,4 +95,5 @@ def render(data: dict[str, Any]) -> str:
 
     # Without "<", no text can end the element that holds it.
     embedded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return part("page.html").format(style=part("page.css"), script=part("page.js"), data=embedded)
+    script = "\n".join(map(part, ("figure.js", "page.js", "views.js")))
+    return part("page.html").format(style=part("page.css"), script=script, data=embedded)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from tokenizers.decoders import DecodeStream
 
 from regard._model.long_text import enough_of
 
@@ -74,3 +76,9 @@ class Passage:
         raise ValueError(
             f"inspect: {source!r} has no {target!r} {where if causal else 'besides itself'}"
         )
+
+
+def pieces_of(tokenizer: Any, ids: Sequence[int]) -> list[str]:
+    """Each token's text, where there is no text to cut them from."""
+    stream = DecodeStream(skip_special_tokens=False)
+    return [stream.step(tokenizer, token) or "" for token in ids]

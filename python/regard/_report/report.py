@@ -62,7 +62,7 @@ class HeadReport:
 
     def _repr_html_(self) -> str:
         return (
-            f'<iframe title="Attention heads" sandbox="allow-scripts" '
+            f'<iframe title="Attention heads" sandbox="allow-scripts allow-downloads" '
             f'srcdoc="{html.escape(self.to_html())}" '
             'style="width:100%;height:760px;border:0"></iframe>'
         )

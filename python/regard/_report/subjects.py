@@ -2,22 +2,46 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
-from regard import _arrays, _core
 
-if TYPE_CHECKING:
-    from regard._model.model import Model
+class Heads(NamedTuple):
+    """One layer's attention over one input. Each array is (heads, tokens, head size)."""
 
-Observer = Callable[[int, Any, Any, dict[str, Any]], None]
-"""Gets each layer's number, q (H, L, D) and k in turn, and the options of its attention."""
+    layer: int
+    q: Any
+    k: Any
+    v: Any
+    out: Any
+    options: dict[str, Any]
+
+
+Observer = Callable[[Heads], None]
+Edit = Callable[[int, NDArray[Any], Any], None]
+"""Gets a layer's number, its heads' outputs (rows, H, Dv) to change in place, and an index that
+picks those rows among all of the run's."""
 
 NO_HEAD = (-1, 0)
+
+
+class Run(Protocol):
+    """Some texts, to be read by a decoder again and again."""
+
+    rows: int
+
+    @property
+    def starts(self) -> Sequence[int]:
+        """The row of each text's first token."""
+
+    def logits(self, edit: Edit, start: int | None = None, whole: bool = False) -> NDArray[Any]:
+        """(texts, vocabulary), after each text.
+
+        With `start`, the layers before that one may give what they gave in the last run without.
+        Unless `whole`, `edit` may get only the rows that matter to the logits.
+        """
 
 
 class Subject(Protocol):
@@ -26,41 +50,18 @@ class Subject(Protocol):
     generates: bool
     tokenizer: Any
     """A `tokenizers.Tokenizer` that neither pads nor cuts."""
+    patch_size: int | None
+    """In pixels, if its tokens are squares of an image."""
 
     def observe(self, ids: Any, observer: Observer) -> None: ...
+
+    def observe_target(self, ids: Any, target: str, observer: Observer) -> list[str]:
+        """Shows the cross-attention as the decoder predicts `target`, and gives its tokens."""
 
     def measure(self, ids: Any, silenced: tuple[int, int]) -> float | NDArray[Any]:
         """The loss if it generates, and otherwise the embedding, without one (layer, head)."""
 
+    def run(self, texts: list[list[int]]) -> Run: ...
 
-class NativeSubject:
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        quantization = model.info.quantization
-        self.name = f"{model._name} in {quantization}" if quantization else model._name
-        self.window = model.info.max_length
-        self.generates = model.info.generates and not model.info.has_encoder
-        if model.info.has_encoder:
-            self.name += " (its encoder)"
-        self.tokenizer = model._tokens.plain
-
-    def _embedding(self, ids: Any, silenced: tuple[int, int], observe: Any) -> NDArray[Any]:
-        out = np.empty(self._model._model.info().whole_embedding_width, np.float32)
-        arrays = _arrays.views(ids=np.array(ids, np.int64), out=out)
-        _core.probe_embedding(self._model._model, arrays, *silenced, observe)
-        return out
-
-    def observe(self, ids: Any, observer: Observer) -> None:
-        layers = itertools.count()
-
-        def observe(q: Any, k: Any, *values: Any) -> None:
-            names = "scale", "causal", "window", "relative_bias"
-            observer(next(layers), q, k, dict(zip(names, values, strict=True)))
-
-        self._embedding(ids, NO_HEAD, observe)
-
-    def measure(self, ids: Any, silenced: tuple[int, int]) -> float | NDArray[Any]:
-        if not self.generates:
-            return self._embedding(ids, silenced, None)
-        arrays = _arrays.views(ids=np.array(ids, np.int64))
-        return _core.probe_loss(self._model._model, arrays, *silenced)
+    def shares(self, ids: list[int], factors: dict[int, float]) -> tuple[NDArray[Any], float]:
+        """Each head's direct share of a weighted sum of the last logits, and that sum."""

@@ -31,7 +31,8 @@ operator = torch.library.custom_op(
 @torch.library.custom_op(
     "regard::gated_delta_rule_backward",
     mutates_args=(),
-    schema=f"(Tensor d_out, Tensor? d_final_state, {_SCHEMA}) -> ({', '.join(['Tensor'] * len(DELTA_INPUTS))})",
+    schema=f"(Tensor d_out, Tensor? d_final_state, {_SCHEMA})"
+    f" -> ({', '.join(['Tensor'] * len(DELTA_INPUTS))})",
 )
 def backward_operator(*arguments: Any) -> tuple[Tensor, ...]:
     arrays = dict(zip(("d_out", "d_final_state", *_ARRAYS), arguments, strict=False))

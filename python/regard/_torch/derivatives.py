@@ -74,9 +74,10 @@ class Point(NamedTuple):
         if not (wanted and _any((d_out, d_lse))):
             return [None] * _COUNT
         d_out = torch.zeros_like(self.out) if d_out is None else d_out
-        result: Variables
         if is_functional() or (torch.is_grad_enabled() and not torch.compiler.is_compiling()):
-            result = _Backward.call(*self._constants(), d_out, d_lse, wanted, *self.arguments)
+            result: Variables = _Backward.call(
+                *self._constants(), d_out, d_lse, wanted, *self.arguments
+            )
         else:
             given = self.out, d_out, d_lse
             seen = needs_operator("attention", given) or any(map(is_vectorised, given))

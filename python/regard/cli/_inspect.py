@@ -69,6 +69,9 @@ def inspect(
         list[str] | None,
         typer.Option(metavar="LAYER.HEAD", help="Keep its tokens in the page of a long text."),
     ] = None,
+    target: Annotated[
+        str | None, typer.Option(help="A translation of the text, for the page to align with it.")
+    ] = None,
     max_tokens: Annotated[int | None, typer.Option(min=2, help="Read only so many.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the random tokens in the probes.")] = 0,
     encoding: Encoding = "utf-8",
@@ -99,7 +102,14 @@ def inspect(
             )
         )
         report = regard.inspect(
-            model, text, pair=pair, ablate=ablate, detail=chosen, max_tokens=max_tokens, seed=seed
+            model,
+            text,
+            pair=pair,
+            ablate=ablate,
+            detail=chosen,
+            max_tokens=max_tokens,
+            seed=seed,
+            target=target,
         )
     if json is not None and not prints_json:
         write_file(json, report.to_json() + "\n")

@@ -14,7 +14,7 @@ from regard.torch._handing_on import count_handed_on
 
 class _AnyOrder(torch.autograd.Function):
     """With weights, PyTorch's module has derivatives of any order. So a backward pass that is
-    itself recorded or transformed goes through PyTorch's formula, and any other through the kernels."""
+    recorded or transformed goes through PyTorch's formula, and any other through the kernels."""
 
     @staticmethod
     def forward(ctx: Any, out: Tensor, weights: Tensor, *inputs: Tensor | None) -> Any:

@@ -21,7 +21,7 @@ from regard.transformers._masks import CompactMask, Pattern
 from regard.transformers._weights import wants_weights
 
 watcher: ContextVar[Callable[..., None] | None] = ContextVar("watcher", default=None)
-"""Is given each call's module, q, k, options and output."""
+"""Is given each call's module, q, k, v, output and options."""
 
 
 _skipping: ContextVar[dict[str, Any] | None] = ContextVar("skipping", default=None)
@@ -230,5 +230,5 @@ def attend(
     request.heads_inner = True
     result = run(request).transpose(1, 2)
     if watch is not None:
-        watch(module, query, key, dense, result)
+        watch(module, query, key, value, result, dense)
     return result, weights

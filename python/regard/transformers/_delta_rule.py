@@ -42,7 +42,7 @@ def _wrap(own: Callable[..., Any]) -> Callable[..., Any]:
             return own(*arguments, **options)
         g: Any = options.get("g")
         beta: Any = options.get("beta")
-        given = *arguments, g, beta, options.get("cu_seqlens")
+        given: Any = (*arguments, g, beta, options.get("cu_seqlens"))
         reason = _reason(*given) if len(arguments) == 3 else "unusual arguments"
         if reason is not None:
             count_handed_on(reason)

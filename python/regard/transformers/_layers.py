@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.nn import Module, ModuleList
@@ -17,10 +17,14 @@ class Layers:
 
     def __init__(self, model: Module) -> None:
         self._paths = {module: path for path, module in model.named_modules()}
+        self._lists: dict[str | None, Any] = {path: module for module, path in self._paths.items()}
+        self.members: Any = ()
+        """The list that the layers are in, once one has attended."""
         self._running: list[tuple[str, int]] = []
         self._stack: str | None = None
         self._called: dict[Module, int] = {}  # Within this run of a layer.
         self._last = -1
+        self.on_output: Callable[[Module, Any], None] | None = None
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -38,8 +42,14 @@ class Layers:
             self._called.clear()
         self._running.append((path, index))
 
-    def _leave(self, *_: Any) -> None:
+    def _leave(self, member: Module, _arguments: Any, output: Any) -> None:
         self._running.pop()
+        if self.on_output is not None and not self._running:
+            self.on_output(member, output)
+
+    @property
+    def inside(self) -> bool:
+        return bool(self._running)
 
     def is_cross_attention(self, module: Module) -> bool:
         """Its keys are of another text, which may happen to be as long."""
@@ -56,6 +66,7 @@ class Layers:
                 "one stack of layers: give the part of the model that has one, with its own inputs"
             )
         self._stack = stack
+        self.members = self._lists.get(stack, ())
         # A layer that runs again, or that has several attention modules, is counted on.
         self._last = self._called[module] = max(index, self._last + 1)
         return self._last

@@ -99,7 +99,8 @@ void apply_by_element(const Pass<Real<Isa>>& pass) {
       {expm1, Maths::expm1},
       {log, Maths::log},
       {log2, Maths::log2},
-      {log10, Maths::log10}, {log1p, Maths::log1p},
+      {log10, Maths::log10},
+      {log1p, Maths::log1p},
       {sin, Maths::sin},
       {cos, Maths::cos},
       {erf, Maths::erf},
@@ -137,9 +138,11 @@ void apply_pass(const Pass<Real<Isa>>& pass) {
     case Operation::divide:
       return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a / b; });
     case Operation::minimum:
-      return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a < b || Maths::is_nan(a) ? a : b; });
+      return map_vectors<Isa, 2>(pass,
+                                 [=](V a, V b, V) { return a < b || Maths::is_nan(a) ? a : b; });
     case Operation::maximum:
-      return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return a > b || Maths::is_nan(a) ? a : b; });
+      return map_vectors<Isa, 2>(pass,
+                                 [=](V a, V b, V) { return a > b || Maths::is_nan(a) ? a : b; });
     case Operation::less:
       return map_vectors<Isa, 2>(pass, [=](V a, V b, V) { return Maths::truth(a < b); });
     case Operation::less_equal:

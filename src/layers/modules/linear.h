@@ -14,6 +14,7 @@ class Linear {
   Linear(WeightSet& set, const std::string& prefix, const LinearOptions& options);
   Linear(Weights* weight, Weights* bias) : weight_(weight), bias_(bias) {}
 
+  const Weights& weight() const { return *weight_; }
   int64_t inputs() const { return weight_->inputs(); }
   int64_t outputs() const { return weight_->outputs(); }
 

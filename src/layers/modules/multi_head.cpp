@@ -144,7 +144,10 @@ void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inpu
     attention_varlen(q, saved.k.heads(*options_.kv_heads), saved.v.heads(*options_.kv_heads),
                      view_of(saved.q_offsets), view_of(saved.k_offsets), out, options);
   }
-  if (batch.watch != nullptr) let_watch(saved, options, *batch.watch, inputs.layer);
+  if (batch.watch == nullptr || !batch.watch->heads) return;
+  const int64_t kv_heads = *options_.kv_heads;
+  batch.watch->heads(
+      {inputs.layer, q, saved.k.heads(kv_heads), saved.v.heads(kv_heads), out, options});
 }
 
 void MultiHeadAttention::remember(Pass& pass, const Batch& batch, int64_t layer,
@@ -157,26 +160,43 @@ void MultiHeadAttention::remember(Pass& pass, const Batch& batch, int64_t layer,
   append(pass, batch.sources, batch.offsets, layer, k, v);
 }
 
-void MultiHeadAttention::recall(Pass& pass, const Continued& sources, Integers offsets,
-                                int64_t layer, const ConstMatrix& x, const Matrix& y,
+void MultiHeadAttention::recall(Pass& pass, const Batch& batch, Integers offsets, int64_t layer,
+                                const ConstMatrix& x, const Matrix& y,
                                 const ConstMatrix& addend) const {
   const auto scope = pass.scope();
   const Matrix q = pass.temporary(x.rows, query_.outputs());
   const Matrix mixed = pass.temporary(x.rows, query_.outputs());
   query_.forward(pass, x, q);
-  sources.cache->attend_invariant(sources.sequences, q.heads(options_.heads), view_of(offsets),
-                                  mixed.heads(options_.heads), layer, options_for(pass, {}));
+  const auto& [cache, sequences] = batch.sources;
+  const AttentionOptions options = options_for(pass, {});
+  const View out = mixed.heads(options_.heads);
+  cache->attend_invariant(sequences, q.heads(options_.heads), view_of(offsets), out, layer,
+                          options);
+  if (batch.watch != nullptr && batch.watch->cross_heads) {
+    const auto source = [&] {
+      return pass.temporary(cache->length(sequences[0], layer), key_.outputs())
+          .heads(*options_.kv_heads);
+    };
+    const View k = source();
+    const View v = source();
+    cache->read(sequences[0], k.transposed(0, 1), v.transposed(0, 1), layer, &pass.executor());
+    batch.watch->cross_heads({layer, q.heads(options_.heads), k, v, out, options});
+  }
   output_.forward(pass, mixed, y, addend);
 }
 
-void MultiHeadAttention::let_watch(const Saved& saved, const AttentionOptions& options,
-                                   const Watch& watch, int64_t layer) const {
-  if (watch.observe)
-    watch.observe(saved.q.heads(options_.heads), saved.k.heads(*options_.kv_heads), options);
-  for (int64_t row = 0; layer == watch.silenced_layer && row < saved.mixed.rows; ++row) {
-    std::fill_n(saved.mixed.row(row) + watch.silenced_head * *options_.head_dim, *options_.head_dim,
-                0.0F);
+Matrix MultiHeadAttention::project_heads(Pass& pass, const float* mixed) const {
+  const int64_t heads = options_.heads;
+  const int64_t size = *options_.head_dim;
+  const Matrix rows = pass.temporary(heads + 2, heads * size);
+  std::fill_n(rows.data, rows.rows * rows.pitch, 0.0F);
+  for (int64_t head = 0; head < heads; ++head) {
+    std::copy_n(mixed + head * size, size, rows.row(head) + head * size);
   }
+  std::copy_n(mixed, rows.columns, rows.row(heads + 1));
+  const Matrix results = pass.temporary(rows.rows, output_.outputs());
+  output_.forward(pass, rows, results);
+  return results;
 }
 
 MultiHeadAttention::Saved MultiHeadAttention::forward(Pass& pass, const Inputs& inputs,

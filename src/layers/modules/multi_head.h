@@ -54,8 +54,12 @@ class MultiHeadAttention {
   /// Cross-attention in two steps, so that a source's keys and values are computed once. The first
   /// puts them in the batch's `sources`. Its rows are those of `source`.
   void remember(Pass& pass, const Batch& batch, int64_t layer, const ConstMatrix& source) const;
-  void recall(Pass& pass, const Continued& sources, Integers offsets, int64_t layer,
-              const ConstMatrix& x, const Matrix& y, const ConstMatrix& addend) const;
+  void recall(Pass& pass, const Batch& batch, Integers offsets, int64_t layer, const ConstMatrix& x,
+              const Matrix& y, const ConstMatrix& addend) const;
+
+  /// From one token's heads' outputs, a row with the result of each head alone, one with that of
+  /// none, and one with that of all.
+  Matrix project_heads(Pass& pass, const float* mixed) const;
 
  private:
   AttentionOptions options_for(const Pass& pass, const Saved& saved) const;
@@ -63,8 +67,6 @@ class MultiHeadAttention {
   void append(const Pass& pass, const Continued& to, Integers offsets, int64_t layer,
               const Matrix& k, const Matrix& v) const;
   void attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const;
-  void let_watch(const Saved& saved, const AttentionOptions& options, const Watch& watch,
-                 int64_t layer) const;
 
   MultiHeadAttentionOptions options_;  // With the defaults filled in.
   Linear query_;

@@ -1,5 +1,8 @@
 #include "layers/modules/norm.h"
 
+#include <cmath>
+#include <numeric>
+
 namespace regard::layers {
 
 void check_options(const Checker& check, const NormOptions& options) {
@@ -17,6 +20,21 @@ Norm::Norm(WeightSet& set, const std::string& prefix, const NormOptions& options
 
 void Norm::forward(Pass& pass, const ConstMatrix& x, const Matrix& y) const {
   pass.each_row(x, 2, [&](int64_t index) { normalise(pass, x.row(index), y.row(index)); });
+}
+
+void Norm::fold_into(std::span<double> direction, const float* x) const {
+  const auto width = static_cast<double>(direction.size());
+  const auto centre = [&](const auto* values) {
+    return centres_ ? std::accumulate(values, values + direction.size(), 0.0) / width : 0;
+  };
+  const double mean = centre(x);
+  double variance = 0;
+  for (std::size_t at = 0; at < direction.size(); ++at) {
+    variance += (x[at] - mean) * (x[at] - mean) / width;
+    direction[at] *= weight_->floats()[at];
+  }
+  const double shift = centre(direction.data());
+  for (double& value : direction) value = (value - shift) / std::sqrt(variance + epsilon_);
 }
 
 void Norm::forward_heads(Pass& pass, const Matrix& rows) const {

@@ -23,6 +23,9 @@ class Norm {
   void backward(Pass& pass, const ConstMatrix& x, const ConstMatrix& d_y, const Matrix& d_x,
                 const ConstMatrix& addend = {}) const;
 
+  /// Turns a direction in the output into one in the input, with the scale held at what `x` gets.
+  void fold_into(std::span<double> direction, const float* x) const;
+
  private:
   cpu::NormRow row(const float* x) const {
     return {x, weight_->floats(), static_cast<int>(weight_->outputs()), epsilon_, centres_};

@@ -1,5 +1,7 @@
 #include "layers/modules/residual_block.h"
 
+#include <numeric>
+
 namespace regard::layers {
 namespace {
 
@@ -95,8 +97,7 @@ ResidualBlock::Saved ResidualBlock::forward(Pass& pass, const Batch& batch, int6
   const Matrix hidden = pass.trains() ? next() : normed.part(0, y.rows);
   if (cross_attention_) {
     cross_attention_norm_->forward(pass, attended, hidden);
-    cross_attention_->recall(pass, batch.sources, wanted.offsets, layer, hidden, attended,
-                             attended);
+    cross_attention_->recall(pass, batch, wanted.offsets, layer, hidden, attended, attended);
   }
   feed_forward_norm_.forward(pass, attended, hidden);
   const FeedForward::Saved feed_forward = add(
@@ -104,6 +105,20 @@ ResidualBlock::Saved ResidualBlock::forward(Pass& pass, const Batch& batch, int6
         return feed_forward_.forward(pass, hidden, result, addend);
       });
   return {attention, feed_forward, {x, attended}};
+}
+
+void ResidualBlock::share_among_heads(Pass& pass, const float* mixed, std::vector<double> direction,
+                                      float* shares) const {
+  const auto scope = pass.scope();
+  const Matrix results = attention_.project_heads(pass, mixed);
+  const int64_t heads = results.rows - 2;
+  if (attention_output_norm_) attention_output_norm_->fold_into(direction, results.row(heads + 1));
+  const auto along = [&](int64_t row) {
+    return std::inner_product(direction.begin(), direction.end(), results.row(row), 0.0);
+  };
+  for (int64_t head = 0; head < heads; ++head) {
+    shares[head] = static_cast<float>(along(head) - along(heads));
+  }
 }
 
 void ResidualBlock::backward(Pass& pass, const Saved& saved, const ConstMatrix& d_y,

@@ -28,6 +28,10 @@ class ResidualBlock {
   /// `d_x` may be `d_y`.
   void backward(Pass& pass, const Saved& saved, const ConstMatrix& d_y, const Matrix& d_x) const;
 
+  /// For a pre-norm block: how far each head moves one token's state along `direction`.
+  void share_among_heads(Pass& pass, const float* mixed, std::vector<double> direction,
+                         float* shares) const;
+
  private:
   bool pre_norm_;
   std::optional<Norm> attention_norm_;

@@ -13,7 +13,7 @@ import regard.transformers
 from helpers import TINY, command, normal, refusal
 from regard._model.demo import demo_text
 from regard._report.heads import is_causal, text_scores
-from regard._report.subjects import NativeSubject
+from regard._report.native import NativeSubject
 from tiny_models import save_tiny
 
 GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-uncased"

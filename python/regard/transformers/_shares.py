@@ -1,0 +1,111 @@
+"""Each head's direct share of a Transformers decoder's logits.
+
+No architecture is known by name. Hooks cut every path but the direct one, and make the norms on
+that path linear. A head's share is then its output times the logit's gradient by that output.
+"""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import Linear, Module
+from transformers.pytorch_utils import Conv1D
+
+from regard._report.choosing import refuse_other_attention
+from regard.transformers._layers import Layers
+from regard.transformers._runs import keeps_some_logits, watching
+
+
+def _at_fixed_scale(norm: Module, x: Tensor, y: Tensor) -> Tensor:
+    """`y`, with the gradient that it would have if the norm's scale were a constant. Its kind
+    and weights are found by trying it."""
+    with torch.no_grad():
+        signs = 1 - 2 * (torch.arange(x.shape[-1]) % 2).to(x.dtype)
+        bias, flat, probed = norm.forward(torch.stack([0 * signs, signs.abs(), signs])[None])[
+            0
+        ].float()
+        centres = (flat - bias).abs().max() < 0.01 * (probed - bias).abs().max()
+
+    def centred(values: Tensor) -> Tensor:
+        wide = values.float()
+        return wide - wide.mean(-1, keepdim=True) if centres else wide
+
+    linear = centred(x) * (probed - bias) / centred(signs)
+    fixed = linear.detach()
+    scale = ((y.detach() - bias) * fixed).sum(-1, True) / fixed.square().sum(-1, True).clamp(
+        min=1e-30
+    )
+    result: Tensor = y.detach() + ((linear - fixed) * scale).to(y.dtype)
+    return result
+
+
+class _DirectPath:
+    def __init__(self, layers: Layers) -> None:
+        self._layers = layers
+        self._attended: tuple[int, torch.Size] | None = None
+        self._projection: Module | None = None
+        self._result: Tensor | None = None
+        self.outputs: dict[int, Tensor] = {}
+        """Each layer's heads' outputs, as leaves."""
+
+    def watch(self, module: Module, _q: Any, _k: Any, _v: Any, out: Tensor, _options: Any) -> None:
+        self._attended = self._layers.number(module), out.shape
+
+    def before_linear(self, module: Module, arguments: Any) -> Any:
+        """The first one after attention that takes as many numbers joins the heads."""
+        x = arguments[0]
+        if self._attended is None or x.numel() != self._attended[1].numel():
+            return (x.detach(), *arguments[1:]) if self._layers.inside else None
+        (layer, shape), self._attended, self._projection = self._attended, None, module
+        self.outputs[layer] = x.detach().reshape(shape).requires_grad_()
+        return self.outputs[layer].view(x.shape), *arguments[1:]
+
+    def after_linear(self, module: Module, _arguments: Any, output: Tensor) -> None:
+        if module is self._projection:
+            self._result = output
+
+    def after_norm(self, module: Module, arguments: Any, output: Any) -> Any:
+        x = arguments[0]
+        of_attention = self._result is not None and x.data_ptr() == self._result.data_ptr()
+        if of_attention or not self._layers.inside:
+            return _at_fixed_scale(module, x, output)
+        return output.detach() if isinstance(output, Tensor) else output
+
+
+def direct_shares(
+    model: Any, ids: list[int], factors: dict[int, float]
+) -> tuple[NDArray[Any], float]:
+    layers = Layers(model)
+    path = _DirectPath(layers)
+    last = {"logits_to_keep": 1} if keeps_some_logits(model) else {}
+    with contextlib.ExitStack() as hooks, torch.inference_mode(False), torch.enable_grad():
+        for module in model.modules():
+            if isinstance(module, (Linear, Conv1D)):
+                hooks.enter_context(module.register_forward_pre_hook(path.before_linear))
+                hooks.enter_context(module.register_forward_hook(path.after_linear))
+            elif "Norm" in type(module).__name__:
+                hooks.enter_context(module.register_forward_hook(path.after_norm))
+        hooks.enter_context(watching(model, layers, path.watch))
+        logits = model(input_ids=torch.tensor([ids]), use_cache=False, **last).logits[0, -1]
+        if max(factors) >= len(logits):
+            raise ValueError(
+                f"attribute: the token is {max(factors)}, expected 0 to {len(logits) - 1}"
+            )
+        if not path.outputs:
+            raise refuse_other_attention("attribute")
+        whole = logits[list(factors)].float() @ torch.tensor(list(factors.values()))
+        outputs = list(path.outputs.values())
+        slopes: Any = (
+            torch.autograd.grad(whole, outputs, allow_unused=True)
+            if whole.requires_grad
+            else [None]
+        )
+    if any(slope is None for slope in slopes):
+        raise ValueError("attribute: the model's logits are not linear in its heads' outputs")
+    shares = np.zeros((max(path.outputs) + 1, max(x.shape[2] for x in outputs)), np.float32)
+    for (layer, out), slope in zip(path.outputs.items(), slopes, strict=True):
+        shares[layer, : out.shape[2]] = (out.detach().float() * slope)[0, -1].sum(-1).numpy()
+    return shares, whole.item()
