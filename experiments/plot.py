@@ -30,7 +30,9 @@ def draw(path: Path) -> None:
         if x_name not in ("steps", "its rank", "share on the nearer"):
             axis.set_xscale("log", base=2)
             axis.xaxis.set_major_formatter("{x:g}")
-        if measure.startswith(("accuracy", "score", "a lone")):
+        if x_name == "its rank":
+            axis.set_xticks(x)
+        if measure == "score" or measure.startswith(("accuracy", "score without", "a lone")):
             axis.set_ylim(0, 1.03)
         elif axis.dataLim.ymax > 20 * axis.dataLim.ymin:
             axis.set_yscale("log")

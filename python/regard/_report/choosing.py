@@ -21,7 +21,9 @@ def subject_of(function: str, model: Any, tokenizer: Any, needs_tokenizer: bool 
         refuse_type(function, "tokenizer", None, "the Transformers model's own")
     from regard.transformers._subject import TransformersSubject
 
-    subject = TransformersSubject(model, tokenizer)
+    subject = TransformersSubject(
+        getattr(model, "_orig_mod", model), tokenizer
+    )  # If it is compiled.
     if needs_tokenizer and subject.tokenizer is None:
         refuse_type(function, "text", "", f"inputs that have the model's {model.main_input_name}")
     return subject

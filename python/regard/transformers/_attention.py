@@ -20,8 +20,8 @@ from regard.transformers._latent import Unexpanded, latent_of
 from regard.transformers._masks import CompactMask, Pattern
 from regard.transformers._weights import wants_weights
 
-watcher: ContextVar[Callable[..., None] | None] = ContextVar("watcher", default=None)
-"""Is given each call's module, q, k, v, output and options."""
+watcher: ContextVar[Callable[..., Any] | None] = ContextVar("watcher", default=None)
+"""Is given each call's module, q, k, v, output and options. It may return another output."""
 
 
 _skipping: ContextVar[dict[str, Any] | None] = ContextVar("skipping", default=None)
@@ -230,5 +230,6 @@ def attend(
     request.heads_inner = True
     result = run(request).transpose(1, 2)
     if watch is not None:
-        watch(module, query, key, value, result, dense)
+        replaced = watch(module, query, key, value, result, dense)
+        result = result if replaced is None else replaced
     return result, weights

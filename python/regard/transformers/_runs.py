@@ -18,7 +18,7 @@ from regard.transformers._layers import Layers
 
 
 @contextlib.contextmanager
-def watching(model: Module, layers: Layers, watch: Callable[..., None]) -> Iterator[None]:
+def watching(model: Module, layers: Layers, watch: Callable[..., Any]) -> Iterator[None]:
     """The model is in evaluation mode meanwhile."""
     modes = [(module, module.training) for module in model.modules()]
     token = watcher.set(watch)

@@ -45,39 +45,53 @@ def _at_fixed_scale(norm: Module, x: Tensor, y: Tensor) -> Tensor:
 class _DirectPath:
     def __init__(self, layers: Layers) -> None:
         self._layers = layers
-        self._attended: tuple[int, torch.Size] | None = None
-        self._projection: Module | None = None
+        self._attending: tuple[Module, Tensor] | None = None
         self._result: Tensor | None = None
         self.outputs: dict[int, Tensor] = {}
         """Each layer's heads' outputs, as leaves."""
 
-    def watch(self, module: Module, _q: Any, _k: Any, _v: Any, out: Tensor, _options: Any) -> None:
-        self._attended = self._layers.number(module), out.shape
+    def watch(
+        self, module: Module, _q: Any, _k: Any, _v: Any, out: Tensor, _options: Any
+    ) -> Tensor:
+        layer = self._layers.number(module)
+        if layer in self.outputs:
+            raise ValueError(f"attribute: layer {layer} attends twice, expected once")
+        self.outputs[layer] = out.detach().requires_grad_()
+        self._attending = module, self.outputs[layer]
+        return self.outputs[layer].clone()
 
-    def before_linear(self, module: Module, arguments: Any) -> Any:
-        """The first one after attention that takes as many numbers joins the heads."""
+    def _is_of_heads(self, x: Tensor) -> bool:
+        """Whether the attention module that is running has made it from its heads' outputs."""
+        if self._attending is None or not x.requires_grad:
+            return False
+        found = torch.autograd.grad(
+            x.sum(), self._attending[1], retain_graph=True, allow_unused=True
+        )
+        return found[0] is not None
+
+    def before_linear(self, _module: Module, arguments: Any) -> Any:
+        cuts = self._layers.inside and not self._is_of_heads(arguments[0])
+        return (arguments[0].detach(), *arguments[1:]) if cuts else None
+
+    def after(self, module: Module, arguments: Any, output: Any) -> Any:
+        if self._attending is not None and module is self._attending[0]:
+            self._attending, self._result = None, output[0] if isinstance(output, tuple) else output
+        if "Norm" not in type(module).__name__ or not isinstance(output, Tensor):
+            return None
         x = arguments[0]
-        if self._attended is None or x.numel() != self._attended[1].numel():
-            return (x.detach(), *arguments[1:]) if self._layers.inside else None
-        (layer, shape), self._attended, self._projection = self._attended, None, module
-        self.outputs[layer] = x.detach().reshape(shape).requires_grad_()
-        return self.outputs[layer].view(x.shape), *arguments[1:]
-
-    def after_linear(self, module: Module, _arguments: Any, output: Tensor) -> None:
-        if module is self._projection:
-            self._result = output
-
-    def after_norm(self, module: Module, arguments: Any, output: Any) -> Any:
-        x = arguments[0]
-        of_attention = self._result is not None and x.data_ptr() == self._result.data_ptr()
-        if of_attention or not self._layers.inside:
+        is_result = self._result is not None and x.data_ptr() == self._result.data_ptr()
+        if is_result or not self._layers.inside or self._is_of_heads(x):
             return _at_fixed_scale(module, x, output)
-        return output.detach() if isinstance(output, Tensor) else output
+        return output.detach()
 
 
 def direct_shares(
     model: Any, ids: list[int], factors: dict[int, float]
 ) -> tuple[NDArray[Any], float]:
+    if any(parameter.is_inference() for parameter in model.parameters()):
+        raise ValueError(
+            "attribute: the model was loaded under inference_mode, expected outside it"
+        )
     layers = Layers(model)
     path = _DirectPath(layers)
     last = {"logits_to_keep": 1} if keeps_some_logits(model) else {}
@@ -85,9 +99,7 @@ def direct_shares(
         for module in model.modules():
             if isinstance(module, (Linear, Conv1D)):
                 hooks.enter_context(module.register_forward_pre_hook(path.before_linear))
-                hooks.enter_context(module.register_forward_hook(path.after_linear))
-            elif "Norm" in type(module).__name__:
-                hooks.enter_context(module.register_forward_hook(path.after_norm))
+            hooks.enter_context(module.register_forward_hook(path.after))
         hooks.enter_context(watching(model, layers, path.watch))
         logits = model(input_ids=torch.tensor([ids]), use_cache=False, **last).logits[0, -1]
         if max(factors) >= len(logits):

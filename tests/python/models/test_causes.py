@@ -1,5 +1,7 @@
 """Patching, ablation and attribution, against plain PyTorch hooks on eager attention."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -138,6 +140,23 @@ def test_wrong_calls_are_named(models):
     ):
         with pytest.raises(error, match=words):
             call()
+
+
+def test_an_adapter_on_the_heads_projection_counts_for_the_heads(saved_llama, model):
+    class Adapted(torch.nn.Module):
+        def __init__(self, base):
+            super().__init__()
+            self.base, self.extra = base, copy.deepcopy(base)
+
+        def forward(self, x):
+            return (self.base(x) + self.extra(x)) / 2
+
+    llama = AutoModelForCausalLM.from_pretrained(saved_llama, attn_implementation="regard")
+    for layer in llama.model.layers:
+        layer.self_attn.o_proj = Adapted(layer.self_attn.o_proj)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=model._tokens.plain)
+    found = regard.attribute(llama, CLEAN[0], 5, tokenizer=tokenizer)
+    np.testing.assert_allclose(found.heads, regard.attribute(model, CLEAN[0], 5).heads, atol=1e-4)
 
 
 def test_a_model_with_norms_after_its_sums_has_no_direct_shares(model):
