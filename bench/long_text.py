@@ -15,7 +15,7 @@ import numpy as np
 import regard
 from regard import _core
 from regard._bench.timing import race
-from regard._report.subjects import NativeSubject
+from regard._report.native import NativeSubject
 
 MODEL = regard.Model.load("HuggingFaceTB/SmolLM2-135M-Instruct")
 IDS = MODEL.encode(" ".join(topics["specialnames"].split()))[: MODEL.info.max_length]
@@ -42,7 +42,7 @@ def losses(ids, cache, window=None, tolerance=0.0, report=None) -> list[float]:
 def attention_times() -> dict[tuple, dict]:
     """On the queries and keys of every third layer. The values do not matter, so the keys serve."""
     layers = []
-    NativeSubject(MODEL).observe(IDS, lambda q, k, _: layers.append((q, k)))
+    NativeSubject(MODEL).observe(IDS, lambda heads: layers.append((heads.q, heads.k)))
     layers = layers[1::3]
     caches = {dtype: new_cache(dtype, len(layers)) for dtype in ("float32", "int8")}
     for cache in caches.values():

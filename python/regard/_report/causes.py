@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regard._inspection import attention_weights
-from regard._report.choosing import refuse_other_attention, subject_of, tokens_of
-from regard._report.subjects import Heads, Run, Subject
+from regard._report.choosing import subject_of, tokens_of
+from regard._report.subjects import Heads, Run, Subject, refuse_other_attention
 from regard._scalars import integer, refuse_type
 
 Metric = Callable[[NDArray[np.float32]], Any]

@@ -37,9 +37,3 @@ def tokens_of(function: str, subject: Subject, name: str, text: Any) -> list[int
             f"{'' if passage.is_whole else ' or more'}, expected 1 to {subject.window:,}"
         )
     return list(passage.ids)
-
-
-def refuse_other_attention(function: str) -> ValueError:
-    return ValueError(
-        f'{function}: no attention ran on Regard: load the model with attn_implementation="regard"'
-    )

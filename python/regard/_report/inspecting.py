@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from regard._inspection import attention_weights
 from regard._model.long_text import frame
-from regard._report.choosing import refuse_other_attention, subject_of
+from regard._report.choosing import subject_of
 from regard._report.figures import Alignment, Overlay, head_maps
 from regard._report.heads import HeadSummary, is_causal, repeat_scores, role_of, text_scores
 from regard._report.page import Pictures
 from regard._report.passage import Passage, pieces_of
 from regard._report.report import HeadReport
-from regard._report.subjects import NO_HEAD, Heads, Subject
+from regard._report.subjects import NO_HEAD, Heads, Subject, refuse_other_attention
 from regard._scalars import flag, integer, refuse_type
 from regard._scalars import text as checked_text
 

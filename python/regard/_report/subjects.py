@@ -65,3 +65,9 @@ class Subject(Protocol):
 
     def shares(self, ids: list[int], factors: dict[int, float]) -> tuple[NDArray[Any], float]:
         """Each head's direct share of a weighted sum of the last logits, and that sum."""
+
+
+def refuse_other_attention(function: str) -> ValueError:
+    return ValueError(
+        f'{function}: no attention ran on Regard: load the model with attn_implementation="regard"'
+    )

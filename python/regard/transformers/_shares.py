@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from transformers.pytorch_utils import Conv1D
 
-from regard._report.choosing import refuse_other_attention
+from regard._report.subjects import refuse_other_attention
 from regard.transformers._layers import Layers
 from regard.transformers._runs import keeps_some_logits, watching
 

@@ -136,12 +136,12 @@ def test_the_quantised_model_is_near_the_exact_one(family, tmp_path):
 
 @pytest.mark.parametrize("family", ["mistral", "mpnet", "t5"])
 def test_inspection_follows_windows_and_relative_biases(family, tmp_path):
-    from regard._report.subjects import NativeSubject
+    from regard._report.native import NativeSubject
 
     stock, found = save_tiny(tmp_path, family), []
     NativeSubject(regard.Model.load(tmp_path)).observe(
         IDS[0].tolist(),
-        lambda _, q, k, options: found.append(regard.attention_weights(q, k, **options)),
+        lambda x: found.append(regard.attention_weights(x.q, x.k, **x.options)),
     )
     weights = getattr(stock, "encoder", stock)(IDS[:1], output_attentions=True).attentions
     np.testing.assert_allclose(found, torch.cat(weights).detach(), atol=1e-4)

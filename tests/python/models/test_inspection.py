@@ -67,7 +67,8 @@ def test_weights_match_eager_transformers(name):
     stock = AutoModel.from_pretrained(name, attn_implementation="eager")
     layers = list(stock(torch.tensor([ids]), output_attentions=True).attentions)
 
-    def compare(_layer, q, k, options):
+    def compare(heads):
+        _, q, k, _, _, options = heads
         (eager,) = layers.pop(0)
         np.testing.assert_allclose(regard.attention_weights(q, k, **options), eager, atol=1e-4)
         entropy = regard.attention_stats(q, k, **options).entropy
