@@ -4,6 +4,7 @@ Pass head sizes as arguments to sweep only those.
 """
 
 import functools
+import statistics
 import sys
 import time
 
@@ -57,8 +58,9 @@ def main() -> None:
                 print(f"{size:>11}" + "".join(f" {each:5.2f}" for each in ratios), flush=True)
                 every += ratios
     print(
-        f"\n{sum(each < 1 for each in every)} of {len(every)} points are slower.",
-        f"The least is {min(every):.2f}×",
+        f"\nOf {len(every)} points, {sum(each < 1 for each in every)} are under 1×",
+        f"and {sum(each < 0.97 for each in every)} under 0.97×. The least is {min(every):.2f}×,",
+        f"and the geometric mean {statistics.geometric_mean(every):.2f}×",
     )
 
 

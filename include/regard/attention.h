@@ -1,4 +1,4 @@
-// Exact attention. docs/attention.md defines what each option means.
+// Attention. docs/attention.md defines what each option means.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,9 @@ struct SkipReport {
   /// No row lost more of its weight than this. It is at most the tolerance.
   double bound = 0;
 };
+
+/// `int8` lets a call round its operands to 8 bits, where that is faster.
+enum class Precision : std::uint8_t { exact, int8 };
 
 /// Set these by name, as in `{.causal = true}`: later releases may add fields between them.
 struct AttentionOptions {
@@ -53,6 +56,8 @@ struct AttentionOptions {
   /// Below 1. Lets the call leave out keys that have at most this much of a row's weight in all, so
   /// the output moves by at most tolerance · max|v|. It rules out dropout and gradients.
   double tolerance = 0;
+  /// `Precision::int8` rules out gradients.
+  Precision precision = Precision::exact;
 
   /// Only one call at a time may use it.
   SkipReport* report = nullptr;

@@ -21,7 +21,7 @@ namespace nb = nanobind;
 /// it.
 View to_view(nb::handle description);
 /// A torch tensor's memory, unless anything about the tensor is unusual.
-std::optional<View> plain_tensor_view(nb::handle array);
+std::optional<View> plain_tensor_view(nb::handle array, bool is_new = false);
 
 /// Arrays by argument name. It keeps them alive, and can be read without the GIL.
 class Views {

@@ -16,7 +16,7 @@ using Integer = std::optional<int64_t>;
 std::pair<nb::object, std::optional<View>> new_output(nb::handle like, const Dims& shape) {
   static const nb::handle new_empty = nb::getattr(like.type(), "new_empty").release();
   nb::object out = new_empty(like, shape[0], shape[1], shape[2], shape[3]);
-  std::optional<View> view = plain_tensor_view(out);
+  std::optional<View> view = plain_tensor_view(out, true);
   if (view) advise_huge_pages(view->data(), element_count(shape) * size_of(view->dtype()));
   return {std::move(out), view};
 }

@@ -64,9 +64,9 @@ bool fits_its_storage(nb::handle array, const nb::dlpack::dltensor& tensor) {
 
 }  // namespace
 
-std::optional<View> plain_tensor_view(nb::handle array) {
+std::optional<View> plain_tensor_view(nb::handle array, bool is_new) {
   if (registered.exchange == nullptr || !array.type().is(registered.type)) return std::nullopt;
-  if (registered.is_neg(array).ptr() != Py_False)
+  if (!is_new && registered.is_neg(array).ptr() != Py_False)
     return std::nullopt;  // DLPack would lose the sign.
   nb::dlpack::dltensor tensor;
   if (registered.exchange->borrow(array.ptr(), &tensor) != 0) {
@@ -76,7 +76,7 @@ std::optional<View> plain_tensor_view(nb::handle array) {
   const std::optional<DType> dtype = to_dtype(tensor.dtype);
   if (!dtype || tensor.device.device_type != nb::device::cpu::value ||
       tensor.ndim > Dims::max_rank || tensor.strides == nullptr ||
-      !fits_its_storage(array, tensor)) {
+      !(is_new || fits_its_storage(array, tensor))) {
     return std::nullopt;
   }
   return View(static_cast<std::byte*>(tensor.data) + tensor.byte_offset, *dtype,

@@ -19,6 +19,12 @@ constexpr bool takes_array =
     std::is_same_v<Value, std::optional<ConstView>> ||
     std::is_same_v<Value, std::optional<BlockMask>> || std::is_same_v<Value, Offset>;
 
+std::optional<Precision> to_precision(nb::handle given) {
+  std::string_view name;
+  if (!nb::try_cast(given, name) || (name != "exact" && name != "int8")) return std::nullopt;
+  return name == "int8" ? Precision::int8 : Precision::exact;
+}
+
 /// From a value whose type Python has checked.
 template <class Value>
 void read_scalar(nb::handle given, Value& value) {
@@ -26,6 +32,8 @@ void read_scalar(nb::handle given, Value& value) {
     std::tie(value.left, value.right) = nb::cast<std::pair<Side, Side>>(given);
   } else if constexpr (std::is_same_v<Value, Offset>) {
     value = nb::cast<int64_t>(given);
+  } else if constexpr (std::is_same_v<Value, Precision>) {
+    value = to_precision(given).value();
   } else if constexpr (takes_array<Value>) {
     throw nb::type_error("an option that is an array was given as a scalar");
   } else {
@@ -48,6 +56,10 @@ bool read_plain(nb::handle given, bool records_gradients, Value& value) {
     const Side offset = plain_integer(given);
     if (offset) value = *offset;
     return offset.has_value();
+  } else if constexpr (std::is_same_v<Value, Precision>) {
+    const std::optional<Precision> precision = to_precision(given);
+    if (precision) value = *precision;
+    return precision.has_value();
   } else if constexpr (std::is_same_v<Value, Window>) {
     if (!PyTuple_CheckExact(given.ptr()) || nb::len(given) != 2) return false;
     const auto sides = nb::borrow<nb::tuple>(given);

@@ -8,7 +8,7 @@ import inspect
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypedDict, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, get_args
 
 import numpy as np
 
@@ -55,6 +55,14 @@ def _report(function: str, name: str, value: object) -> SkipReport:
     if not isinstance(value, SkipReport):
         refuse_type(function, name, value, "a SkipReport")
     return value
+
+
+def precision(function: str, name: str, value: object) -> str:
+    if not isinstance(value, str):
+        refuse_type(function, name, value, '"exact" or "int8"')
+    if value not in ("exact", "int8"):
+        raise ValueError(f'{function}: {name} is {value!r}, expected "exact" or "int8"')
+    return str(value)
 
 
 @dataclass(frozen=True)
@@ -152,7 +160,7 @@ class _Blocks(TypedDict, total=False):
     ]
 
 
-class _Skipping(TypedDict, total=False):
+class _Approximate(TypedDict, total=False):
     tolerance: Annotated[
         float,
         Option(
@@ -163,6 +171,15 @@ class _Skipping(TypedDict, total=False):
         ),
     ]
     report: Annotated[SkipReport | None, Option("Is told how much the tolerance skipped.", _report)]
+    precision: Annotated[
+        Literal["exact", "int8"],
+        Option(
+            '"int8" lets the call round its operands to 8 bits, where that is faster. Outputs '
+            "move by about 1%. It has no gradient.",
+            precision,
+            "exact",
+        ),
+    ]
 
 
 class _Results(TypedDict, total=False):
@@ -179,11 +196,11 @@ class _Results(TypedDict, total=False):
     ]
 
 
-class DenseOptions(_Scale, _Positions, _Dense, _Scores, _Dropout, _Blocks, _Skipping, _Results):
+class DenseOptions(_Scale, _Positions, _Dense, _Scores, _Dropout, _Blocks, _Approximate, _Results):
     """Those of `attention`, which are all."""
 
 
-class RaggedOptions(_Scale, _Positions, _Scores, _Dropout, _Skipping, _Results):
+class RaggedOptions(_Scale, _Positions, _Scores, _Dropout, _Approximate, _Results):
     """For packed and paged batches."""
 
 

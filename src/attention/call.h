@@ -76,6 +76,7 @@ class Call {
   void set_positions(const AttentionOptions& options);
   void set_masks(const AttentionOptions& options);
   void set_program(const Program& program);
+  void check_exact() const;
   void check_direction(const Call& direction) const;
   /// An input that has the shape of the output, or of its rows and then `last`.
   Input like_out(Name name, const ConstView& view) const;

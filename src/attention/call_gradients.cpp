@@ -30,7 +30,13 @@ Input Call::like_rows(Name name, const ConstView& view, const Dims& last) const 
           last.size() == 0 ? Axes::head_row : Axes::head_row_column};
 }
 
+void Call::check_exact() const {
+  if (problem_.precision != Precision::exact)
+    check_.refuse("precision is int8, expected exact: rounding has no gradients");
+}
+
 void Call::check_direction(const Call& direction) const {
+  check_exact();
   const Problem& own = problem_;
   const Problem& moved = direction.problem_;
   if (!check_.on_host() || own.w || own.program != nullptr || own.tolerance > 0) {
@@ -54,6 +60,7 @@ Direction Call::along(const Call& direction, const ConstView& out_tangent,
 }
 
 Differentials Call::differentials(const BackwardInputs& inputs, const Gradients& gradients) const {
+  check_exact();
   if (problem_.tolerance > 0) {
     check_.refuse("tolerance is ", problem_.tolerance, ", expected 0: skipping has no gradients");
   }

@@ -50,6 +50,7 @@ inline constexpr std::tuple option_table{
     Option{"dropout", &AttentionOptions::dropout, {.on_gpu = true}},
     Option{"seed", &AttentionOptions::seed, {.on_gpu = true}},
     Option{"tolerance", &AttentionOptions::tolerance},
+    Option{"precision", &AttentionOptions::precision, {.direct = true, .on_gpu = true}},
     Option{"report", &AttentionOptions::report}};
 
 template <class Visit>

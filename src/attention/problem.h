@@ -49,6 +49,7 @@ struct Problem {
   std::optional<BlockMask> blocks;
   std::optional<Dropout> dropout;
   double tolerance = 0;
+  Precision precision = Precision::exact;
   SkipReport* report = nullptr;
   /// Whether a row's bits must not depend on how many queries its sequence has.
   bool invariant = false;

@@ -42,6 +42,8 @@ inline constexpr Format float64{"float64", 1, 8};
 inline constexpr Format int8{"int8", 1, 1};
 /// Two neighbouring terms of a sum in one 32-bit lane, as a dot instruction takes them.
 inline constexpr Format bfloat16_pairs{"bfloat16 pairs", 2, 4};
+/// Likewise four terms of 8 bits. See cpu/int8_attention/operands.h.
+inline constexpr Format int8_quads{"int8 quads", 4, 4};
 
 /// Weights that Regard quantises itself. See cpu/integers/rotated_weights.h.
 inline constexpr Format rotated_int8{"int8", 64, 64, 4};

@@ -19,9 +19,13 @@ struct ProductRow {
   const Format* left;
   const Format* right;
   std::variant<const TileProducts<float>*, const TileProducts<double>*, const PanelProducts*,
-               const IntegerProducts*>
+               const IntegerProducts*, const Int8Kernels<float>*>
       product;
 };
+
+/// For a target on which attention in int8 would be no faster.
+inline constexpr Int8Kernels<float> no_int8_kernels{};
+inline constexpr ProductRow no_int8_attention{&formats::int8, &formats::int8, &no_int8_kernels};
 
 /// Loops that run at the hardware's limits, for the benchmark to compare the kernels with.
 struct Probes {

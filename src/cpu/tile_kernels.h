@@ -73,7 +73,31 @@ struct DecodeKernels {
   /// May overwrite `weights`.
   void (*accumulate)(const DecodeTile<Real>& weights, const RowSegments& values,
                      const Real* rescale, Real* out, const RowSegments& coming);
+  /// The same for what `pack_rows` gave.
+  decltype(accumulate) accumulate_packed = accumulate;
 };
+
+/// The head sizes for which attention has integer products.
+constexpr int narrowest_int8_head = 32;
+constexpr int widest_int8_head = 576;
+
+/// What takes the place of the exact products under `Precision::int8`. Null ones would be slower.
+template <class Real>
+struct Int8Kernels {
+  TileProducts<Real> strips{};
+  /// With fewer rows, or fewer keys, rounding them costs more than it saves. Heads under 64 need
+  /// twice as many.
+  int fewest = 0;
+
+  /// For an int8 cache whose rows are multiples of `channels`.
+  struct Decode {
+    int channels = 0;
+    decltype(DecodeKernels<Real>::pack_queries) pack_queries = nullptr;
+    decltype(DecodeKernels<Real>::score) score = nullptr;
+    decltype(DecodeKernels<Real>::accumulate) accumulate = nullptr;
+  } decode{};
+};
+
 
 template <class Real>
 struct Kernels {
@@ -131,6 +155,12 @@ struct Kernels {
 template <class Real>
 struct TileKernels : Kernels<Real> {
   TileProducts<Real> products;
+  /// Null unless the call's strips may use it.
+  const Int8Kernels<Real>* int8 = nullptr;
+
+  const TileProducts<Real>& products_in(bool integers) const {
+    return integers ? int8->strips : products;
+  }
 };
 
 }  // namespace regard::cpu

@@ -45,6 +45,12 @@ struct Wanted {
   bool leading = false;
 };
 
+/// Some of a sequence's tokens in a batch.
+struct TokenRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
 struct Batch {
   /// Copies the offsets. Positions go on from the cache's lengths in `layer`.
   Batch(Pass& pass, Integers given, const Continued& continued = {}, int64_t layer = 0);
@@ -66,6 +72,8 @@ struct Batch {
   ConstMatrix angles{};
   const Watch* watch = nullptr;
   double tolerance = 0;
+  /// None, or for each sequence the tokens that attend under `Precision::int8`.
+  std::span<const TokenRange> rounded{};
   bool invariant = true;  // See Problem.
   SkipReport* report = nullptr;
 };

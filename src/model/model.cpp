@@ -6,6 +6,7 @@
 #include "layers/view_rows.h"
 #include "model/files/model_files.h"
 #include "model/fingerprint.h"
+#include "model/long_prompts.h"
 #include "model/model_state.h"
 
 namespace regard {
@@ -41,7 +42,7 @@ void check_texts(const Checker& check, const Network& network, Integers ids, Int
 
 /// Calls `run(pass, first token, batch, its rows of out)` for a few texts at a time.
 template <class Run>
-void for_each_pack(Executor* executor, Integers offsets, const View& out, const Run& run) {
+void for_each_pack(const ModelInfo& info, Executor* executor, Integers offsets, const View& out, const Run& run) {
   Pass pass(executor);
   const layers::ResultRows result(pass, out);
   const int64_t texts = std::ssize(offsets) - 1;
@@ -53,6 +54,8 @@ void for_each_pack(Executor* executor, Integers offsets, const View& out, const 
       own.push_back(offsets[++end] - offsets[first]);
     } while (end < texts && offsets[end + 1] - offsets[first] <= tokens_at_once);
     Batch batch(pass, own);
+    const auto rounded = rounded_texts(info, own);
+    batch.rounded = rounded;
     run(pass, offsets[first], batch, result.matrix().part(first, end - first));
   }
   result.finish(pass);
@@ -225,6 +228,8 @@ void Model::logits(std::span<const int64_t> ids, const View& out,
               {options.cache, {&options.sequence, options.cache != nullptr ? 1U : 0U}});
   batch.tolerance = options.tolerance;
   batch.report = options.report;
+  const auto rounded = model::rounded_texts(info(), offsets);
+  if (options.cache == nullptr) batch.rounded = rounded;
   std::optional<KVCache> sources;
   const int64_t source = info().has_encoder ? state_->read_source(pass, options.source,
                                                                   sources.emplace(cache_options()))
@@ -247,7 +252,7 @@ void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets
   const bool whole = out.rank() == 2 && out.shape()[1] == settings.width;
   check_result(check, "out", out,
                {std::ssize(offsets) - 1, whole ? settings.width : settings.columns});
-  model::for_each_pack(options.executor, offsets, out,
+  model::for_each_pack(info(), options.executor, offsets, out,
                        [&](Pass& pass, int64_t first, Batch& batch, const Matrix& rows) {
                          const Matrix states = state_->network->text_states(
                              pass, ids.subspan(first, batch.tokens()), batch);
@@ -274,7 +279,7 @@ void Model::classify(std::span<const int64_t> ids, std::span<const int64_t> offs
   for (const int64_t type : types)
     check.in_range("a token type", type, 0, architecture.token_types - 1);
   check_result(check, "out", out, {std::ssize(offsets) - 1, std::ssize(info().labels)});
-  model::for_each_pack(options.executor, offsets, out,
+  model::for_each_pack(info(), options.executor, offsets, out,
                        [&](Pass& pass, int64_t first, Batch& batch, const Matrix& rows) {
                          if (!types.empty())
                            batch.token_types = types.subspan(first, batch.tokens());

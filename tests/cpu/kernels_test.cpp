@@ -140,6 +140,9 @@ TEST(Dispatch, APairOfFormatsWithoutAProductIsAnError) {
 /// Otherwise a later target's product would get strips of another size.
 TEST(Dispatch, EveryTargetWithKernelsHasTheRowsOfTheLast) {
   for (const cpu::Target* target : cpu::compiled_targets()) {
+    if (target->kernels != nullptr) {
+      EXPECT_NO_THROW(cpu::Path({target}).find<cpu::Int8Kernels<float>>(formats::int8, formats::int8));
+    }
     for (const cpu::ProductRow& row : cpu::scalar_target.products) {
       if (target->kernels == nullptr ||
           !std::holds_alternative<const cpu::TileProducts<float>*>(row.product))

@@ -186,6 +186,28 @@ TEST(Engine, GivesEachRequestTheTokensThatItGetsAlone) {
   EXPECT_GT(cached, 1000);
 }
 
+/// Past 1,024 tokens, a quantised model's prompt attends in int8, and the tokens that it makes do not.
+TEST(Engine, GivesLongPromptsOfAQuantisedModelTheTokensThatTheyGetAlone) {
+  Random random(5);
+  const Model model = random_model("Llama", {.quantize = Quantize::int8}, 32);
+  const RequestOptions options{.max_tokens = 20, .stop_tokens = Ids{}, .logprobs = 1};
+  const Ids first = random_ids(random, 1090);
+  Engine engine(model, {.cache_bytes = 19 * page_bytes(model)});
+  engine.submit(first, options);
+  Ids turn = first;  // The next turn of a chat.
+  for (const int64_t id : run_all(engine).at(0).tokens) turn.push_back(id);
+  std::vector<Ids> prompts{turn};
+  if (!light_effort()) {
+    for (const int64_t length : {1015, 1060, 1085}) prompts.emplace_back(first.begin(), first.begin() + length);
+  }
+  for (const Ids& prompt : prompts) engine.submit(prompt, options);
+  const std::map<int64_t, Outcome> outcomes = run_all(engine);
+  EXPECT_EQ(outcomes.at(1).cached_tokens, 1090);
+  for (const auto& [id, outcome] : outcomes)
+    EXPECT_EQ(outcome.logprobs, alone(model, prompts[id - 1], options).logprobs) << id;
+  EXPECT_TRUE(light_effort() || engine.status().set_aside > 0);
+}
+
 TEST(Engine, ReadsACommonPrefixOnceAndKeepsIt) {
   Random random(4);
   for (const char* stem : {"Llama", "Gemma3"}) {

@@ -42,6 +42,7 @@ AttentionOptions Case::options(int device) const {
                            .dropout = dropout,
                            .seed = seed,
                            .tolerance = tolerance,
+                           .precision = precision,
                            .report = report};
   if (query_offset && query_offset->shape().size() == 0) {
     options.query_offset = static_cast<int64_t>(query_offset->at({}));

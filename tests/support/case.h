@@ -55,6 +55,7 @@ struct Case {
   double dropout = 0;
   std::uint64_t seed = 0;
   double tolerance = 0;
+  Precision precision = Precision::exact;
   SkipReport* report = nullptr;
   std::optional<Tensor> w{};               // Makes the scores additive.
   std::optional<Tensor> d_out{}, d_lse{};  // With `d_out`, the backward pass runs too.

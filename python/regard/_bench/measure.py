@@ -19,10 +19,11 @@ from regard._kinds import DTYPE_NUMBERS, Kind, is_tensor
 
 # The largest difference from a peer, as a fraction of the largest output.
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-# Regard itself as a peer, on the workloads with dropout and on those that decode.
+# Regard itself as a peer, on the workloads with dropout, of prefill and of decoding.
 WITHOUT_DROPOUT = "no dropout"
 PAGED = "paged cache"
 INT8 = "int8 cache"
+ROUNDED = "int8 precision"
 _PEAK_ROUNDS = 5_000_000  # About 10 ms.
 
 
@@ -53,7 +54,7 @@ def _as_float64(array: Any) -> NDArray[np.float64]:
     return np.asarray(array.double() if is_tensor(array) else array, np.float64)
 
 
-def _own_step(work: Workload, kind: Kind, inputs: list[Any]) -> Callable[[], Sequence[Any]]:
+def _own_step(work: Workload, kind: Kind, inputs: list[Any], **more: Any) -> Callable[[], Sequence[Any]]:
     """A call that gives the output, and for training the gradients of q, k and v."""
     q, k, v, d_out = inputs
     if work.additive_weights is not None:
@@ -64,6 +65,7 @@ def _own_step(work: Workload, kind: Kind, inputs: list[Any]) -> Callable[[], Seq
         "window": (work.window - 1, 0) if work.window else None,
         "mask": kind.adopt("bench", "mask", work.dense_mask()) if work.padded else None,
         "dropout": work.dropout,
+        **more,
     }
     if is_tensor(q) or not work.backward:
         return _step(work, functools.partial(regard.attention, q, k, v, **options), inputs)
@@ -76,13 +78,13 @@ def _own_step(work: Workload, kind: Kind, inputs: list[Any]) -> Callable[[], Seq
     return without_autograd
 
 
-def _cached_step(work: Workload, dtype: str, inputs: list[Any]) -> Callable[[], Sequence[Any]]:
+def _cached_step(work: Workload, dtype: str, inputs: list[Any], **more: Any) -> Callable[[], Sequence[Any]]:
     q, k, v, _ = inputs
     cache = regard.KVCache(1, work.kv_heads, work.head_dim, dtype=dtype)
     sequences = [cache.new_sequence() for _ in range(work.batch)]
     for sequence, keys, values in zip(sequences, k, v, strict=True):
         cache.append(sequence, keys, values)
-    return lambda: [cache.attend(sequences, q, causal=work.causal)]
+    return lambda: [cache.attend(sequences, q, causal=work.causal, **more)]
 
 
 def _own_variants(
@@ -91,7 +93,9 @@ def _own_variants(
     if work.dropout:
         return {WITHOUT_DROPOUT: _own_step(replace(work, dropout=0.0), kind, inputs)}
     if work.group == "decoding" and dtype != "float64":
-        return {PAGED: _cached_step(work, dtype, inputs), INT8: _cached_step(work, "int8", inputs)}
+        return {PAGED: _cached_step(work, dtype, inputs), INT8: _cached_step(work, "int8", inputs), ROUNDED: _cached_step(work, "int8", inputs, precision="int8"),}
+    if work.group in ("prefill", "masked", "custom") and not work.backward:
+        return {ROUNDED: _own_step(work, kind, inputs, precision="int8")}
     return {}
 
 

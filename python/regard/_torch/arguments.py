@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from regard._library import Request
-from regard._options import DIFFERENTIABLE, OPTIONS
+from regard._options import DIFFERENTIABLE, OPTIONS, precision
 from regard._scalars import flag, integer, number
 from regard._torch import gpu
 
@@ -25,7 +25,7 @@ _FIRST = {
     "heads_inner": "bool",
 }
 _NO_ARGUMENTS = ("window", "report", "return_lse", "return_state")
-_SCALAR_TYPES: dict[Any, str] = {number: "float?", flag: "bool?", integer: "SymInt?"}
+_SCALAR_TYPES: dict[Any, str] = {number: "float?", flag: "bool?", integer: "SymInt?", precision: "str?"}
 _LATER = {
     f"scalar_{name}" if option.check in _SCALAR_TYPES else name: _SCALAR_TYPES.get(
         option.check, "Tensor?"

@@ -67,8 +67,10 @@ def run(request: Request) -> tuple[Any, Any, Any]:
     if "alibi_slopes" in arrays and gpu.holds(arrays["q"]):
         expected = "a constant on a GPU"
         refuse_gradient(request.function, "alibi_slopes", arrays["alibi_slopes"], expected)
-    if request.scalars.get("tolerance"):
-        expected = "none with a tolerance: call it under torch.no_grad()"
+    rounds = request.scalars.get("precision") == "int8"
+    if rounds or request.scalars.get("tolerance"):
+        cause = 'precision="int8"' if rounds else "a tolerance"
+        expected = f"none with {cause}: call it under torch.no_grad()"
         for name, array in arrays.items():
             refuse_gradient(request.function, name, array, expected, ValueError)
     functional = is_functional()

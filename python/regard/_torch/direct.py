@@ -6,20 +6,23 @@ Each function gives the output, or None if the call has to take the general way.
 from typing import Any
 
 from torch import Tensor, get_num_threads, is_grad_enabled
-from torch._C import _is_any_autocast_enabled
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _is_any_autocast_enabled, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from regard import _core
-from regard._torch.calls import call_counts, is_transformed
+from regard._torch.calls import call_counts
 from regard._torch.tensors import executor_of
 
 
 def _is_plain() -> bool:
+    """It spells `is_transformed` out, since a small call would feel another frame."""
     return not (
         is_compiling()
         or forward_ad._current_level >= 0
-        or is_transformed()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _get_tracing_state()
         or _is_any_autocast_enabled()
     )
 

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 import regard
-from regard._bench.measure import INT8, PAGED, WITHOUT_DROPOUT, PeerResult, Result, measure
+from regard._bench.measure import INT8, PAGED, ROUNDED, WITHOUT_DROPOUT, PeerResult, Result, measure
 from regard._bench.quantised.rows import Row
 from regard._bench.tasks import SAVED_CONTEXT, TASKS, Task, check_type
 from regard._bench.workloads import WORKLOADS, Workload
@@ -129,11 +129,13 @@ def _notes(results: list[Result], means: dict[str, dict[str, float]]) -> Iterato
                 yield f"{result.workload.name} is {gain:.1f}× as fast from a saved context"
     for result in results:
         if PAGED in result.peers:
-            paged, int8 = (result.peers[name].ratio for name in (PAGED, INT8))
+            paged, int8, rounded = (result.peers[name].ratio for name in (PAGED, INT8, ROUNDED))
             yield (
                 f"{result.workload.name} takes {paged:.2f}× its time from a KVCache, "
-                f"and {int8:.2f}× from one in int8"
+                f"{int8:.2f}× from one in int8, and {rounded:.2f}× with precision=int8 too"
             )
+        elif ROUNDED in result.peers and (ratio := result.peers[ROUNDED].ratio):
+            yield f"{result.workload.name} is {1 / ratio:.2f}× as fast with precision=int8"
     for (name, error), workloads in failures.items():
         yield f"{name} on {', '.join(workloads)}: {error}"
 

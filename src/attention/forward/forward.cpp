@@ -174,11 +174,22 @@ void clear_unowned_rows(const Problem& problem) {
   }
 }
 
+/// The caller has just written these, and a helper would wait for their cache lines one by one.
+void prefetch_all(const auto&... objects) {
+  const auto prefetch = [](const auto& object) {
+    for (std::size_t offset = 0; offset < sizeof object; offset += cpu::cache_line)
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(&object) + offset);
+  };
+  (prefetch(objects), ...);
+}
+
 template <class Real>
 void forward_in(const Problem& problem, Executor& executor) {
   const auto kernels = kernels_for<Real>(problem);
   if (problem.heads == 0 || problem.query_len == 0) return;
-  const int workers = workers_for(executor, forward_operations(problem));
+  const double operations = forward_operations(problem);
+  const int workers = workers_for(executor, operations);
+  const Interrupt::Pause brief(operations < 1e8);
   const Plan plan = forward_plan(problem, kernels, workers);
 
   const Scratch scratch(
@@ -194,6 +205,7 @@ void forward_in(const Problem& problem, Executor& executor) {
   const KeySplit& split = scratch.shared().split;
   std::mutex reporting;
   run_workers(executor, workers, split.tasks(), [&](TaskQueue& queue, int number) {
+    if (workers > 1) prefetch_all(problem, plan, scratch, kernels);
     Worker<Real> worker = scratch.worker(number);
     if (plan.is_fixed() || split.tasks() <= workers) {
       const int64_t each = ceil_div(split.tasks(), workers);

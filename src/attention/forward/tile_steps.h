@@ -47,6 +47,8 @@ class TileSteps {
                StripState<Real>* strips) {
     lookahead_.begin_tile(block, next, walk);
     scorer_.begin_tile(block, walk.first_key, walk.needed);
+    const cpu::TileProducts<Real>& products = kernels_.products_in(block.integers);
+    values_.use(products);
     values_.begin_tile(block.sequence.v, block.kv_head(), walk.first_key, walk.needed);
 
     for (int index = 0; index < block.count; ++index) {
@@ -65,7 +67,7 @@ class TileSteps {
       if (skips(state, softmax, rescale)) continue;
       scorer_.draw(strip, tile);
       scorer_.drop(tile);
-      kernels_.products.accumulate(tile, values, rescale, state.sums.weighted(), prefetch);
+      products.accumulate(tile, values, rescale, state.sums.weighted(), prefetch);
       if (not_finite) {
         restore_not_finite(strip, tile_class, values_.list(), state, [&](int row, int key) {
           return scores_[key * kernels_.strip_rows + row];
@@ -133,7 +135,7 @@ class TileSteps {
                          const StripState<Real>& state, const cpu::RowSegments& coming) const {
     const bool not_finite =
         kernels_.decode.pack_rows(values, weights.keys, tile_class.may_hide(), values_.buffer());
-    kernels_.decode.accumulate(weights,
+    kernels_.decode.accumulate_packed(weights,
                                packed_segments(kernels_, values_.buffer(), problem_.value_dim),
                                rescale, state.sums.weighted(), coming);
     return not_finite;

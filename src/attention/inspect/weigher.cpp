@@ -8,6 +8,7 @@ Inspected::Inspected(const Checker& check, const ConstView& q, const ConstView& 
   if (options.dropout != 0 || options.tolerance != 0 || options.lse || options.state) {
     check.refuse("dropout, tolerance, lse or state is given, expected none of them");
   }
+  if (options.precision != Precision::exact) check.refuse("precision is int8, expected exact");
   const Call call(check, {.q = q, .k = k, .v = k}, options);
   problem = call.problem();
   group = problem.heads == 0 ? 1 : problem.group();

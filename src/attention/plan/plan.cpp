@@ -38,6 +38,11 @@ bool Plan::decodes(int64_t rows, int64_t keys) const {
   return rows <= (keys > cpu::tile_keys ? decode_rows_ : std::min(decode_rows_, lanes_ / 2));
 }
 
+bool Plan::takes_integers(int64_t rows, int64_t keys) const {
+  const int64_t seen = std::min(keys, problem_.left + problem_.right + 1);
+  return int8_fewest_ > 0 && (problem_.invariant || std::min(rows, seen) >= int8_fewest_);
+}
+
 void Plan::plan_decoding(int workers) {
   const Problem& problem = problem_;
   // Where lengths differ, all sequences must decode.
@@ -67,6 +72,10 @@ int64_t Plan::fix_heads(int64_t keys, int workers) {
   if (own_heads > max_block_strips) return 0;
   cached_ = own_bytes <= cached_bytes && busy >= 0.8;
   fixed_ = cached_ || (own_bytes <= partly_cached_bytes && busy == 1);
+  // A lone row of float32 reads a head's adjacent keys as fast as the last cache gives them.
+  const InputSlice& k = problem_.k.first();
+  cached_ |= fixed_ && problem_.query_len * problem_.group() == 1 && problem_.pages == nullptr &&
+             k.row_stride == problem_.head_dim * int64_t{sizeof(float)};
   return own_heads;
 }
 
@@ -106,6 +115,7 @@ QueryBlock Plan::block(int64_t task) const {
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
   block.decodes = decodes(rows, block.sequence.key_len);
+  block.integers = takes_integers(rows, block.sequence.key_len);
   block.prefetches = !cached_;
   if (block.rank >= block.siblings) return block;
 

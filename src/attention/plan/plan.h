@@ -53,6 +53,7 @@ struct QueryBlock {
   // Whether a KV head has so few rows that the decode kernels take them. That decides the bits, so
   // it follows from the sequence's shape alone.
   bool decodes = false;
+  bool integers = false;  // Whether its strips take the int8 products, which follows likewise.
   bool prefetches = true;  // Whether those kernels prefetch their rows ahead.
   int count = 0;           // 0 for a task that has nothing to do.
   Strip strips[max_block_strips];
@@ -69,6 +70,8 @@ class Plan {
         lanes_(kernels.lanes),
         strip_rows_(kernels.strip_rows),
         decode_rows_(problem.w ? 0 : kernels.decode.most_rows) {
+    if (kernels.int8 != nullptr) int8_fewest_ = kernels.int8->fewest * (problem.head_dim + problem.value_dim < 2 * 64 ? 2 : 1);
+    if (kernels.int8 != nullptr && problem.invariant) decode_rows_ = 0;
     size_blocks(row_bytes, workers);
   }
 
@@ -93,6 +96,7 @@ class Plan {
 
  private:
   bool decodes(int64_t rows, int64_t keys) const;
+  bool takes_integers(int64_t rows, int64_t keys) const;
   /// Decides `fixed_` and `cached_`, and returns the heads that a worker then has.
   int64_t fix_heads(int64_t keys, int workers);
   int64_t heads_to_join(int64_t keys, int workers) const;
@@ -104,18 +108,20 @@ class Plan {
   int lanes_;
   int strip_rows_;
   int decode_rows_;
+  int int8_fewest_ = 0;  // 0 for an exact call.
   int block_strips_ = 1;
   int block_heads_ = 1;
   int64_t head_blocks_ = problem_.kv_heads;
   int64_t blocks_of_a_head_ = 1;
   bool fixed_ = false;
-  bool cached_ = false;  // Whether all of those keys fit.
+  bool cached_ = false;  // Whether those keys are better not prefetched.
 };
 
 template <class Real>
 Plan forward_plan(const Problem& problem, const cpu::TileKernels<Real>& kernels, int workers) {
-  Plan plan(problem, kernels, (problem.head_dim + problem.value_dim) * int64_t{sizeof(Real)},
-            workers);
+  constexpr int64_t size = sizeof(Real);
+  const int64_t query_bytes = problem.head_dim * (kernels.int8 != nullptr ? 1 : size);
+  Plan plan(problem, kernels, query_bytes + problem.value_dim * size, workers);
   plan.plan_decoding(workers);
   return plan;
 }

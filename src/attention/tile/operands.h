@@ -24,9 +24,12 @@ template <class Real>
 class ValueTile {
  public:
   ValueTile(const cpu::TileKernels<Real>& kernels, int width, Arena& arena)
-      : products_(kernels.products),
+      : products_(&kernels.products),
         packed_(take_packed<Real>(arena, packed_size(width))),
         width_(width) {}
+
+  /// From the next tile on, packs for these products.
+  void use(const cpu::TileProducts<Real>& products) { products_ = &products; }
 
   void begin_tile(const KeyRows& source, int64_t head, int64_t first_key, cpu::KeySpan needed) {
     source_ = &source;
@@ -37,9 +40,9 @@ class ValueTile {
     in_place_.reset();
     // Longer rows would fall on a few of the cache's sets, and others would straddle its lines.
     constexpr int64_t longest_row = 4 * cpu::cache_line;
-    const int64_t bytes = products_.packs_to->bytes(width_);
+    const int64_t bytes = products_->packs_to->bytes(width_);
     if (bytes > longest_row || bytes % cpu::cache_line != 0) return;
-    const auto panel = source.panel(*products_.packs_to, head, first_key, needed);
+    const auto panel = source.panel(*products_->packs_to, head, first_key, needed);
     if (panel && reinterpret_cast<std::uintptr_t>(panel->data) % cpu::cache_line == 0)
       in_place_ = panel;
   }
@@ -51,7 +54,7 @@ class ValueTile {
   Rows rows_for(const TileClass& tile) {
     if (in_place_ && !tile.may_hide()) return {*in_place_, false};
     if (!std::exchange(is_packed_, true))
-      not_finite_ = products_.pack_rows(list(), needed_, true, packed_);
+      not_finite_ = products_->pack_rows(list(), needed_, true, packed_);
     return {{packed_, cpu::packed_pitch(width_), width_}, not_finite_};
   }
 
@@ -60,7 +63,7 @@ class ValueTile {
   Real* buffer() const { return cpu::units_of<Real>(packed_); }
 
  private:
-  const cpu::TileProducts<Real>& products_;
+  const cpu::TileProducts<Real>* products_;
   cpu::Packed* packed_;
   int width_;
   const KeyRows* source_ = nullptr;

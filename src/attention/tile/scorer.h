@@ -8,20 +8,11 @@
 #include "attention/mask/classifier.h"
 #include "attention/problem.h"
 #include "attention/program/runner.h"
+#include "attention/tile/kernel_choice.h"
 #include "attention/tile/operands.h"
 #include "base/scratch.h"
-#include "cpu/path.h"
 
 namespace regard {
-
-template <class Real>
-cpu::TileKernels<Real> kernels_for(const Problem& problem) {
-  // Additive scores are computed on Real, and the backward pass's other products follow them.
-  const Format& queries = problem.w ? real_format<Real> : format_of(problem.q.first().dtype);
-  auto kernels = cpu::tile_kernels<Real>(queries, format_of(problem.k.first().dtype));
-  if (problem.invariant) kernels.decode = kernels.invariant_decode;
-  return kernels;
-}
 
 /// Where a tile of scores lies, as a score term needs to know it.
 struct TilePlace {
@@ -72,7 +63,7 @@ class Scorer {
   Real scale() const { return static_cast<Real>(problem_.scale); }
 
   void pack_queries(const QueryBlock& block, const Strip& strip, cpu::Packed* packed) const {
-    const auto pack = block.decodes ? kernels_.decode.pack_queries : kernels_.products.pack_queries;
+    const auto pack = block.decodes ? kernels_.decode.pack_queries : products(block).pack_queries;
     pack(strip.rows_in(block.sequence.q, problem_.head_dim), scale(), packed);
     if (block.sequence.w) {
       kernels_.load_strip(strip.rows_in(block.sequence.w, problem_.head_dim), 1,
@@ -90,7 +81,7 @@ class Scorer {
       kernels_.decode.pack_rows(keys.tile(block.kv_head(), first_key, needed), needed, false,
                                 keys_);
     } else if (!block.decodes) {
-      panel_ = key_panel(kernels_.products, keys, block.kv_head(), first_key, needed,
+      panel_ = key_panel(products(block), keys, block.kv_head(), first_key, needed,
                          cpu::as_packed(keys_));
     }
   }
@@ -111,7 +102,7 @@ class Scorer {
     } else if (block_->decodes) {
       to_strip(kernels_, score_rows(block_->strips[0], queries, {}), scores.data);
     } else {
-      kernels_.products.score(queries, panel_, scale(), scores, prefetch);
+      products(*block_).score(queries, panel_, scale(), scores, prefetch);
     }
     cap(scores);
   }
@@ -202,6 +193,9 @@ class Scorer {
 
  private:
   const Sequence& sequence() const { return block_->sequence; }
+  const cpu::TileProducts<Real>& products(const QueryBlock& block) const {
+    return kernels_.products_in(block.integers);
+  }
 
   typename ProgramRunner<Real>::Tile program_tile(const Strip& strip, const ScoreTile& tile) const {
     return {sequence().index, strip, first_key_ + tile.keys.begin, tile.keys.size()};

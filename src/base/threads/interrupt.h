@@ -22,6 +22,20 @@ class Interrupt {
   Interrupt(const Interrupt&) = delete;
   Interrupt& operator=(const Interrupt&) = delete;
 
+  /// While one lives, the thread's jobs are too brief to interrupt, and so spared the bookkeeping.
+  class Pause {
+   public:
+    explicit Pause(bool pauses) : outer_(own) {
+      if (pauses) own = nullptr;
+    }
+    ~Pause() { own = outer_; }
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+
+   private:
+    Interrupt* outer_;
+  };
+
   /// What the workers of one job share. Making one on the calling thread is all that they need.
   class Job {
    public:

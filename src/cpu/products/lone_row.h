@@ -26,10 +26,10 @@ REGARD_INLINE auto with_distance(const RowSegments& coming, const Function& func
 template <class Isa, bool Far, bool Tail>
 REGARD_INLINE Vec<Isa> load_streaming(const RowAccess<Isa, Real<Isa>>& access,
                                       const std::byte* address, int64_t stride) {
-  if constexpr (prefetches_each_vector<Isa>) {
+  if constexpr (Far) {  // From a cache, Ice Lake reads up to half as fast again without these.
     const auto here = reinterpret_cast<std::uintptr_t>(address);
-    prefetch_to_l1<Isa>(here + 6 * stride);  // Ice Lake gains up to a tenth.
-    if (Far) prefetch_to_l2<Isa>(here + steps_ahead * stride);
+    prefetch_to_l1<Isa>(here + 6 * stride);
+    prefetch_to_l2<Isa>(here + steps_ahead * stride);
   }
   return Tail ? access.load_tail(address) : load<Isa>(address);
 }

@@ -26,11 +26,11 @@ struct Broadcasts {
 
 /// sums[row][v] = Σ_step A(row, step) · load_vector(b + step · pitch, v), over one step or more.
 /// Unless it `Adds`, the first step sets the sums: clearing them first cost 4% on Zen 3.
-template <class Isa, class Step, bool Adds = false, class Element, class Load, int Rows,
+template <class Isa, class Step, bool Adds = false, class Element, class Load, class Sum, int Rows,
           int Vectors, class Prefetch>
 REGARD_INLINE void sum_in_registers(Broadcasts<typename Step::Unit> a, const Element* b,
                                     std::ptrdiff_t pitch, int steps, const Load& load_vector,
-                                    Vec<Isa> (&sums)[Rows][Vectors], Prefetch&& prefetch_line) {
+                                    Sum (&sums)[Rows][Vectors], Prefetch&& prefetch_line) {
   const auto step = [&]<bool First>() __attribute__((always_inline)) {
     Vec<Isa> lanes[Vectors];
     REGARD_UNROLL

@@ -105,11 +105,11 @@ REGARD_INLINE void store_block(Vec<Isa> (&sums)[Rows][Vectors], const SumTarget<
 }
 
 /// Calls `block<Rows, Vectors>(first row, rows to prefetch)` to cover `rows` rows of C.
-template <class Isa, int MostRows = 12, class Block>
+template <class Isa, int MostRows = 12, int Accumulators = Isa::accumulators, class Block>
 REGARD_INLINE void for_each_register_block(int rows, int vectors, int rows_to_prefetch,
                                            const Block& outer) {
   with_constant<Isa::strip_vectors>(vectors, [&]<int Vectors>() __attribute__((noinline)) {
-    constexpr int block_rows = std::min(Isa::accumulators / Vectors, MostRows);
+    constexpr int block_rows = std::min(Accumulators / Vectors, MostRows);
     const Block block = outer;  // A copy that the stores to C cannot alias.
     const int count = rows;
     const auto share =
@@ -167,22 +167,35 @@ REGARD_INLINE void multiply_keys_from(int lane, const Packed* queries, const Key
   }
 }
 
-/// scores = keys·queries. On a diagonal, later keys are scored with fewer vectors.
-template <class Isa, class Step>
-void multiply_keys(const Packed* queries, const KeyPanel& keys, const ScoreTile<Real<Isa>>& scores,
-                   PrefetchQueue& prefetch) {
+/// Calls `stair(first lane, keys)` to cover a tile. On a diagonal, later keys have fewer vectors.
+template <class Isa, class Stair>
+REGARD_INLINE void for_each_stair(const ScoreTile<Real<Isa>>& scores, const Stair& stair) {
   for (int key = scores.keys.begin, lane = 0; key < scores.keys.end; lane += Isa::lanes) {
     const int end = std::min(scores.keys.end, scores.diagonal + lane + Isa::lanes - 1);
     if (end <= key) continue;
-    multiply_keys_from<Isa, Step>(lane, queries, keys, scores, {key, end}, prefetch);
+    stair(lane, KeySpan{key, end});
     key = end;
   }
 }
 
-/// out = out · rescale + weights·values. `weights.keys` counts units.
+/// scores = keys·queries
 template <class Isa, class Step>
+void multiply_keys(const Packed* queries, const KeyPanel& keys, const ScoreTile<Real<Isa>>& scores,
+                   PrefetchQueue& prefetch) {
+  for_each_stair<Isa>(scores, [&](int lane, KeySpan span) __attribute__((always_inline)) {
+    multiply_keys_from<Isa, Step>(lane, queries, keys, scores, span, prefetch);
+  });
+}
+
+template <class Isa>
+struct AsSummed {
+  REGARD_INLINE Vec<Isa> operator()(Vec<Isa> sum, int /*row*/) const { return sum; }
+};
+
+/// out = out · rescale + finish(weights·values, row). `weights.keys` counts units.
+template <class Isa, class Step, int Accumulators = Isa::accumulators, class Finish = AsSummed<Isa>>
 void multiply_values(const ScoreTile<typename Step::Unit>& weights, const KeyPanel& values,
-                     const Real<Isa>* rescale, Real<Isa>* out, PrefetchQueue& prefetch) {
+                     const Real<Isa>* rescale, Real<Isa>* out, PrefetchQueue& prefetch, Finish finish = {}) {
   const KeySpan keys = weights.keys;
   const int diagonal = weights.diagonal;
   using Unit = typename Step::Unit;
@@ -191,16 +204,21 @@ void multiply_values(const ScoreTile<typename Step::Unit>& weights, const KeyPan
   const std::ptrdiff_t out_pitch = packed_pitch(values.width);
   for_each_panel<Isa>(values.width, prefetch, [&](int column, int vectors, int rows_to_prefetch) {
     const Unit* b = units_of<Unit>(values.data) + keys.begin * pitch + column;
-    for_each_register_block<Isa>(
+    for_each_register_block<Isa, 12, Accumulators>(
         weights.rows, vectors, rows_to_prefetch,
         [=, &prefetch]<int Rows, int Vectors>(int row, int to_prefetch)
             __attribute__((always_inline)) {
               const int seen = (diagonal + row + Rows - 2) / Step::products + 1;
               const int steps = std::max(std::min(seen, keys.end) - keys.begin, 1);
-              Vec<Isa> sums[Rows][Vectors];
+              decltype(Step::start(Vec<Isa>{}, Vec<Isa>{})) products[Rows][Vectors];
               sum_in_registers<Isa, Step>({a + row, 1, strip_rows<Isa>}, b, pitch, steps,
-                                          LoadVector<Isa>(), sums,
+                                          LoadVector<Isa>(), products,
                                           prefetch_rows<Isa>(prefetch, to_prefetch, steps));
+              Vec<Isa> sums[Rows][Vectors];
+              REGARD_UNROLL
+              for (int index = 0; index < Rows * Vectors; ++index) {
+                sums[index / Vectors][index % Vectors] = finish(products[index / Vectors][index % Vectors], row + index / Vectors);
+              }
               store_block<Isa>(sums, rescale == nullptr ? nullptr : rescale + row,
                                out + row * out_pitch + column, out_pitch);
             });

@@ -28,6 +28,11 @@ struct Widening {
                     const ScoreTile<Real<Isa>>& scores, PrefetchQueue& prefetch) {
     multiply_keys<Isa, FusedMultiplyAdd<Isa>>(queries, keys, scores, prefetch);
   }
+
+  static void accumulate(const ScoreTile<Real<Isa>>& weights, const KeyPanel& values,
+                         const Real<Isa>* rescale, Real<Isa>* out, PrefetchQueue& prefetch) {
+    multiply_values<Isa, FusedMultiplyAdd<Isa>>(weights, values, rescale, out, prefetch);
+  }
 };
 
 template <class Isa>
@@ -37,7 +42,7 @@ constexpr TileProducts<Real<Isa>> widening_products{
     .pack_keys = Widening<Isa>::pack_keys,
     .pack_rows = Widening<Isa>::pack_rows,
     .score = Widening<Isa>::score,
-    .accumulate = multiply_values<Isa, FusedMultiplyAdd<Isa>>,
+    .accumulate = Widening<Isa>::accumulate,
     .sum_over_queries = multiply_queries<Isa, FusedMultiplyAdd<Isa>>};
 
 }  // namespace regard::cpu

@@ -1,6 +1,7 @@
 #include "cpu/prelude.h"
 
 REGARD_BEGIN_TARGET("avx2,fma,f16c")
+#include "cpu/int8_attention/table.h"
 #include "cpu/kernels/table.h"
 #include "cpu/simd/avx2.h"
 REGARD_END_TARGET
@@ -14,12 +15,13 @@ struct Tuned : simd::Avx2<Tuned> {
   static constexpr int strip_vectors = 3;
   static constexpr int accumulators = 12;
   static constexpr int decode_rows = 12;
+  static constexpr int int8_fewest = 192;
   static constexpr int integer_rows = 4;
   static constexpr int integer_vectors = 2;
   static constexpr int few_vectors = 2;
 };
 
-constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>());
+constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>(int8_attention_row<Tuned>()));
 
 }  // namespace
 

@@ -18,7 +18,8 @@ struct Tuned : simd::Avx512<Tuned> {
   static constexpr int few_vectors = 4;
 };
 
-constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>());
+// Without VNNI, attention in int8 is within 10% of float32.
+constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>(no_int8_attention));
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 #include "cpu/prelude.h"
 
 REGARD_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#include "cpu/int8_attention/table.h"
 #include "cpu/integers/table.h"
 #include "cpu/simd/avx512_vnni.h"
 REGARD_END_TARGET
@@ -9,12 +10,15 @@ namespace regard::cpu {
 namespace {
 
 struct Tuned : simd::Avx512Vnni<Tuned> {
+  static constexpr int strip_vectors = 4;
+  static constexpr int accumulators = 24;
+  static constexpr int int8_fewest = 128;
   static constexpr int integer_rows = 6;
   static constexpr int integer_vectors = 4;
   static constexpr int few_vectors = 4;
 };
 
-constexpr auto rows = with_integer_rows<Tuned>();
+constexpr auto rows = with_integer_rows<Tuned>(std::array{int8_attention_row<Tuned>()});
 
 }  // namespace
 

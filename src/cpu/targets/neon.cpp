@@ -16,7 +16,7 @@ struct Tuned : simd::Neon<Tuned> {
   static constexpr int few_vectors = 4;
 };
 
-constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>());
+constexpr auto rows = with_integer_rows<Tuned>(make_float_rows<Tuned>(no_int8_attention));
 
 }  // namespace
 

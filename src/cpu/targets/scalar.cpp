@@ -18,6 +18,7 @@ struct Tuned : simd::Portable<Real> {
 };
 
 constexpr auto rows = with_integer_rows<Tuned<float>>(make_float_rows<Tuned<float>>(
+    no_int8_attention,
     ProductRow{&formats::float64, &formats::float64, &widening_products<Tuned<double>>}));
 
 }  // namespace

@@ -127,6 +127,53 @@ void MultiHeadAttention::append(const Pass& pass, const Continued& to, Integers 
   }
 }
 
+void MultiHeadAttention::attend_part(const Saved& saved, const Inputs& inputs, const Part& part,
+                                     const AttentionOptions& options) const {
+  const auto& [first, count, rows] = part;
+  if (rows.begin >= rows.end) return;
+  const auto own = [&](Integers all, const TokenRange& kept) {
+    std::vector<int64_t> offsets;
+    for (const int64_t offset : all.subspan(first, count + 1))
+      offsets.push_back(std::clamp(offset, kept.begin, kept.end) - kept.begin);
+    return offsets;
+  };
+  const auto heads = [](const Matrix& all, const TokenRange& kept, int64_t number) {
+    return all.part(kept.begin, kept.end - kept.begin).heads(number);
+  };
+  const std::vector<int64_t> q_offsets = own(saved.q_offsets, rows);
+  const ConstView q = heads(saved.q, rows, options_.heads);
+  const View out = heads(saved.mixed, rows, options_.heads);
+  if (const auto& [cache, sequences] = inputs.batch.continued; cache != nullptr) {
+    const auto attend = inputs.batch.invariant ? &KVCache::attend_invariant : &KVCache::attend_varlen;
+    (cache->*attend)(sequences.subspan(first, count), q, view_of(q_offsets), out, inputs.layer, options);
+  } else {
+    const TokenRange keys{saved.k_offsets[first], saved.k_offsets[first + count]};
+    attention_varlen(q, heads(saved.k, keys, *options_.kv_heads), heads(saved.v, keys, *options_.kv_heads),
+                     view_of(q_offsets), view_of(own(saved.k_offsets, keys)), out, options);
+  }
+}
+
+void MultiHeadAttention::attend_rounded(const Saved& saved, const Inputs& inputs, int64_t index,
+                                        AttentionOptions options) const {
+  const Batch& batch = inputs.batch;
+  const TokenRange rows{saved.q_offsets[index], saved.q_offsets[index + 1]};
+  const int64_t tokens = batch.offsets[index + 1] - batch.offsets[index];
+  const int64_t token_zero = inputs.wanted.leading ? rows.begin : rows.end - tokens;
+  const KVCache* cache = batch.continued.cache;
+  const int64_t earlier =
+      cache == nullptr ? 0 : cache->length(batch.continued.sequences[index], inputs.layer) - tokens;
+  const auto run = [&](int64_t begin, int64_t end, Precision precision) {
+    const TokenRange own{std::max(token_zero + begin, rows.begin), std::min(token_zero + end, rows.end)};
+    options.precision = precision;
+    options.query_offset = earlier + own.begin - token_zero;
+    attend_part(saved, inputs, {index, 1, own}, options);
+  };
+  const TokenRange rounded = batch.rounded[index];
+  run(0, rounded.begin, Precision::exact);
+  run(rounded.begin, rounded.end, Precision::int8);
+  run(rounded.end, tokens, Precision::exact);
+}
+
 void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const {
   const Batch& batch = inputs.batch;
   AttentionOptions options = options_for(pass, saved);
@@ -134,20 +181,23 @@ void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inpu
   if (inputs.wanted.leading) options.query_offset = 0;
   options.tolerance = batch.tolerance;
   options.report = batch.report;
-  const ConstView q = saved.q.heads(options_.heads);
-  const View out = saved.mixed.heads(options_.heads);
-  if (const auto& [cache, sequences] = batch.continued; cache != nullptr) {
+  if (batch.continued.cache != nullptr)
     append(pass, batch.continued, saved.k_offsets, inputs.layer, saved.k, saved.v);
-    const auto attend = batch.invariant ? &KVCache::attend_invariant : &KVCache::attend_varlen;
-    (cache->*attend)(sequences, q, view_of(saved.q_offsets), out, inputs.layer, options);
-  } else {
-    attention_varlen(q, saved.k.heads(*options_.kv_heads), saved.v.heads(*options_.kv_heads),
-                     view_of(saved.q_offsets), view_of(saved.k_offsets), out, options);
+  int64_t first = 0;
+  const auto attend_up_to = [&](int64_t end) {
+    attend_part(saved, inputs, {first, end - first, {saved.q_offsets[first], saved.q_offsets[end]}}, options);
+    first = end + 1;
+  };
+  for (int64_t index = 0; index < std::ssize(batch.rounded); ++index) {
+    if (batch.rounded[index].begin >= batch.rounded[index].end) continue;
+    attend_up_to(index);
+    attend_rounded(saved, inputs, index, options);
   }
+  attend_up_to(batch.sequences());
   if (batch.watch == nullptr || !batch.watch->heads) return;
   const int64_t kv_heads = *options_.kv_heads;
   batch.watch->heads(
-      {inputs.layer, q, saved.k.heads(kv_heads), saved.v.heads(kv_heads), out, options});
+      {inputs.layer, saved.q.heads(options_.heads), saved.k.heads(kv_heads), saved.v.heads(kv_heads), saved.mixed.heads(options_.heads), options});
 }
 
 void MultiHeadAttention::remember(Pass& pass, const Batch& batch, int64_t layer,

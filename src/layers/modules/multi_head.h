@@ -66,6 +66,15 @@ class MultiHeadAttention {
   void rotate(const Pass& pass, const ConstMatrix& angles, const Matrix& rows, bool back) const;
   void append(const Pass& pass, const Continued& to, Integers offsets, int64_t layer,
               const Matrix& k, const Matrix& v) const;
+  /// Some rows of the queries, which belong to `count` sequences from `first` on.
+  struct Part {
+    int64_t first;
+    int64_t count;
+    TokenRange rows;
+  };
+  void attend_part(const Saved& saved, const Inputs& inputs, const Part& part, const AttentionOptions& options) const;
+  /// For one sequence that has rounded tokens.
+  void attend_rounded(const Saved& saved, const Inputs& inputs, int64_t index, AttentionOptions options) const;
   void attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const;
 
   MultiHeadAttentionOptions options_;  // With the defaults filled in.

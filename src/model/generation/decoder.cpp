@@ -96,6 +96,7 @@ Matrix Decoder::read(const Feed& feed) {
   Pass pass(executor_);
   Batch batch(pass, feed.offsets, continued);
   batch.tolerance = solo_.tolerance;
+  batch.rounded = feed.rounded;
   batch.invariant = invariant_;
   batch.report = solo_.report;
   if (info().has_encoder) batch.sources = {&sources_, feed.sources};

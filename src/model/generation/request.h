@@ -21,6 +21,15 @@ class Request {
 
   /// The prompt's, and then those made.
   Integers tokens() const { return tokens_; }
+  /// The first `count` tokens, or as many of them as have the keys and values that a prompt would
+  /// give them. Those that it made attend exactly, and a long prompt's may not.
+  Integers as_prompt(int64_t count) const {
+    return tokens().first(std::min(count, std::max(prompt_end_, exact_tokens_)));
+  }
+  /// Which of the next `count` tokens attend in int8, after `length` in the cache.
+  layers::TokenRange rounded(int64_t count, int64_t length) const {
+    return {std::max<int64_t>(exact_tokens_ - length, 0), std::min(count, prompt_end_ - read)};
+  }
   /// What the encoder reads, if there is one.
   Integers source() const { return source_; }
   int64_t unread() const { return std::ssize(tokens_) - read; }
@@ -50,6 +59,7 @@ class Request {
   std::vector<int64_t> tokens_;
   std::vector<int64_t> source_;
   int64_t prompt_end_ = 0;
+  int64_t exact_tokens_ = 0;
   int64_t left_;  // The tokens that it may still make.
   std::vector<int64_t> stop_tokens_;
   std::optional<int64_t> logprobs_;

@@ -12,7 +12,7 @@ constexpr int64_t shared_step_tokens = 256;
 
 /// The last token is always read, for its logits.
 Integers shareable(const Request& request) {
-  return request.tokens().first(request.tokens().size() - 1);
+  return request.as_prompt(std::ssize(request.tokens()) - 1);
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ bool Scheduler::should_follow(const Request& request, int64_t available) const {
   return shares_prefixes() && std::ranges::any_of(running_, [&](const auto& entry) {
            const Request& other = entry.second;
            return other.unread() >= worth_a_step &&
-                  common_length(other.tokens(), shareable(request)) >=
+                  common_length(other.as_prompt(std::ssize(other.tokens())), shareable(request)) >=
                       std::max(available, other.read) + worth_a_step;
          });
 }
@@ -84,7 +84,7 @@ Prefix Scheduler::longest_prefix(const Request& request) {
   Prefix longest = prefixes_.find(shareable(request));
   for (const auto& [id, other] : running_) {
     const Prefix own =
-        prefixes_.supplied(*other.sequence, other.tokens().first(other.read), shareable(request));
+        prefixes_.supplied(*other.sequence, other.as_prompt(other.read), shareable(request));
     if (own.length > longest.length) longest = own;
   }
   return longest;
@@ -145,7 +145,7 @@ void Scheduler::leave_cache(Request& request, bool keeps_prefix) {
   request.source_sequence.reset();
   if (decoder_.solo().cache != nullptr) return;
   if (keeps_prefix && shares_prefixes()) {
-    prefixes_.keep(*request.sequence, request.tokens().first(request.read));
+    prefixes_.keep(*request.sequence, request.as_prompt(request.read));
   } else {
     decoder_.cache().release(*request.sequence);
   }
@@ -236,7 +236,8 @@ std::vector<EngineEvent> Scheduler::step() {
     std::vector<int64_t> ids(own.begin(), own.end());
     ids.insert(ids.end(), draft.begin(), draft.end());
     feed.add(*request->sequence, request->source_sequence.value_or(0), ids,
-             count == request->unread() ? 1 + std::ssize(draft) : 0);
+             count == request->unread() ? 1 + std::ssize(draft) : 0,
+ request->rounded(count, decoder_.cache().length(*request->sequence)));
   }
   events.reserve(feed.wanted.back());
   const layers::Matrix logits = decoder_.read(feed);

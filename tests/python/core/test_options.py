@@ -67,6 +67,7 @@ OTHERS = {
     "dropout": {"dropout": 0.5, "seed": 1},
     "seed": {"dropout": 0.5, "seed": 2},
     "tolerance": {"tolerance": 0.9},
+    "precision": {"precision": "int8"},
     "report": {"tolerance": 0.9, "report": regard.SkipReport()},
     "return_lse": {"return_lse": True},
     "return_state": {"return_state": True},
@@ -151,7 +152,7 @@ def test_tensors_get_the_same_bits_directly_with_autograd_and_as_an_operator(nam
     results = [
         regard.attention(q, k, v, **given) for _ in range(2)
     ]  # The first loads torch's side.
-    if "tolerance" not in given:
+    if not given.keys() & {"tolerance", "precision"}:
         results.append(regard.attention(q.clone().requires_grad_(), k, v, **given))
     if "report" not in given:
         with Watching():
