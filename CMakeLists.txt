@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(regard VERSION 0.1.0 DESCRIPTION "Exact attention for CPUs" LANGUAGES CXX)
+project(regard VERSION 0.1.0 DESCRIPTION "Attention and transformers for CPUs" LANGUAGES CXX)
 
 option(REGARD_BUILD_CUDA "Build regard::cuda, which needs nvcc" OFF)
 option(REGARD_BUILD_TESTS "Build the tests and examples" OFF)
@@ -33,9 +33,24 @@ function(regard_configure target)
     POSITION_INDEPENDENT_CODE ON)
 endfunction()
 
+# Limits what a shared library exports. The pool's threads never stop, so their code must outlive a dlclose.
+function(regard_export target script)
+  if(NOT WIN32 AND NOT APPLE)
+    target_link_options(${target} PRIVATE
+      LINKER:-z,nodelete LINKER:--version-script=${regard_SOURCE_DIR}/cmake/${script})
+  endif()
+endfunction()
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "^src/(cpu/targets|cuda)/")
-add_library(regard ${sources} src/cpu/targets/scalar.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/(base/os/[a-z]+|c|cpu/targets|cuda|onnx)/")
+if(WIN32)
+  set(system_sources src/base/os/windows/file.cpp src/base/os/windows/system.cpp)
+elseif(APPLE)
+  set(system_sources src/base/os/posix/file.cpp src/base/os/posix/fork.cpp src/base/os/macos/system.cpp)
+else()
+  set(system_sources src/base/os/posix/file.cpp src/base/os/posix/fork.cpp src/base/os/linux/system.cpp)
+endif()
+add_library(regard ${sources} ${system_sources} src/cpu/targets/scalar.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   file(GLOB targets CONFIGURE_DEPENDS src/cpu/targets/avx*.cpp)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
@@ -56,10 +71,10 @@ target_include_directories(regard PUBLIC
 target_include_directories(regard SYSTEM PRIVATE ${REGARD_JSON_INCLUDE})
 target_link_libraries(regard PUBLIC Threads::Threads)
 set_target_properties(regard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-if(BUILD_SHARED_LIBS)
-  # The pool's threads never stop, so their code must outlive a dlclose.
-  target_link_options(regard PRIVATE
-    LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+if(BUILD_SHARED_LIBS AND WIN32)
+  message(FATAL_ERROR "On Windows only regard::c is shared, so it needs BUILD_SHARED_LIBS=OFF")
+elseif(BUILD_SHARED_LIBS)
+  regard_export(regard exports.map)
 endif()
 
 # The models share the library's internals, so their code is in it too. A static link takes only
@@ -69,6 +84,7 @@ add_library(regard::model ALIAS regard_model)
 set_target_properties(regard_model PROPERTIES EXPORT_NAME model)
 target_link_libraries(regard_model INTERFACE regard)
 
+include(cmake/interfaces.cmake)
 if(REGARD_BUILD_CUDA)
   include(cmake/cuda.cmake)
 endif()

@@ -7,9 +7,9 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 EXPERIMENTS ?= recall scale projections heads order roles length
 CCACHE = -D CMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache)
 
-PACKAGE_SOURCES := CMakeLists.txt cmake/json.cmake pyproject.toml \
+PACKAGE_SOURCES := CMakeLists.txt $(wildcard cmake/*) pyproject.toml \
   $(shell find include src python -type f -not -name '*.pyc')
-CXX_FILES := $(shell find include src python tests examples experiments -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CXX_FILES := $(shell find include src python tests examples experiments -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu')
 
 # `make test-all` sets SLOW. Without it, slow tests are left out, and the builds that only run light
 # cases are barely optimised.
@@ -18,10 +18,11 @@ FLAGS_asan = $(if $(SLOW),-O1,-O0) -g1
 FLAGS_tsan = -O1 -g1
 FLAGS_aarch64 = $(if $(SLOW),-O3,-O1) -DNDEBUG
 OTHER_BUILDS := asan tsan aarch64
-STEPS = test-python lint test-asan test-aarch64 tidy test-release $(if $(SLOW),test-tsan test-cuda)
+STEPS = test-python lint test-asan test-aarch64 tidy test-release $(if $(SLOW),test-tsan test-cuda test-windows build-macos)
 
 .PHONY: run experiments stress test test-all lint tidy format clean test-tools wheel test-python test-cuda \
-  gpu-packages test-gpu   $(foreach build,release $(OTHER_BUILDS),configure-$(build) test-$(build))
+  gpu-packages test-gpu cross-tools test-windows build-macos \
+  $(foreach build,release $(OTHER_BUILDS),configure-$(build) test-$(build))
 
 run: .venv/regard.stamp
 	$(BIN)/regard demo
@@ -111,6 +112,21 @@ test-cuda: test-tools
 	PATH=$(SITE)/nvidia/cu13/bin:$$PATH $(BIN)/python tests/cuda/check_compiled.py build/cuda/libregard_cuda.a
 	$(BIN)/clang-tidy --quiet -p build/cuda src/cuda/stream.cpp \
 	  build/cuda/tests/cuda/CMakeFiles/gpu_tests.dir/Unity/unity_0_cxx.cxx
+
+# $(call cross,FOLDER,TARGET) builds the libraries and their tests for another system.
+cross = cmake --preset release -B build/$(1) --log-level=WARNING --toolchain cmake/zig.cmake \
+  -D REGARD_ZIG=$(SITE)/ziglang/zig -D REGARD_ZIG_TARGET=$(2) -D CMAKE_CXX_FLAGS_RELEASE="-O1 -g0 -DNDEBUG" \
+  -D REGARD_TEST_MODELS=OFF && cmake --build build/$(1) -j $(JOBS)
+
+cross-tools: test-tools .venv/cross.stamp
+	@scripts/install-system-packages cross
+
+test-windows: cross-tools
+	$(call cross,windows,x86_64-windows-gnu)
+	WINEPREFIX=$(CURDIR)/build/wine $(CTEST) --test-dir build/windows
+
+build-macos: cross-tools
+	$(call cross,macos,aarch64-macos)
 
 # These come along to a machine with a GPU and no network. docs/cuda.md says what it must have.
 gpu-packages: test-tools

@@ -121,4 +121,14 @@ class Network {
 Examples previous_token_task(Random& random);
 constexpr int64_t previous_token_symbols = 16;
 
+/// For that task, with learned positions and no mixer yet.
+inline Network small_network(int64_t width, Random& random) {
+  return {{.vocabulary = previous_token_symbols,
+           .width = width,
+           .positions = regard::Positions::learned,
+           .max_length = 16},
+          previous_token_symbols,
+          random};
+}
+
 }  // namespace experiments

@@ -20,11 +20,7 @@ Examples partner_task(Random& random) {
 
 void measure(Study& study, bool shared, bool partners, int seed) {
   Random random(seed);
-  Network network({.vocabulary = previous_token_symbols,
-                   .width = width,
-                   .positions = regard::Positions::learned,
-                   .max_length = 16},
-                  previous_token_symbols, random);
+  Network network = small_network(width, random);
   network.add<Projected>(width, shared, regard::AttentionOptions{}, random);
   const Task task = partners ? partner_task : previous_token_task;
   const std::string series =

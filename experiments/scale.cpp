@@ -80,11 +80,7 @@ void measure(Study& study, const std::string& kind, int64_t head_dim, int seed) 
 void train(Study& study, bool scaled, bool unit, int64_t head_dim, int seed) {
   constexpr int64_t width = 32;
   Random random(seed);
-  Network network({.vocabulary = previous_token_symbols,
-                   .width = width,
-                   .positions = regard::Positions::learned,
-                   .max_length = 16},
-                  previous_token_symbols, random);
+  Network network = small_network(width, random);
   regard::MultiHeadAttentionOptions options{.width = width, .heads = 1, .head_dim = head_dim};
   if (!scaled) options.scale = 1;
   const Attention& attention = network.add<Attention>(options, random);

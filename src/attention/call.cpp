@@ -52,7 +52,8 @@ Call::Call(const Checker& check, const Arguments& arguments, const AttentionOpti
   if (arguments.w) set_additive(*arguments.w, options);
   set_dropout(options);
   set_tolerance(options);
-  check.in_range("precision", static_cast<int>(options.precision), 0, static_cast<int>(Precision::int8));
+  check.in_range("precision", static_cast<int>(options.precision), 0,
+                 static_cast<int>(Precision::int8));
   problem_.precision = options.precision;
   set_positions(options);
   set_masks(options);

@@ -21,6 +21,11 @@ void refuse_elements(DType dtype) {
   Checker("regard").refuse<WrongType>("a kernel has no case for elements of type ", dtype);
 }
 
+std::string quoted_path(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return '"' + std::string(text.begin(), text.end()) + '"';
+}
+
 void Checker::well_formed(Name name, const ConstView& view) const {
   if (!is_known(view.dtype())) {
     refuse<WrongType>(name, " has type number ", static_cast<int>(view.dtype()),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <ostream>
 #include <sstream>
 #include <stdexcept>
@@ -21,6 +22,9 @@ class WrongType : public std::invalid_argument {
 
 std::ostream& operator<<(std::ostream& stream, const Dims& dims);
 std::ostream& operator<<(std::ostream& stream, DType dtype);
+
+/// In quotes and in UTF-8, whatever the system's own encoding is.
+std::string quoted_path(const std::filesystem::path& path);
 
 class Checker {
  public:

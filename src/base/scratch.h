@@ -91,4 +91,11 @@ class Scratch {
   std::invoke_result_t<MakeShared, Arena&> shared_;
 };
 
+/// For workers that have nothing in common: `make_worker(arena)` builds each.
+template <class MakeWorker>
+auto unshared_scratch(int workers, const MakeWorker& make_worker) {
+  return Scratch([](Arena& /*arena*/) { return nullptr; }, workers,
+                 [make_worker](std::nullptr_t, Arena& arena) { return make_worker(arena); });
+}
+
 }  // namespace regard

@@ -98,7 +98,6 @@ struct Int8Kernels {
   } decode{};
 };
 
-
 template <class Real>
 struct Kernels {
   int lanes;

@@ -15,7 +15,8 @@ inline int64_t exact_tokens(const ModelInfo& info) {
 }
 
 /// For texts that are read whole, with no cache: all the tokens of the long ones.
-inline std::vector<layers::TokenRange> rounded_texts(const ModelInfo& info, layers::Integers offsets) {
+inline std::vector<layers::TokenRange> rounded_texts(const ModelInfo& info,
+                                                     layers::Integers offsets) {
   std::vector<layers::TokenRange> rounded;
   for (std::size_t text = 1; text < offsets.size(); ++text) {
     const int64_t length = offsets[text] - offsets[text - 1];

@@ -42,7 +42,8 @@ void check_texts(const Checker& check, const Network& network, Integers ids, Int
 
 /// Calls `run(pass, first token, batch, its rows of out)` for a few texts at a time.
 template <class Run>
-void for_each_pack(const ModelInfo& info, Executor* executor, Integers offsets, const View& out, const Run& run) {
+void for_each_pack(const ModelInfo& info, Executor* executor, Integers offsets, const View& out,
+                   const Run& run) {
   Pass pass(executor);
   const layers::ResultRows result(pass, out);
   const int64_t texts = std::ssize(offsets) - 1;

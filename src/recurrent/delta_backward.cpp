@@ -122,10 +122,9 @@ void delta_backward_in(const DeltaCall& call, const DeltaCall::Gradients& gradie
   const int64_t longest = call.longest();
   const auto workers = static_cast<int>(
       std::clamp<int64_t>(tasks, 1, workers_for(executor, 3 * delta_operations(call))));
-  const Scratch scratch([](Arena& /*arena*/) { return 0; }, workers,
-                        [&](int /*shared*/, Arena& arena) {
-                          return DeltaBackward<Real>(call, gradients, kernels, longest, arena);
-                        });
+  const Scratch scratch = unshared_scratch(workers, [&](Arena& arena) {
+    return DeltaBackward<Real>(call, gradients, kernels, longest, arena);
+  });
   run_workers(executor, workers, tasks, [&](TaskQueue& queue, int number) {
     DeltaBackward<Real> worker = scratch.worker(number);
     while (const std::optional<int64_t> task = queue.claim()) {

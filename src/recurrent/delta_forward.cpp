@@ -66,9 +66,8 @@ void delta_forward_in(const DeltaCall& call, const DeltaCall::Results& results,
   const int64_t tasks = call.batch[0] * call.heads;
   const auto workers = static_cast<int>(
       std::clamp<int64_t>(tasks, 1, workers_for(executor, delta_operations(call))));
-  const Scratch scratch(
-      [](Arena& /*arena*/) { return 0; }, workers,
-      [&](int /*shared*/, Arena& arena) { return DeltaForward<Real>(call, kernels, arena); });
+  const Scratch scratch = unshared_scratch(
+      workers, [&](Arena& arena) { return DeltaForward<Real>(call, kernels, arena); });
   run_workers(executor, workers, tasks, [&](TaskQueue& queue, int number) {
     DeltaForward<Real> worker = scratch.worker(number);
     while (const std::optional<int64_t> task = queue.claim()) {

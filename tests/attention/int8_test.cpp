@@ -112,7 +112,8 @@ TEST_P(Int8Attention, MovesAWeightByAnEightiethOfItsTilesLargestAtMost) {
   Case call = in_int8(uniform_inputs(int8_sizes(128, 32, 128)));
   int64_t flat = 0;
   call.v = Tensor(DType::float32, {1, 1, 128, 128}, [&] { return flat++ % 129 == 0 ? 1.0 : 0.0; });
-  call.bias = Tensor(DType::float32, {call.sizes().query_len, 128}, [&] { return 3 * random.normal(); });
+  call.bias =
+      Tensor(DType::float32, {call.sizes().query_len, 128}, [&] { return 3 * random.normal(); });
   const Values weights = call.run().out;
   const Values exact = reference(call).out;
   for (std::size_t first = 0; first < exact.size(); first += cpu::tile_keys) {
@@ -145,7 +146,8 @@ TEST_P(Int8Attention, AHiddenKeyChangesNothingAndAVisibleNanReachesItsRows) {
     for (const Tensor* tensor : {&call.v, &call.k}) {
       tensor->set({0, 0, 66, 3}, junk);
       const Values out = call.run().out;
-      EXPECT_TRUE(identical({out.begin() + 33, out.end()}, {clean.begin() + 33, clean.end()})) << junk;
+      EXPECT_TRUE(identical({out.begin() + 33, out.end()}, {clean.begin() + 33, clean.end()}))
+          << junk;
       EXPECT_TRUE(std::isfinite(junk) || !std::isfinite(out[3])) << junk;
     }
     call.q.set({0, 0, 1, 0}, nan);
@@ -157,8 +159,8 @@ TEST_P(Int8Attention, AHiddenKeyChangesNothingAndAVisibleNanReachesItsRows) {
 
 TEST_P(Int8Attention, IsExactWhereItWouldBeSlower) {
   Random random(3);
-  for (const Sizes& n : {Sizes{.query_len = 20, .key_len = 200, .head_dim = 64}, int8_sizes(60, 32, 32),
-                         int8_sizes(100, 16, 32)}) {
+  for (const Sizes& n : {Sizes{.query_len = 20, .key_len = 200, .head_dim = 64},
+                         int8_sizes(60, 32, 32), int8_sizes(100, 16, 32)}) {
     const Case call = normal_inputs(random, n);
     EXPECT_TRUE(same_bits(in_int8(call).run(), call.run())) << call;
   }
@@ -181,12 +183,15 @@ TEST_P(Int8Attention, DecodesFromAnInt8CachePastNanThatItCannotSee) {
     cache.append(0, make_tokens(cache, 9, nan).k, make_tokens(cache, 9, nan).v);
     cache.truncate(0, 1 + length);
     const Dims rows{1, 2 * random.pick({1, 3, 4}), random.pick({1, 1, 2})};
-    const Tensor q(random.pick({DType::float32, DType::float16}), concat(rows, {cache.options().head_dim}),
-                   [&] { return random.normal(); });
+    const Tensor q(random.pick({DType::float32, DType::float16}),
+                   concat(rows, {cache.options().head_dim}), [&] { return random.normal(); });
     const auto attend = [&](Precision precision, Executor& executor) {
       const Tensor out(q.dtype(), concat(rows, {*cache.options().value_dim}));
       cache.attend(ids, q, out, 0,
-                   {.causal = true, .window = {.left = length - 2}, .precision = precision, .executor = &executor});
+                   {.causal = true,
+                    .window = {.left = length - 2},
+                    .precision = precision,
+                    .executor = &executor});
       return out.values();
     };
     Threads threads(5);

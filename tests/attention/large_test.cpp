@@ -21,7 +21,9 @@ class Spread {
     data_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data_ == MAP_FAILED) throw std::bad_alloc();
+#ifdef MADV_NOHUGEPAGE
     madvise(data_, bytes_, MADV_NOHUGEPAGE);
+#endif
     for (int64_t at = 0; const double value : tensor.values())
       write_real(address(at++), dtype_, value);
   }

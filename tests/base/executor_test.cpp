@@ -1,7 +1,9 @@
 #include "regard/executor.h"
 
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -82,6 +84,7 @@ TEST_F(Pool, GivesConcurrentAndNestedCallersTheirOwnResults) {
   });
 }
 
+#ifndef _WIN32
 TEST_F(Pool, IsRebuiltAfterAForkInTheMiddleOfAJob) {
   const std::jthread busy([](const std::stop_token& stop) {
     while (!stop.stop_requested()) on_workers(3, [](int /*worker*/) {});
@@ -98,6 +101,7 @@ TEST_F(Pool, IsRebuiltAfterAForkInTheMiddleOfAJob) {
     ASSERT_EQ(status, 0);
   }
 }
+#endif
 
 TEST_F(Pool, RefusesASizeOutOfRange) {
   EXPECT_EQ(refusal([] { set_num_threads(0); }),

@@ -13,9 +13,14 @@ std::atomic<std::size_t> allocated = 0;
 std::atomic<int> until_failure = -1;  // The allocations that still succeed, unless negative.
 
 [[gnu::noinline]] void* allocate(std::size_t bytes, std::size_t alignment) {
-  void* memory = nullptr;
   const bool fails = until_failure >= 0 && until_failure.fetch_sub(1) == 0;
-  if (fails || posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
+  void* memory = nullptr;
+#ifdef _WIN32
+  if (!fails) memory = _aligned_malloc(bytes, alignment);
+#else
+  if (!fails && posix_memalign(&memory, alignment, bytes) != 0) memory = nullptr;
+#endif
+  if (memory == nullptr) throw std::bad_alloc();
   allocated += bytes;
   return memory;
 }
@@ -28,7 +33,11 @@ void* operator new(std::size_t bytes, std::align_val_t alignment) {
 }
 
 void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
+#ifdef _WIN32
+  _aligned_free(memory);
+#else
   std::free(memory);
+#endif
 }
 
 namespace regard::test {
@@ -102,6 +111,30 @@ void fail_each_allocation(const std::function<void()>& call, const std::function
     });
     EXPECT_GT(count + failed, 0);
   }
+}
+
+TEST(Memory, AnyFailedAllocationLeavesAnEngineItsTokens) {
+  const Model model = Model::load(REGARD_TEST_DATA "/trained-v1", {.quantize = Quantize::int8});
+  const auto tokens = [&](bool troubled) {
+    Engine engine(model);
+    for (const int64_t length : {3, 20})
+      engine.submit(std::vector<int64_t>(length, 5), {.max_tokens = 4});
+    std::vector<int64_t> made;
+    for (int failure = 0; engine.busy(); ++failure) {
+      on_a_new_thread([&] {
+        until_failure = troubled ? failure : -1;
+        try {
+          for (const EngineEvent& event : engine.step()) made.push_back(event.token.value_or(-1));
+          failure = -1;
+        } catch (const std::bad_alloc&) {
+          EXPECT_TRUE(troubled);
+        }
+        until_failure = -1;
+      });
+    }
+    return made;
+  };
+  EXPECT_EQ(tokens(true), tokens(false));
 }
 
 TEST(Memory, AnyFailedAllocationLeavesAModelsCacheAndATrainerAsTheyWere) {

@@ -1,5 +1,7 @@
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <sys/stat.h>
+#endif
 
 #include <csignal>
 
@@ -156,6 +158,19 @@ TEST_F(CacheFile, IsRefusedIfItDisagreesWithItself) {
             "65536, 2)");
 }
 
+TEST_F(CacheFile, ReplacesAFileOfAnyNameButNoFolder) {
+  const fs::path name = path.parent_path() / u8"été 日本語";
+  example(DType::float32).save(name);
+  example(DType::int8).save(name);
+  EXPECT_EQ(KVCache::load(name).options().dtype, DType::int8);
+  EXPECT_TRUE(contents(name) == sound);
+  fs::create_directory(path);
+  EXPECT_THROW(KVCache::load(path), fs::filesystem_error);
+  EXPECT_THROW(example(DType::int8).save(path), fs::filesystem_error);
+  EXPECT_EQ(folder.files(), 2);
+}
+
+#ifndef _WIN32
 TEST_F(CacheFile, StaysWholeIfTheDiskFills) {
   overwrite(path, sound);
   rlimit before{};
@@ -191,6 +206,7 @@ TEST_F(CacheFile, IsNeverAPipe) {
   EXPECT_THROW(example(DType::int8).save(path), fs::filesystem_error);
   EXPECT_TRUE(fs::is_fifo(path));
 }
+#endif
 
 }  // namespace
 }  // namespace regard::test

@@ -141,7 +141,8 @@ TEST(Dispatch, APairOfFormatsWithoutAProductIsAnError) {
 TEST(Dispatch, EveryTargetWithKernelsHasTheRowsOfTheLast) {
   for (const cpu::Target* target : cpu::compiled_targets()) {
     if (target->kernels != nullptr) {
-      EXPECT_NO_THROW(cpu::Path({target}).find<cpu::Int8Kernels<float>>(formats::int8, formats::int8));
+      EXPECT_NO_THROW(
+          cpu::Path({target}).find<cpu::Int8Kernels<float>>(formats::int8, formats::int8));
     }
     for (const cpu::ProductRow& row : cpu::scalar_target.products) {
       if (target->kernels == nullptr ||

@@ -186,7 +186,8 @@ TEST(Engine, GivesEachRequestTheTokensThatItGetsAlone) {
   EXPECT_GT(cached, 1000);
 }
 
-/// Past 1,024 tokens, a quantised model's prompt attends in int8, and the tokens that it makes do not.
+/// Past 1,024 tokens, a quantised model's prompt attends in int8, and the tokens that it makes do
+/// not.
 TEST(Engine, GivesLongPromptsOfAQuantisedModelTheTokensThatTheyGetAlone) {
   Random random(5);
   const Model model = random_model("Llama", {.quantize = Quantize::int8}, 32);
@@ -195,10 +196,11 @@ TEST(Engine, GivesLongPromptsOfAQuantisedModelTheTokensThatTheyGetAlone) {
   Engine engine(model, {.cache_bytes = 19 * page_bytes(model)});
   engine.submit(first, options);
   Ids turn = first;  // The next turn of a chat.
-  for (const int64_t id : run_all(engine).at(0).tokens) turn.push_back(id);
+  std::ranges::copy(run_all(engine).at(0).tokens, std::back_inserter(turn));
   std::vector<Ids> prompts{turn};
   if (!light_effort()) {
-    for (const int64_t length : {1015, 1060, 1085}) prompts.emplace_back(first.begin(), first.begin() + length);
+    for (const int64_t length : {1015, 1060, 1085})
+      prompts.emplace_back(first.begin(), first.begin() + length);
   }
   for (const Ids& prompt : prompts) engine.submit(prompt, options);
   const std::map<int64_t, Outcome> outcomes = run_all(engine);

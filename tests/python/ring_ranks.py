@@ -56,7 +56,10 @@ def refuse_together():
         ring_attention(x, x, x, alibi_slopes=[0.5, float(odd)])
     with pytest.raises(ValueError, match="k has head size 4"):
         ring_attention(x, x[..., :4] if odd else x, x)
-    ring_attention(x, x, x)
+    out = ring_attention(x.requires_grad_(), x, x)
+    (gradient,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        gradient.sum().backward()
 
 
 def outlive_a_rank():

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <random>
 #include <string>
 
 namespace regard::test {
@@ -13,10 +12,10 @@ namespace regard::test {
 class Folder {
  public:
   Folder() {
-    static int count = 0;
-    path_ = std::filesystem::temp_directory_path() /
-            ("regard-test-" + std::to_string(getpid()) + "-" + std::to_string(++count));
-    std::filesystem::create_directory(path_);
+    do {
+      path_ = std::filesystem::temp_directory_path() /
+              ("regard-test-" + std::to_string(std::random_device()()));
+    } while (!std::filesystem::create_directory(path_));
   }
   Folder(const Folder&) = delete;
   Folder& operator=(const Folder&) = delete;

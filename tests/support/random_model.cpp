@@ -2,7 +2,6 @@
 
 #include "base/files/safetensors.h"
 #include "model/network.h"
-#include "support/files.h"
 #include "support/tensor.h"
 
 namespace regard::test {
@@ -37,8 +36,7 @@ std::string random_config(const std::string& stem, int head_dim) {
 
 }  // namespace
 
-Model random_model(const std::string& stem, const LoadOptions& options, int head_dim) {
-  const Folder folder;
+void write_random_model(const Folder& folder, const std::string& stem, int head_dim) {
   overwrite(folder / "config.json", random_config(stem, head_dim));
   model::Architecture architecture =
       model::read_architecture(Settings::read(Checker(""), folder / "config.json"));
@@ -63,6 +61,11 @@ Model random_model(const std::string& stem, const LoadOptions& options, int head
     file.write(std::as_bytes(std::span(values)));
   }
   file.commit();
+}
+
+Model random_model(const std::string& stem, const LoadOptions& options, int head_dim) {
+  const Folder folder;
+  write_random_model(folder, stem, head_dim);
   return Model::load(folder / "", options);
 }
 

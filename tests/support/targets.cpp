@@ -30,9 +30,12 @@ std::vector<TestedTarget> targets_with(bool integer_products) {
   }
 #ifdef REGARD_TEST_MODELS
   if (!environment("REGARD_TEST_WIDEST").empty()) return tested;  // No models within an emulator.
-  const std::vector<const cpu::Target*> models{
-      &cpu::modelled_avx512_bf16_target, &cpu::modelled_avx512_vnni_target,
-      &cpu::modelled_avx512_target, &cpu::modelled_avx_vnni_target, &cpu::avx2_target, &cpu::scalar_target};
+  const std::vector<const cpu::Target*> models{&cpu::modelled_avx512_bf16_target,
+                                               &cpu::modelled_avx512_vnni_target,
+                                               &cpu::modelled_avx512_target,
+                                               &cpu::modelled_avx_vnni_target,
+                                               &cpu::avx2_target,
+                                               &cpu::scalar_target};
   for (auto first = models.begin(); first != models.end(); ++first) {
     if (std::ranges::count(available, (*first)->name, &cpu::Target::name) == 0) {
       add(cpu::Path({first, models.end()}), true);

@@ -1,7 +1,9 @@
 #include "support/tensor.h"
 
+#ifndef _WIN32
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -14,9 +16,8 @@ namespace regard::test {
 
 namespace {
 
-std::shared_ptr<std::byte[]> exact_memory(int64_t bytes) {
-  static const bool guards = !environment("REGARD_TEST_GUARDS").empty();
-  if (!guards) return std::make_shared<std::byte[]>(bytes, std::byte{0xff});
+#ifndef _WIN32
+std::shared_ptr<std::byte[]> guarded_memory(int64_t bytes) {
   static std::atomic<unsigned> count = 0;
   const int64_t page = getpagesize();
   const int64_t inner = round_up(bytes, page);
@@ -27,6 +28,15 @@ std::shared_ptr<std::byte[]> exact_memory(int64_t bytes) {
   std::fill_n(first + page, inner, std::byte{0xff});
   return {first + page + (count++ % 3 == 0 ? 0 : inner - bytes),
           [=](std::byte* /*data*/) { munmap(first, inner + 2 * page); }};
+}
+#endif
+
+std::shared_ptr<std::byte[]> exact_memory(int64_t bytes) {
+#ifndef _WIN32
+  static const bool guards = !environment("REGARD_TEST_GUARDS").empty();
+  if (guards) return guarded_memory(bytes);
+#endif
+  return std::make_shared<std::byte[]>(bytes, std::byte{0xff});
 }
 
 /// In row-major order, with one division for each row and not for each element.

@@ -54,7 +54,9 @@ def _as_float64(array: Any) -> NDArray[np.float64]:
     return np.asarray(array.double() if is_tensor(array) else array, np.float64)
 
 
-def _own_step(work: Workload, kind: Kind, inputs: list[Any], **more: Any) -> Callable[[], Sequence[Any]]:
+def _own_step(
+    work: Workload, kind: Kind, inputs: list[Any], **more: Any
+) -> Callable[[], Sequence[Any]]:
     """A call that gives the output, and for training the gradients of q, k and v."""
     q, k, v, d_out = inputs
     if work.additive_weights is not None:
@@ -78,7 +80,9 @@ def _own_step(work: Workload, kind: Kind, inputs: list[Any], **more: Any) -> Cal
     return without_autograd
 
 
-def _cached_step(work: Workload, dtype: str, inputs: list[Any], **more: Any) -> Callable[[], Sequence[Any]]:
+def _cached_step(
+    work: Workload, dtype: str, inputs: list[Any], **more: Any
+) -> Callable[[], Sequence[Any]]:
     q, k, v, _ = inputs
     cache = regard.KVCache(1, work.kv_heads, work.head_dim, dtype=dtype)
     sequences = [cache.new_sequence() for _ in range(work.batch)]
@@ -93,7 +97,11 @@ def _own_variants(
     if work.dropout:
         return {WITHOUT_DROPOUT: _own_step(replace(work, dropout=0.0), kind, inputs)}
     if work.group == "decoding" and dtype != "float64":
-        return {PAGED: _cached_step(work, dtype, inputs), INT8: _cached_step(work, "int8", inputs), ROUNDED: _cached_step(work, "int8", inputs, precision="int8"),}
+        return {
+            PAGED: _cached_step(work, dtype, inputs),
+            INT8: _cached_step(work, "int8", inputs),
+            ROUNDED: _cached_step(work, "int8", inputs, precision="int8"),
+        }
     if work.group in ("prefill", "masked", "custom") and not work.backward:
         return {ROUNDED: _own_step(work, kind, inputs, precision="int8")}
     return {}

@@ -18,7 +18,9 @@ class Timing:
     """How far the median lies above the best, as a fraction of it."""
 
 
-def race(contestants: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, Timing]:
+def race(
+    contestants: Mapping[str, Callable[[], object]], seconds: float, idle: float = _IDLE_SECONDS
+) -> dict[str, Timing]:
     """Alternates the contestants for about `seconds` in all."""
     times: dict[str, list[float]] = {name: [] for name in contestants}
     deadline = time.perf_counter() + seconds
@@ -26,7 +28,7 @@ def race(contestants: Mapping[str, Callable[[], object]], seconds: float) -> dic
     while turns < _FEWEST_TURNS or time.perf_counter() < deadline:
         turns += 1
         for name, call in contestants.items():
-            time.sleep(_IDLE_SECONDS)
+            time.sleep(idle)
             turn_end = time.perf_counter() + _TURN_SECONDS
             while (start := time.perf_counter()) < turn_end:
                 call()

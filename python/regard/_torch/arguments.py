@@ -25,7 +25,12 @@ _FIRST = {
     "heads_inner": "bool",
 }
 _NO_ARGUMENTS = ("window", "report", "return_lse", "return_state")
-_SCALAR_TYPES: dict[Any, str] = {number: "float?", flag: "bool?", integer: "SymInt?", precision: "str?"}
+_SCALAR_TYPES: dict[Any, str] = {
+    number: "float?",
+    flag: "bool?",
+    integer: "SymInt?",
+    precision: "str?",
+}
 _LATER = {
     f"scalar_{name}" if option.check in _SCALAR_TYPES else name: _SCALAR_TYPES.get(
         option.check, "Tensor?"

@@ -6,7 +6,12 @@ Each function gives the output, or None if the call has to take the general way.
 from typing import Any
 
 from torch import Tensor, get_num_threads, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _is_any_autocast_enabled, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _get_tracing_state,
+    _is_any_autocast_enabled,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 from torch._compile import _disable_dynamo
 
+from regard._torch.calls import second_derivative_refusal
+
 
 def is_vectorised(x: object) -> bool:
     return isinstance(x, Tensor) and is_legacy_batchedtensor(x)
@@ -67,7 +69,7 @@ class _Once(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> NoReturn:
-        raise NotImplementedError(f"Regard has no second derivatives of {ctx.what}")
+        second_derivative_refusal(ctx.what)()
 
 
 def last_derivative(what: str, compute: Callable[[], Any], *inputs: Any) -> Any:

@@ -135,9 +135,9 @@ class TileSteps {
                          const StripState<Real>& state, const cpu::RowSegments& coming) const {
     const bool not_finite =
         kernels_.decode.pack_rows(values, weights.keys, tile_class.may_hide(), values_.buffer());
-    kernels_.decode.accumulate_packed(weights,
-                               packed_segments(kernels_, values_.buffer(), problem_.value_dim),
-                               rescale, state.sums.weighted(), coming);
+    kernels_.decode.accumulate_packed(
+        weights, packed_segments(kernels_, values_.buffer(), problem_.value_dim), rescale,
+        state.sums.weighted(), coming);
     return not_finite;
   }
 

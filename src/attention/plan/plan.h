@@ -53,7 +53,7 @@ struct QueryBlock {
   // Whether a KV head has so few rows that the decode kernels take them. That decides the bits, so
   // it follows from the sequence's shape alone.
   bool decodes = false;
-  bool integers = false;  // Whether its strips take the int8 products, which follows likewise.
+  bool integers = false;   // Whether its strips take the int8 products, which follows likewise.
   bool prefetches = true;  // Whether those kernels prefetch their rows ahead.
   int count = 0;           // 0 for a task that has nothing to do.
   Strip strips[max_block_strips];
@@ -70,7 +70,8 @@ class Plan {
         lanes_(kernels.lanes),
         strip_rows_(kernels.strip_rows),
         decode_rows_(problem.w ? 0 : kernels.decode.most_rows) {
-    if (kernels.int8 != nullptr) int8_fewest_ = kernels.int8->fewest * (problem.head_dim + problem.value_dim < 2 * 64 ? 2 : 1);
+    if (kernels.int8 != nullptr)
+      int8_fewest_ = kernels.int8->fewest * (problem.head_dim + problem.value_dim < 2 * 64 ? 2 : 1);
     if (kernels.int8 != nullptr && problem.invariant) decode_rows_ = 0;
     size_blocks(row_bytes, workers);
   }

@@ -94,9 +94,8 @@ void classify_blocks_in(const Program& program, const MaskGrid& grid, Executor& 
   const int64_t tasks = grid.shape[0] * grid.shape[1] * rows;
   const int workers = workers_for(executor, 16 * static_cast<double>(tasks * grid.block_queries) *
                                                 static_cast<double>(grid.shape[3]));
-  const Scratch scratch(
-      [](Arena& /*arena*/) { return 0; }, workers,
-      [&](int /*shared*/, Arena& arena) { return MaskRunner<Real>(program, arena); });
+  const Scratch scratch =
+      unshared_scratch(workers, [&](Arena& arena) { return MaskRunner<Real>(program, arena); });
   run_workers(executor, workers, tasks, [&](TaskQueue& queue, int number) {
     const MaskRunner<Real> runner = scratch.worker(number);
     while (const std::optional<int64_t> task = queue.claim()) {
@@ -144,9 +143,8 @@ BlockMask mask_from_blocks_in(const Program& program, const MaskGrid& grid) {
   const Checker check("flex_attention");
   BlockBuilder builder(check, grid.shape);
   const Output kinds = kinds_of(check, program, grid);
-  const Scratch scratch(
-      [](Arena& /*arena*/) { return 0; }, 1,
-      [&](int /*shared*/, Arena& arena) { return MaskRunner<Real>(program, arena); });
+  const Scratch scratch =
+      unshared_scratch(1, [&](Arena& arena) { return MaskRunner<Real>(program, arena); });
   const MaskRunner<Real> runner = scratch.worker(0);
   const KernelFloatMode mode;
   return builder.build([&](const BlockBuilder::Place& place) {

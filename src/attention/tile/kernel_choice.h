@@ -8,7 +8,8 @@
 
 namespace regard {
 
-/// Puts in the integer products that suit the call. The plan decides which sequences get the strips'.
+/// Puts in the integer products that suit the call. The plan decides which sequences get the
+/// strips'.
 inline void allow_int8(const Problem& problem, cpu::TileKernels<float>& kernels) {
   const auto& int8 =
       cpu::active_path().find<cpu::Int8Kernels<float>>(formats::int8, formats::int8).product;

@@ -60,7 +60,7 @@ class SafetensorsReader {
   /// Throws std::invalid_argument, with the file's name before `parts`.
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    check_.refuse(file_.path(), " ", parts...);
+    check_.refuse(quoted_path(file_.path()), " ", parts...);
   }
 
   const Metadata& metadata() const { return metadata_; }

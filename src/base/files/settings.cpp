@@ -18,11 +18,11 @@ Settings Settings::read(const Checker& check, const std::filesystem::path& path)
   constexpr int64_t largest = 20'000'000;
   const InputFile file(path);
   if (file.size() > largest) {
-    check.refuse(path, " has ", file.size(), " bytes, expected at most ", largest);
+    check.refuse(quoted_path(path), " has ", file.size(), " bytes, expected at most ", largest);
   }
   std::string text(file.size(), ' ');
   file.read(0, std::as_writable_bytes(std::span(text)));
-  return {check, (std::ostringstream() << path).str(), text};
+  return {check, quoted_path(path), text};
 }
 
 template <class Node>

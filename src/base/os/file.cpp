@@ -1,118 +1,25 @@
 #include "base/os/file.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <random>
 #include <string>
-#include <utility>
 
 namespace regard {
-namespace {
 
-namespace fs = std::filesystem;
-
-[[noreturn]] void fail(const char* action, const fs::path& path, int error) {
-  throw fs::filesystem_error(action, path, std::error_code(error, std::generic_category()));
-}
-
-/// A pipe could block for ever, and renaming would replace a device.
-void require_regular(const struct stat& status, const char* action, const fs::path& path) {
-  if (!S_ISREG(status.st_mode)) fail(action, path, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
-}
-
-/// Repeats `transfer`, pread or pwrite, until all is done. Returns 0, or the error.
-template <class Byte, class Transfer>
-int transfer_all(const Transfer& transfer, int file, std::span<Byte> bytes, std::int64_t offset) {
-  while (!bytes.empty()) {
-    const ssize_t count = transfer(file, bytes.data(), bytes.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return count < 0 ? errno : EIO;
-    bytes = bytes.subspan(count);
-    offset += count;
+std::filesystem::path ReplacingFile::follow_links(const std::filesystem::path& path) {
+  namespace fs = std::filesystem;
+  if (path.empty()) refuse_file("cannot write", path, std::errc::no_such_file_or_directory);
+  fs::path target = fs::weakly_canonical(fs::absolute(path));
+  for (int links = 0; fs::is_symlink(target); ++links) {  // To a file that does not exist yet.
+    if (links == 40) refuse_file("cannot write", path, std::errc::too_many_symbolic_link_levels);
+    target = fs::weakly_canonical(target.parent_path() / fs::read_symlink(target));
   }
-  return 0;
+  return target;
 }
 
-fs::path name_beside(const fs::path& target) {
+std::filesystem::path ReplacingFile::temporary_name() const {
   std::random_device random;
-  return target.parent_path() /
+  return target_.parent_path() /
          (".regard-" + std::to_string(random()) + std::to_string(random()) + ".tmp");
-}
-
-}  // namespace
-
-Descriptor::~Descriptor() {
-  if (number >= 0) close(number);
-}
-
-InputFile::InputFile(fs::path path) : path_(std::move(path)) {
-  struct stat status{};
-  file_.number = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file_.number < 0 || fstat(file_.number, &status) != 0) fail("cannot read", path_, errno);
-  require_regular(status, "cannot read", path_);
-  size_ = status.st_size;
-}
-
-void InputFile::read(std::int64_t offset, std::span<std::byte> bytes) const {
-  if (const int error = transfer_all(pread, file_.number, bytes, offset))
-    fail("cannot read", path_, error);
-}
-
-ReplacingFile::ReplacingFile(fs::path path) : path_(std::move(path)) {
-  if (path_.empty()) fail("cannot write", path_, ENOENT);
-  target_ = fs::weakly_canonical(fs::absolute(path_));
-  for (int links = 0; fs::is_symlink(target_); ++links) {  // To a file that does not exist yet.
-    if (links == 40) fail("cannot write", path_, ELOOP);
-    target_ = fs::weakly_canonical(target_.parent_path() / fs::read_symlink(target_));
-  }
-  struct stat earlier{};
-  const bool replaces = stat(target_.c_str(), &earlier) == 0;
-  if (replaces) require_regular(earlier, "cannot write", path_);
-  const mode_t mode = replaces ? earlier.st_mode & 0777 : 0666;
-
-  // A file without a name leaves nothing behind if the process is killed. Naming it takes /proc.
-  if (access("/proc/self/fd", X_OK) == 0) {
-    file_.number = open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-  }
-  if (file_.number < 0) {
-    temporary_ = name_beside(target_);
-    file_.number = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
-    check(file_.number >= 0);
-  }
-  if (replaces) fchmod(file_.number, mode);  // Undoes the umask, where the file system has modes.
-}
-
-ReplacingFile::~ReplacingFile() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void ReplacingFile::check(bool succeeded) const {
-  if (!succeeded) fail("cannot write", path_, errno);
-}
-
-void ReplacingFile::write(std::int64_t offset, std::span<const std::byte> bytes) {
-  if (const int error = transfer_all(pwrite, file_.number, bytes, offset))
-    fail("cannot write", path_, error);
-}
-
-void ReplacingFile::commit() {
-  const fs::path folder_name = target_.parent_path();
-  check(fsync(file_.number) == 0);
-  if (temporary_.empty()) {
-    const std::string source = "/proc/self/fd/" + std::to_string(file_.number);
-    fs::path name = name_beside(target_);
-    check(linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0);
-    temporary_ = std::move(name);
-  }
-  check(rename(temporary_.c_str(), target_.c_str()) == 0);
-  temporary_.clear();
-  // The file is in place, so a folder that cannot be flushed is no failure.
-  Descriptor folder;
-  folder.number = open(folder_name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder.number >= 0) fsync(folder.number);
 }
 
 }  // namespace regard

@@ -9,7 +9,12 @@
 
 namespace regard {
 
-/// Closes a file descriptor.
+[[noreturn]] inline void refuse_file(const char* action, const std::filesystem::path& path,
+                                     std::errc error) {
+  throw std::filesystem::filesystem_error(action, path, std::make_error_code(error));
+}
+
+/// Closes a file descriptor, or on Windows a handle.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -17,7 +22,12 @@ class Descriptor {
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor();
 
+#ifdef _WIN32
+  void close();
+  void* handle = nullptr;
+#else
   int number = -1;
+#endif
 };
 
 class InputFile {
@@ -47,6 +57,8 @@ class ReplacingFile {
   void commit();
 
  private:
+  static std::filesystem::path follow_links(const std::filesystem::path& path);
+  std::filesystem::path temporary_name() const;
   void check(bool succeeded) const;
 
   std::filesystem::path path_;       // As the caller gave it.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string>
 
 namespace regard {
@@ -24,12 +23,8 @@ CpuFeatures cpu_features();
 
 std::string cpu_name();
 
-/// The CPUs that this process may use: its affinity mask, cut to its cgroup's quota.
+/// The CPUs that this process may use: its affinity mask, and on Linux its cgroup's quota.
 int usable_cpus();
-
-/// The tightest CPU quota, rounded up, of this process's cgroup and those above it. `root` stands
-/// before /proc and /sys.
-std::optional<int> cgroup_cpu_quota(const std::string& root = "");
 
 /// An environment variable, or "" if it is unset.
 std::string environment(const char* name);

@@ -6,13 +6,12 @@
 #include <string>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/os/system.h"
 #include "base/threads/thread_pool.h"
 
 namespace regard {
 namespace {
-
-constexpr int max_threads = 4096;
 
 // Atomics rather than locks or guarded statics, which a `fork` could leave held for good.
 constinit std::atomic<int> thread_count = 0;  // 0: not chosen yet

@@ -22,7 +22,8 @@ struct ByteDot {
 
   REGARD_INLINE static Bits<Isa> add(Bits<Isa> sums, Bits<Isa> left, Bits<Isa> right) {
     if constexpr (bounded) {
-      const Bits<Isa> four = Isa::multiply_halves(Isa::multiply_bytes(left, right), Bits<Isa>{} + 0x00010001);
+      const Bits<Isa> four =
+          Isa::multiply_halves(Isa::multiply_bytes(left, right), Bits<Isa>{} + 0x00010001);
       keep_in_register<Isa>(sums);  // After the addition, it would cost a move.
       return sums + four;
     } else {

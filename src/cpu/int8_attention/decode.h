@@ -1,7 +1,7 @@
 // The decode products in integers, on an int8 cache's codes where they lie.
 //
-// Keys go in fours. Each 128 bits of a vector, a quarter, are one group of a key's channels with its
-// scale, so no shuffle of codes has to leave its quarter.
+// Keys go in fours. Each 128 bits of a vector, a quarter, are one group of a key's channels with
+// its scale, so no shuffle of codes has to leave its quarter.
 #pragma once
 
 #include "cpu/int8_attention/byte_dot.h"
@@ -25,7 +25,8 @@ class Int8Decode {
       for (int row = 0; row < queries.count; ++row) {
         for (int first = 0; first < queries.format.width; first += channels, ++query) {
           Vec<Isa> parts[4];
-          for (int v = 0; v < 4; ++v) parts[v] = access.load(queries.row(row), first + v * Isa::lanes);
+          for (int v = 0; v < 4; ++v)
+            parts[v] = access.load(queries.row(row), first + v * Isa::lanes);
           round_query(parts, scale, *query);
         }
       }
@@ -35,7 +36,8 @@ class Int8Decode {
   static void score(const Packed* queries, const RowSegments& keys, const DecodeTile<float>& scores,
                     const RowSegments& coming) {
     const int parts = keys.format.width / channels;
-    const Prefetcher<Isa, step_lines> prefetcher(coming, static_cast<int>(ceil_div(scores.rows, few)), segment_keys / 4 * parts);
+    const Prefetcher<Isa, step_lines> prefetcher(
+        coming, static_cast<int>(ceil_div(scores.rows, few)), segment_keys / 4 * parts);
     for (int key = scores.keys.begin / segment_keys * segment_keys; key < scores.keys.end;
          key += segment_keys) {
       for_each_few(scores.rows, [&]<int Rows>(int row) {
@@ -59,12 +61,14 @@ class Int8Decode {
         [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
           const Ints<Isa> numbers = Ints<Isa>{Lane...} + first + key;
           const Vec<Isa> all{read<float>(scale + (key + Lane) * stride)...};
-          store<Isa>(numbers >= weights.keys.begin && numbers < weights.keys.end ? all : Vec<Isa>{}, scales + first + key);
+          store<Isa>(numbers >= weights.keys.begin && numbers < weights.keys.end ? all : Vec<Isa>{},
+                     scales + first + key);
         }(std::make_integer_sequence<int, Isa::lanes>());
       }
     }
     const std::ptrdiff_t pitch = packed_pitch(values.format.width);
-    const int passes = static_cast<int>(ceil_div(weights.rows, few)) * values.format.width / channels;
+    const int passes =
+        static_cast<int>(ceil_div(weights.rows, few)) * values.format.width / channels;
     const Prefetcher<Isa, step_lines> prefetcher(coming, passes, segment_keys / 4);
     int pass = 0;
     for_each_few(weights.rows, [&]<int Rows>(int first) {
@@ -72,7 +76,8 @@ class Int8Decode {
       for (int row = 0; row < Rows; ++row)
         round_weights(weights.row(first + row), scales, rounded[row]);
       for (int column = 0; column < values.format.width; column += channels) {
-        add_values<Rows>(rounded, values, keys, column, rescale == nullptr ? nullptr : rescale + first,
+        add_values<Rows>(rounded, values, keys, column,
+                         rescale == nullptr ? nullptr : rescale + first,
                          out + first * pitch + column, prefetcher, pass++);
       }
     });
@@ -106,7 +111,7 @@ class Int8Decode {
   REGARD_INLINE static void for_each_few(int rows, const Visit& visit) {
     for (int row = 0; row < rows; row += few) {
       with_constant<few>(std::min(few, rows - row),
-                          [&]<int Rows>() { visit.template operator()<Rows>(row); });
+                         [&]<int Rows>() { visit.template operator()<Rows>(row); });
     }
   }
 
@@ -129,7 +134,8 @@ class Int8Decode {
   REGARD_INLINE static void interleave(const std::byte* first, int64_t stride, Bits<Isa> (&to)[4]) {
     Bits<Isa> rows[4];
     REGARD_UNROLL
-    for (int key = 0; key < 4; ++key) {  // Most straddle two cache lines, so each is loaded only once.
+    for (int key = 0; key < 4;
+         ++key) {  // Most straddle two cache lines, so each is loaded only once.
       rows[key] = bits_of<Isa>(load<Isa>(first + key * stride));
       keep_in_register<Isa>(rows[key]);
     }
@@ -179,7 +185,8 @@ class Int8Decode {
 
   template <int Rows>
   [[gnu::noinline]] static void score_segment(const Query* queries, const std::byte* key,
-                                              int64_t stride, int width, float* scores, Cursor cursor) {
+                                              int64_t stride, int width, float* scores,
+                                              Cursor cursor) {
     const int parts = width / channels;
     Vec<Isa> fours[Rows][segment_keys / 4];
     REGARD_PRAGMA(GCC unroll 1)
@@ -189,7 +196,8 @@ class Int8Decode {
         cursor.step();
         Bits<Isa> words[4];
         interleave<4>(key + part * channels, stride, words);
-        const Vec<Isa> scales = gather_scales(key + width + part * quarters * sizeof(float), stride);
+        const Vec<Isa> scales =
+            gather_scales(key + width + part * quarters * sizeof(float), stride);
         REGARD_UNROLL
         for (int row = 0; row < Rows; ++row) {
           const Query& query = queries[row * parts + part];
@@ -206,7 +214,8 @@ class Int8Decode {
     REGARD_UNROLL
     for (int row = 0; row < Rows; ++row) {
       for (int first = 0; first < segment_keys; first += Isa::lanes)
-        store<Isa>(join_all<Isa, 4, quarters>(fours[row] + first / 4), scores + row * tile_keys + first);
+        store<Isa>(join_all<Isa, 4, quarters>(fours[row] + first / 4),
+                   scores + row * tile_keys + first);
     }
   }
 
@@ -224,9 +233,9 @@ class Int8Decode {
   }
 
   /// As strips.h does, but along the lanes, and so in fixed point.
-  REGARD_INLINE static void round_weights(const float* weights, const float* scales,
-                                          Weights& to) {
-    constexpr int fraction = 14;  // Bits. A code and these stay below the 2^22 that a shifter takes.
+  REGARD_INLINE static void round_weights(const float* weights, const float* scales, Weights& to) {
+    constexpr int fraction =
+        14;  // Bits. A code and these stay below the 2^22 that a shifter takes.
     Vec<Isa> terms[tile_keys / Isa::lanes];
     Vec<Isa> largest = Isa::broadcast(least_weight);
     REGARD_UNROLL
@@ -243,8 +252,9 @@ class Int8Decode {
       Bits<Isa> codes[4];
       REGARD_UNROLL
       for (int v = 0; v < 4; ++v) {
-        const Bits<Isa> own = bits_of<Isa>(Isa::fma(terms[first + v], factor, Isa::broadcast(shifter))) -
-                              std::bit_cast<std::uint32_t>(shifter);
+        const Bits<Isa> own =
+            bits_of<Isa>(Isa::fma(terms[first + v], factor, Isa::broadcast(shifter))) -
+            std::bit_cast<std::uint32_t>(shifter);
         const Bits<Isa> sums = running_sums(own);
         const Bits<Isa> after = sums + (total + (1U << (fraction - 1)));
         codes[v] = (after >> fraction) - ((after - own) >> fraction);
@@ -258,8 +268,10 @@ class Int8Decode {
 
   template <int Rows>
   [[gnu::noinline]] static void add_values(const Weights* weights, const RowSegments& values,
-                                           KeySpan keys, int column, const float* rescale, float* out,
-                                           const Prefetcher<Isa, step_lines>& prefetcher, int pass) {
+                                           KeySpan keys, int column, const float* rescale,
+                                           float* out,
+                                           const Prefetcher<Isa, step_lines>& prefetcher,
+                                           int pass) {
     const int64_t stride = values.row_stride;
     Bits<Isa> sums[Rows][4] = {};
     for (int key = keys.begin; key < keys.end;) {
@@ -304,9 +316,10 @@ class Int8Decode {
         const Vec<Isa> from[4] = {to[0], to[1], to[2], to[3]};
         REGARD_UNROLL
         for (int v = 0; v < 2; ++v) {
-          to[v] = __builtin_shufflevector(from[2 * v], from[2 * v + 1], (Lane / 4 * 8 + Lane % 4)...);
-          to[v + 2] =
-              __builtin_shufflevector(from[2 * v], from[2 * v + 1], (Lane / 4 * 8 + 4 + Lane % 4)...);
+          to[v] =
+              __builtin_shufflevector(from[2 * v], from[2 * v + 1], (Lane / 4 * 8 + Lane % 4)...);
+          to[v + 2] = __builtin_shufflevector(from[2 * v], from[2 * v + 1],
+                                              (Lane / 4 * 8 + 4 + Lane % 4)...);
         }
       }
     }(std::make_integer_sequence<int, Isa::lanes>());

@@ -8,8 +8,8 @@
 
 namespace regard::cpu {
 
-/// A vector's worth of queries or keys, rotated together so that no row waits for its own scale. NaN
-/// or Inf reaches a row's scale, and so all of its scores.
+/// A vector's worth of queries or keys, rotated together so that no row waits for its own scale.
+/// NaN or Inf reaches a row's scale, and so all of its scores.
 template <class Isa>
 class RotatedRows {
  public:
@@ -28,11 +28,14 @@ class RotatedRows {
     with_key_access<Isa>(rows.format, [&](const auto access) {
       for (int i = 0; i < Isa::lanes; ++i) {
         read_row<Isa>(access, rows.row(std::clamp(first + i, span.begin, span.end - 1)), width,
-                      [row = values_ + i * pitch](Vec<Isa> vector, int column) { store<Isa>(vector, row + column); });
+                      [row = values_ + i * pitch](Vec<Isa> vector, int column) {
+                        store<Isa>(vector, row + column);
+                      });
       }
     });
     Vec<Isa> largest[Isa::lanes];
-    for (int i = 0; i < Isa::lanes; ++i) largest[i] = rotate(values_ + i * pitch, width, bounds_pairs);
+    for (int i = 0; i < Isa::lanes; ++i)
+      largest[i] = rotate(values_ + i * pitch, width, bounds_pairs);
     Isa::transpose(largest);
     REGARD_UNROLL
     for (int i = 1; i < Isa::lanes; ++i) largest[0] = larger_magnitude<Isa>(largest[0], largest[i]);
@@ -51,7 +54,8 @@ class RotatedRows {
         Bits<Isa> four[4];
         REGARD_UNROLL
         for (int v = 0; v < 4; ++v)
-          four[v] = bits_of<Isa>(Isa::fma(load<Isa>(values_ + at + v * Isa::lanes), factor, shifter));
+          four[v] =
+              bits_of<Isa>(Isa::fma(load<Isa>(values_ + at + v * Isa::lanes), factor, shifter));
         Isa::store_low_bytes(four, codes + at);
       }
     }
@@ -73,7 +77,8 @@ class RotatedRows {
       Vec<Isa> rotated[rotation_elements / Isa::lanes];
       rotate_channels<Isa>(row + column, rotated);
       REGARD_UNROLL
-      for (int v = 0; v < rotation_elements / Isa::lanes; ++v) keep(rotated[v], column + v * Isa::lanes);
+      for (int v = 0; v < rotation_elements / Isa::lanes; ++v)
+        keep(rotated[v], column + v * Isa::lanes);
     }
     for (; column < end; column += Isa::lanes)  // The rest is rotated a vector at a time.
       keep(lane_butterflies<Isa>(load<Isa>(row + column)) * std::sqrt(gain / Isa::lanes), column);

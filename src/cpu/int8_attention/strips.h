@@ -23,28 +23,31 @@ void score_int8(const Packed* queries, const KeyPanel& keys, float /*scale*/,
     float* c = scores.data + span.begin * strip_rows<Isa> + lane;
     for_each_register_block<Isa, 8, int8_accumulators<Isa>>(
         span.size(), scores.vectors - lane / Isa::lanes, (prefetch.count - prefetch.prefetched) / 2,
-        [=, &prefetch]<int Rows, int Vectors>(int key, int to_prefetch) __attribute__((always_inline)) {
-          Bits<Isa> sums[Rows][Vectors];
-          REGARD_UNROLL
-          for (int index = 0; index < Rows * Vectors; ++index) {
-            sums[index / Vectors][index % Vectors] =
-                bits_of<Isa>(load<Isa>(strip + Int8Queries<Isa>::starts + index % Vectors * Isa::lanes));
-          }
-          sum_in_registers<Isa, ByteDot<Isa>, true>(
-              {a + key * pitch, pitch, 1}, strip + Int8Queries<Isa>::codes, strip_rows<Isa>, steps,
-              LoadVector<Isa>(), sums, prefetch_rows<Isa>(prefetch, to_prefetch, steps));
-          REGARD_UNROLL
-          for (int index = 0; index < Rows * Vectors; ++index) {
-            const int row = key + index / Vectors;
-            const int first = index % Vectors * Isa::lanes;
-            store<Isa>(to_floats<Isa>(sums[index / Vectors][index % Vectors]) * scales[row] * load<Isa>(strip + first), c + row * strip_rows<Isa> + first);
-          }
-        });
+        [=, &prefetch]<int Rows, int Vectors>(int key, int to_prefetch)
+            __attribute__((always_inline)) {
+              Bits<Isa> sums[Rows][Vectors];
+              REGARD_UNROLL
+              for (int index = 0; index < Rows * Vectors; ++index) {
+                sums[index / Vectors][index % Vectors] = bits_of<Isa>(
+                    load<Isa>(strip + Int8Queries<Isa>::starts + index % Vectors * Isa::lanes));
+              }
+              sum_in_registers<Isa, ByteDot<Isa>, true>(
+                  {a + key * pitch, pitch, 1}, strip + Int8Queries<Isa>::codes, strip_rows<Isa>,
+                  steps, LoadVector<Isa>(), sums, prefetch_rows<Isa>(prefetch, to_prefetch, steps));
+              REGARD_UNROLL
+              for (int index = 0; index < Rows * Vectors; ++index) {
+                const int row = key + index / Vectors;
+                const int first = index % Vectors * Isa::lanes;
+                store<Isa>(to_floats<Isa>(sums[index / Vectors][index % Vectors]) * scales[row] *
+                               load<Isa>(strip + first),
+                           c + row * strip_rows<Isa> + first);
+              }
+            });
   });
 }
 
-/// Rounds weight · the value's scale, for keys in fours, to codes[four keys][strip_rows]. `steps` gets what
-/// a code stands for in each row.
+/// Rounds weight · the value's scale, for keys in fours, to codes[four keys][strip_rows]. `steps`
+/// gets what a code stands for in each row.
 ///
 /// Rounded one by one, a long flat tail under a strong key would vanish. So a row's running sum is
 /// rounded instead, and the codes are its differences. A weight of 0 still gets the code 0.
@@ -87,7 +90,8 @@ void round_weights(const float* weights, const float* scales, KeySpan keys, floa
   }
   REGARD_UNROLL
   for (int v = 0; v < Vectors; ++v) {  // The codes then add up to exactly what the terms do.
-    const Vec<Isa> count = Isa::max(from_bits<Isa>(rounded[v]) - rounding_shifter, Isa::broadcast(1));
+    const Vec<Isa> count =
+        Isa::max(from_bits<Isa>(rounded[v]) - rounding_shifter, Isa::broadcast(1));
     store<Isa>(totals[v] / count / factors[v], steps + v * Isa::lanes);
   }
 }
@@ -113,9 +117,8 @@ void accumulate_int8(const ScoreTile<float>& weights, const KeyPanel& values, co
        .rows = weights.rows,
        .diagonal = weights.diagonal},
       {as_packed(scales + tile_keys), values.pitch, values.width}, rescale, out, prefetch,
-      [&steps](Bits<Isa> sum, int row) __attribute__((always_inline)) {
-        return to_floats<Isa>(sum) * steps[row];
-      });
+      [&steps](Bits<Isa> sum, int row)
+          __attribute__((always_inline)) { return to_floats<Isa>(sum) * steps[row]; });
 }
 
 }  // namespace regard::cpu

@@ -195,7 +195,8 @@ struct AsSummed {
 /// out = out · rescale + finish(weights·values, row). `weights.keys` counts units.
 template <class Isa, class Step, int Accumulators = Isa::accumulators, class Finish = AsSummed<Isa>>
 void multiply_values(const ScoreTile<typename Step::Unit>& weights, const KeyPanel& values,
-                     const Real<Isa>* rescale, Real<Isa>* out, PrefetchQueue& prefetch, Finish finish = {}) {
+                     const Real<Isa>* rescale, Real<Isa>* out, PrefetchQueue& prefetch,
+                     Finish finish = {}) {
   const KeySpan keys = weights.keys;
   const int diagonal = weights.diagonal;
   using Unit = typename Step::Unit;
@@ -217,7 +218,8 @@ void multiply_values(const ScoreTile<typename Step::Unit>& weights, const KeyPan
               Vec<Isa> sums[Rows][Vectors];
               REGARD_UNROLL
               for (int index = 0; index < Rows * Vectors; ++index) {
-                sums[index / Vectors][index % Vectors] = finish(products[index / Vectors][index % Vectors], row + index / Vectors);
+                sums[index / Vectors][index % Vectors] =
+                    finish(products[index / Vectors][index % Vectors], row + index / Vectors);
               }
               store_block<Isa>(sums, rescale == nullptr ? nullptr : rescale + row,
                                out + row * out_pitch + column, out_pitch);

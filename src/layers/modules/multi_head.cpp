@@ -144,12 +144,15 @@ void MultiHeadAttention::attend_part(const Saved& saved, const Inputs& inputs, c
   const ConstView q = heads(saved.q, rows, options_.heads);
   const View out = heads(saved.mixed, rows, options_.heads);
   if (const auto& [cache, sequences] = inputs.batch.continued; cache != nullptr) {
-    const auto attend = inputs.batch.invariant ? &KVCache::attend_invariant : &KVCache::attend_varlen;
-    (cache->*attend)(sequences.subspan(first, count), q, view_of(q_offsets), out, inputs.layer, options);
+    const auto attend =
+        inputs.batch.invariant ? &KVCache::attend_invariant : &KVCache::attend_varlen;
+    (cache->*attend)(sequences.subspan(first, count), q, view_of(q_offsets), out, inputs.layer,
+                     options);
   } else {
     const TokenRange keys{saved.k_offsets[first], saved.k_offsets[first + count]};
-    attention_varlen(q, heads(saved.k, keys, *options_.kv_heads), heads(saved.v, keys, *options_.kv_heads),
-                     view_of(q_offsets), view_of(own(saved.k_offsets, keys)), out, options);
+    attention_varlen(q, heads(saved.k, keys, *options_.kv_heads),
+                     heads(saved.v, keys, *options_.kv_heads), view_of(q_offsets),
+                     view_of(own(saved.k_offsets, keys)), out, options);
   }
 }
 
@@ -163,7 +166,8 @@ void MultiHeadAttention::attend_rounded(const Saved& saved, const Inputs& inputs
   const int64_t earlier =
       cache == nullptr ? 0 : cache->length(batch.continued.sequences[index], inputs.layer) - tokens;
   const auto run = [&](int64_t begin, int64_t end, Precision precision) {
-    const TokenRange own{std::max(token_zero + begin, rows.begin), std::min(token_zero + end, rows.end)};
+    const TokenRange own{std::max(token_zero + begin, rows.begin),
+                         std::min(token_zero + end, rows.end)};
     options.precision = precision;
     options.query_offset = earlier + own.begin - token_zero;
     attend_part(saved, inputs, {index, 1, own}, options);
@@ -185,7 +189,8 @@ void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inpu
     append(pass, batch.continued, saved.k_offsets, inputs.layer, saved.k, saved.v);
   int64_t first = 0;
   const auto attend_up_to = [&](int64_t end) {
-    attend_part(saved, inputs, {first, end - first, {saved.q_offsets[first], saved.q_offsets[end]}}, options);
+    attend_part(saved, inputs, {first, end - first, {saved.q_offsets[first], saved.q_offsets[end]}},
+                options);
     first = end + 1;
   };
   for (int64_t index = 0; index < std::ssize(batch.rounded); ++index) {
@@ -196,8 +201,8 @@ void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inpu
   attend_up_to(batch.sequences());
   if (batch.watch == nullptr || !batch.watch->heads) return;
   const int64_t kv_heads = *options_.kv_heads;
-  batch.watch->heads(
-      {inputs.layer, saved.q.heads(options_.heads), saved.k.heads(kv_heads), saved.v.heads(kv_heads), saved.mixed.heads(options_.heads), options});
+  batch.watch->heads({inputs.layer, saved.q.heads(options_.heads), saved.k.heads(kv_heads),
+                      saved.v.heads(kv_heads), saved.mixed.heads(options_.heads), options});
 }
 
 void MultiHeadAttention::remember(Pass& pass, const Batch& batch, int64_t layer,

@@ -72,9 +72,11 @@ class MultiHeadAttention {
     int64_t count;
     TokenRange rows;
   };
-  void attend_part(const Saved& saved, const Inputs& inputs, const Part& part, const AttentionOptions& options) const;
+  void attend_part(const Saved& saved, const Inputs& inputs, const Part& part,
+                   const AttentionOptions& options) const;
   /// For one sequence that has rounded tokens.
-  void attend_rounded(const Saved& saved, const Inputs& inputs, int64_t index, AttentionOptions options) const;
+  void attend_rounded(const Saved& saved, const Inputs& inputs, int64_t index,
+                      AttentionOptions options) const;
   void attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const;
 
   MultiHeadAttentionOptions options_;  // With the defaults filled in.

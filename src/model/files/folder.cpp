@@ -14,7 +14,8 @@ std::set<fs::path> weight_paths(const Checker& check, const fs::path& folder) {
   if (fs::exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
   const fs::path index_path = folder / "model.safetensors.index.json";
   if (!fs::exists(index_path)) {
-    check.refuse(folder, " has no model.safetensors or model.safetensors.index.json, expected ",
+    check.refuse(quoted_path(folder),
+                 " has no model.safetensors or model.safetensors.index.json, expected ",
                  "weights in that format");
   }
   const Settings index = Settings::read(check, index_path);

@@ -73,13 +73,15 @@ void GgufModel::open_parts(const Checker& check, const std::filesystem::path& pa
     return "-" + digits(part + 1) + "-of-" + digits(count) + ".gguf";
   };
   const std::string own = ending(parts_[0].integer("split.no", 0, count - 1, 0));
-  if (!path.native().ends_with(own)) {
+  const std::u8string name = path.u8string();
+  if (!name.ends_with(std::u8string(own.begin(), own.end()))) {
     parts_[0].refuse("is one of ", count, " parts, expected a name that ends in ", own);
   }
   parts_.clear();
   for (int64_t part = 0; part < count; ++part) {
     const GgufFile& file = parts_.emplace_back(
-        check, path.native().substr(0, path.native().size() - own.size()) + ending(part));
+        check,
+        std::filesystem::path(name.substr(0, name.size() - own.size())).concat(ending(part)));
     file.integer("split.count", count, count, count);
     file.integer("split.no", part, part, part);
   }

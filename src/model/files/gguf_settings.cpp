@@ -57,7 +57,7 @@ Settings model_metadata(const Checker& check, const GgufFile& file) {
         },
         file.values(key)[0]);
   }
-  return {check, (std::ostringstream() << file.file().path()).str(),
+  return {check, quoted_path(file.file().path()),
           all.dump(-1, ' ', true, Json::error_handler_t::replace)};
 }
 

@@ -37,7 +37,8 @@ void GenerationSettings::read_penalty(const Settings& settings, const std::strin
 
 void refuse_adapter(const Checker& check, const std::filesystem::path& folder) {
   if (std::filesystem::exists(folder / "adapter_config.json")) {
-    check.refuse(folder, " has an adapter_config.json, expected whole weights: merge the adapter ",
+    check.refuse(quoted_path(folder),
+                 " has an adapter_config.json, expected whole weights: merge the adapter ",
                  "into them, as PEFT's merge_and_unload does");
   }
 }

@@ -21,7 +21,8 @@ struct SoloOptions {
 /// Tokens that continue some sequences.
 struct Feed {
   /// The logits of the last `rows` of them are wanted. Without an encoder, `source` is not used.
-  void add(int64_t sequence, int64_t source, Integers tokens, int64_t rows, layers::TokenRange in_int8 = {}) {
+  void add(int64_t sequence, int64_t source, Integers tokens, int64_t rows,
+           layers::TokenRange in_int8 = {}) {
     rounded.push_back(in_int8);
     sequences.push_back(sequence);
     sources.push_back(source);

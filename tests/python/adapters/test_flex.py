@@ -369,6 +369,23 @@ def test_empty_lengths(queries, keys):
 TABLE = torch.zeros(L - 1, 2)
 
 
+def test_a_loop_may_compute_on_captured_tensors_between_its_steps():
+    slopes = normal(H).requires_grad_()
+
+    def score_mod(score, b, h, q, kv):
+        for _ in range(2):
+            score = slopes.exp()[h] * torch.tanh(score)
+        return score
+
+    q, k, v = inputs()
+    torch.testing.assert_close(ours(q, k, v, score_mod), by_formula(q, k, v, score_mod))
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda _context, x: x)
+    backward = staticmethod(lambda _context, gradient: -gradient)
+
+
 @pytest.mark.parametrize(
     ("score_mod", "error", "words"),
     [
@@ -392,6 +409,7 @@ TABLE = torch.zeros(L - 1, 2)
             NotImplementedError,
             "no_grad",
         ),
+        (lambda s, b, h, q, kv: Reversed.apply(s), NotImplementedError, "autograd.Function"),
         (lambda s, b, h, q, kv: s + torch.as_tensor(q), NotImplementedError, "fails on stand-ins"),
         (lambda s, b, h, q, kv: None, TypeError, "returns NoneType"),
     ],

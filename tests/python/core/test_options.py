@@ -168,6 +168,28 @@ def test_tensors_get_the_same_bits_directly_with_autograd_and_as_an_operator(nam
         torch.testing.assert_close(cached(q, k, v, **given), on_arrays, rtol=0, atol=0)
 
 
+def test_int8_precision_is_near_the_exact_result_and_refuses_gradients():
+    import torch
+
+    q, k, v = torch.randn(3, 1, 2, 400, 64, generator=torch.Generator().manual_seed(0))
+    exact, rounded = (regard.attention(q, k, v, precision=each) for each in ("exact", "int8"))
+    error = float((rounded - exact).norm() / exact.norm())
+    assert error < 0.025
+    assert (error > 0) == (regard.cpu_info().isa not in ("scalar", "avx512", "neon"))
+    compiled = torch.compile(
+        lambda: regard.attention(q, k, v, precision="int8"), backend="aot_eager", fullgraph=True
+    )
+    assert torch.equal(compiled(), rounded)
+    with pytest.raises(
+        ValueError, match='q requires a gradient, expected none with precision="int8"'
+    ):
+        regard.attention(q.clone().requires_grad_(), k, v, precision="int8")
+    with pytest.raises(ValueError, match="rounding has no gradients"):
+        torch.func.jvp(lambda x: regard.attention(x, k, v, precision="int8"), (q,), (q,))
+    with pytest.raises(ValueError, match="precision is 'int4', expected"):
+        regard.attention(q, k, v, precision="int4")
+
+
 def test_the_library_refuses_a_name_that_it_does_not_know():
     views = regard._arrays.views(**dict(zip("qkv", inputs(2), strict=True)))
     with pytest.raises(ValueError, match="there is no option casual"):

@@ -12,7 +12,15 @@ import typer.main
 from regard.cli import _app
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = ["", ".torch", ".transformers", ".distributed", ".flash_attn", ".sentence_transformers"]
+MODULES = [
+    "",
+    ".torch",
+    ".transformers",
+    ".distributed",
+    ".flash_attn",
+    ".sentence_transformers",
+    ".onnx",
+]
 
 
 def signature(function):

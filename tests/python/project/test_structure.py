@@ -45,7 +45,18 @@ def test_only_the_adapters_and_one_package_import_torch():
 
 
 def test_each_layer_includes_only_those_below_it():
-    layers = ["base", "cpu", "attention", "cuda", "recurrent", "cache", "layers", "model"]
+    layers = [
+        "base",
+        "cpu",
+        "attention",
+        "cuda",
+        "recurrent",
+        "cache",
+        "layers",
+        "model",
+        "c",
+        "onnx",
+    ]
     for path in (ROOT / "src").rglob("*.*"):
         level = layers.index(path.relative_to(ROOT / "src").parts[0])
         for higher in layers[level + 1 :]:

@@ -33,14 +33,16 @@ def make(
     *operands: Term,
     bounds: tuple[int, int] = (0, 1),
     exact: bool = False,
+    wide: bool = False,
 ) -> Term:
-    """`exact` says that integer operands must be. Floats are rounded as their type would be."""
+    """`exact` says that integer operands must be, and `wide` that it needs float64. Floats are
+    rounded as their type would be."""
     graph = operands[0].graph
     largest = max((x.magnitude for x in operands if not x.is_float), default=0) if exact else 0
     if largest > LARGEST:
         raise UnsupportedError("integers that may pass 2**52")
     twice = any(x.rounded_twice for x in operands)
-    wide = dtype is torch.float64 or largest > SMALL or (twice and dtype.is_floating_point)
+    wide |= dtype is torch.float64 or largest > SMALL or (twice and dtype.is_floating_point)
     node = graph.add(operation, *(x.node for x in operands), wide=wide)
     if dtype.is_floating_point and dtype is not torch.float64 and operation != "to_float32":
         node = graph.add("to_float32", node)
@@ -169,9 +171,7 @@ def _compare(operation: str, a: Term, b: Term) -> Term:
     a, b = _alike(a, b) if a.is_float or b.is_float else (a, b)
     if a.linear and b.linear:
         a, b = subtract(a, b), a.graph.number(0)
-    result = make(operation, torch.bool, a, b, exact=min(a.magnitude, b.magnitude) > SMALL)
-    a.graph.add(operation, a.node, b.node, wide=wide)
-    return result
+    return make(operation, torch.bool, a, b, exact=min(a.magnitude, b.magnitude) > SMALL, wide=wide)
 
 
 less = functools.partial(_compare, "less")

@@ -92,8 +92,12 @@ class Graph:
         self._wide: set[int] = set()
         self._tables: list[Tensor] = []
         self._entries: dict[int, tuple[Tensor, int, Sequence[int], int, int]] = {}
+        self.asked: dict[
+            tuple[int, int], int
+        ] = {}  # Since the last step: see `_StandIn.__class__`.
 
     def add(self, operation: str, *operands: int, wide: bool = False, **fields: Any) -> int:
+        self.asked.clear()
         node = Node(operation, operands, **fields)
         number = self._numbers.setdefault(node, len(self._nodes))
         if number == len(self._nodes):
@@ -106,8 +110,8 @@ class Graph:
             self._wide.add(number)
         return number
 
-    def check_gradients(self) -> None:
-        if self._differentiates and not torch.is_grad_enabled():
+    def refuse_hidden_gradients(self) -> None:
+        if self._differentiates:
             raise UnsupportedError("`torch.no_grad()` or an autograd.Function: use `detach`")
 
     def is_placed(self, term: Term) -> bool:
@@ -125,7 +129,8 @@ class Graph:
         return Term(self, node, dtype or own, bound, bound, value if dtype is None else None)
 
     def look_up(self, tensor: Tensor, indices: Sequence[Term]) -> Term:
-        self.check_gradients()
+        if not torch.is_grad_enabled():
+            self.refuse_hidden_gradients()
         _, table, strides, low, high = self._entries.get(id(tensor)) or self._capture(tensor)
         offset = self.add("constant")
         for index, size, stride in zip(indices, tensor.shape, strides, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -33,7 +34,8 @@ def _lift(graph: Graph, value: Any) -> Any:
 def _apply(graph: Graph, name: str, /, *arguments: Any, **options: Any) -> _Number:
     if name not in VOCABULARY:
         raise UnsupportedError(f"`{name}`")
-    graph.check_gradients()
+    if not torch.is_grad_enabled():
+        graph.refuse_hidden_gradients()
     lifted = [_lift(graph, x) for x in arguments]
     named = {key: _lift(graph, x) for key, x in options.items()}
     try:
@@ -73,6 +75,16 @@ class _StandIn:
             arguments = _in_function_order(name, arguments)
         short = name[2:-2] if name.startswith("__") else name.removeprefix("special_")
         return _apply(given[0].graph, short, *arguments, **options)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """All that shows of an autograd.Function that returns its argument: within one call,
+        PyTorch asks whether that is a tensor, makes a node of its own graph, and asks again."""
+        caller, nodes = sys._getframe(1), torch._C._autograd._get_sequence_nr()
+        place = id(caller), caller.f_lasti
+        if caller.f_globals is not globals() and self.graph.asked.setdefault(place, nodes) != nodes:
+            self.graph.refuse_hidden_gradients()
+        return type(self)
 
     def __getattr__(self, name: str) -> Callable[..., _Number]:
         if name.startswith("_") or not hasattr(Tensor, name):
@@ -132,6 +144,7 @@ class _Part(_StandIn):
     """For a captured tensor of which only some axes have been indexed."""
 
     def __init__(self, graph: Graph, tensor: Tensor, chosen: dict[int, Term]) -> None:
+        graph.asked.clear()
         self.graph, self._tensor, self._chosen = graph, tensor, chosen
         self._free = [axis for axis in range(tensor.dim()) if axis not in chosen]
 

@@ -1,26 +1,21 @@
-#include "base/os/system.h"
-
 #include <gtest/gtest.h>
-#include <unistd.h>
 
-#include <filesystem>
-#include <fstream>
+#include "base/os/linux/cgroup.h"
+#include "support/files.h"
 
 namespace regard::test {
 namespace {
 
 class Cgroup : public testing::Test {
  protected:
-  void TearDown() override { std::filesystem::remove_all(root_); }
-
   void put(const std::string& path, const std::string& text) const {
     std::filesystem::create_directories((root_ / path).parent_path());
     std::ofstream(root_ / path) << text;
   }
-  std::optional<int> quota() const { return cgroup_cpu_quota(root_); }
+  std::optional<int> quota() const { return cgroup_cpu_quota(root_ / ""); }
 
  private:
-  std::filesystem::path root_ = testing::TempDir() + "regard-cgroup-" + std::to_string(getpid());
+  Folder root_;
 };
 
 TEST_F(Cgroup, Version2TakesTheTightestQuotaAbove) {

@@ -1,21 +1,18 @@
 #include "base/os/system.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
-#ifdef __x86_64__
-#include <cpuid.h>
-#elif defined(__aarch64__)
+#ifdef __aarch64__
 #include <sys/auxv.h>
 #endif
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <fstream>
 #include <memory>
 #include <thread>
 
+#include "base/os/linux/cgroup.h"
 #include "base/shapes.h"
 
 namespace regard {
@@ -35,27 +32,10 @@ std::optional<int> folder_quota(const std::string& folder) {
 
 }  // namespace
 
+#ifndef __x86_64__
 CpuFeatures cpu_features() {
   CpuFeatures features = 0;
-#ifdef __x86_64__
-  __builtin_cpu_init();
-  unsigned eax = 0;
-  unsigned ebx = 0;
-  unsigned ecx = 0;
-  unsigned edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    features |= feature::avx2;
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    features |= feature::avx512;
-  }
-  if (__builtin_cpu_supports("avx512bf16")) features |= feature::avx512_bf16;
-  if (__builtin_cpu_supports("avx512vnni")) features |= feature::avx512_vnni;
-  if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0) {
-    features |= feature::avx_vnni;
-  }
-#elif defined(__aarch64__)
+#ifdef __aarch64__
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) features |= feature::neon_dot;
   if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) features |= feature::neon_i8mm;
 #endif
@@ -70,6 +50,7 @@ std::string cpu_name() {
   }
   return "unknown";
 }
+#endif
 
 std::optional<int> cgroup_cpu_quota(const std::string& root) {
   std::optional<int> tightest;
@@ -100,20 +81,11 @@ int usable_cpus() {
   return std::max(1, std::min(allowed, cgroup_cpu_quota().value_or(allowed)));
 }
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 void advise_huge_pages(void* memory, std::size_t bytes) {
   constexpr std::size_t huge_page = std::size_t{2} << 20;
   if (std::align(huge_page, huge_page, memory, bytes) != nullptr) {
     madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
   }
-}
-
-void after_fork(void (*handler)()) {
-  pthread_atfork(nullptr, nullptr, handler);
 }
 
 }  // namespace regard
