@@ -1,6 +1,5 @@
 """What inspection costs: statistics beside a forward pass, and the report of a long text."""
 
-import re
 import shutil
 import tempfile
 import time
@@ -10,20 +9,17 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import regard
+from regard._bench.memory import megabytes
 from regard._bench.timing import race
 from regard._model.demo import demo_text
-
-
-def peak_megabytes() -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def statistics(length: int = 32768) -> None:
     q, k, v = np.random.default_rng(0).standard_normal((3, 2, length, 64), np.float32)
     options = {"causal": True, "top_k": 8, "targets": np.arange(length)[:, None] - [1, 2]}
-    before = peak_megabytes()
+    before = megabytes()
     stats = regard.attention_stats(q, k, **options)
-    extra = peak_megabytes() - before - sum(each.nbytes for each in vars(stats).values()) / 2**20
+    extra = megabytes() - before - sum(each.nbytes for each in vars(stats).values()) / 1e6
     times = race(
         {
             "forward": lambda: regard.attention(q, k, v, causal=True),

@@ -1,12 +1,12 @@
 """The error that each stored type of a KVCache gives on the keys and values of real models."""
 
 import sys
-from importlib.resources import files
 
 import torch
 from transformers import AttentionInterface, AutoModel, AutoTokenizer
 
 import regard
+from regard._model.demo import demo_text
 
 MODELS = sys.argv[1:] or ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 errors: dict[str, list[float]] = {}
@@ -25,7 +25,7 @@ def measured_attention(module, q, k, v, _mask, scaling=None, **_):
 
 
 AttentionInterface.register("measured", measured_attention)
-text = files("regard.cli").joinpath("demo.txt").read_text("utf-8")
+text = demo_text()
 for name in MODELS:
     errors.clear()
     model = AutoModel.from_pretrained(name, attn_implementation="measured", dtype=torch.float32)

@@ -39,7 +39,7 @@ def attention_alone(ids: list[int], exact) -> None:
     heads = torch.stack(cosines)
     print(
         f"Cosine: mean {heads.mean():.5f}, least layer {heads.mean(1).min():.5f},",
- f"least head {heads.min():.5f}"
+        f"least head {heads.min():.5f}",
     )
     print(f"KL divergence with float32 weights: {divergence(exact, logits):.5f}")
 

@@ -5,15 +5,14 @@ The text is the Python language reference, as the standard library carries it.
 
 import functools
 import math
-import re
 import time
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
 
 import regard
 from regard import _core
+from regard._bench.memory import megabytes
 from regard._bench.timing import race
 from regard._report.native import NativeSubject
 
@@ -79,10 +78,9 @@ def stream(window: int = 128) -> None:
         started = time.perf_counter()
         for at in range(first, first + window):
             streamed += losses(IDS[at : at + 2], cache, window)
-        resident = re.findall(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[0]
         print(
             f"{(time.perf_counter() - started) / window * 1e3:.1f} ms a token,",
-            f"{int(resident) // 1024} MB",
+            f"{megabytes('VmRSS'):.0f} MB",
         )
     step = window // 8
     ends = range(window + step, 10 * window + 1, step)

@@ -1,6 +1,5 @@
 """Peak memory beyond the inputs, outputs and gradients, for one long causal head with D = 64."""
 
-import resource
 import subprocess
 import sys
 
@@ -8,22 +7,19 @@ import ml_dtypes  # noqa: F401
 import numpy as np
 
 import regard
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+from regard._bench.memory import megabytes
 
 
 def extra_megabytes(training: bool, dtype: str) -> float:
     x = np.full((65536 if training else 131072, 64), 1, dtype)
-    before = peak_megabytes()
+    before = megabytes()
     if training:
         options = {"causal": True, "dropout": 0.1, "seed": 0}
         out, state = regard.attention(x, x, x, return_state=True, **options)
         regard.attention_backward(x, x, x, out, state, x, **options)
     else:
         regard.attention(x, x, x, causal=True)
-    return peak_megabytes() - before - (4 if training else 1) * x.nbytes / 2**20
+    return megabytes() - before - (4 if training else 1) * x.nbytes / 1e6
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import torch
 import transformers
 
 import regard.transformers
+from regard._bench.memory import megabytes
 from regard._bench.timing import race
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -77,18 +78,13 @@ def prepare(case, contestant):
     return lambda: (model.encoder if "t5" in name else model)(ids, attention_mask=kept)
 
 
-def resident_megabytes(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) // 1024
-
-
 def peak_memory(case, contestant):
     """Of the whole process, from after the model is loaded."""
     call = prepare(case, contestant)
     Path("/proc/self/clear_refs").write_text("5")
     for _ in range(3 if case[3] else 1):
         call()
-    return resident_megabytes("VmHWM")
+    return round(megabytes("VmHWM"))
 
 
 torch.set_grad_enabled(False)

@@ -5,7 +5,6 @@ For 8,192 tokens its table of positions is repeated. Memory is the rise in the p
 
 import functools
 import multiprocessing
-import re
 import tempfile
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 
 import regard.onnx
+from regard._bench.memory import forget_peak, megabytes
 from regard._bench.timing import race
 
 LONG = 8192
@@ -52,17 +52,12 @@ def lengthened(path: str, to: Path) -> Path:
     return to
 
 
-def megabytes(name: str, path: Path) -> tuple[float, float]:
-    def status(field: str) -> float:
-        return (
-            int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-        )
-
+def memory(name: str, path: Path) -> tuple[float, float]:
     session = SESSIONS[name](path)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
+    forget_peak()
+    before = megabytes()
     session.run(None, inputs(1, LONG))
-    return status("VmHWM") - before, status("VmHWM")
+    return megabytes() - before, megabytes()
 
 
 def main() -> None:
@@ -78,7 +73,7 @@ def main() -> None:
         long = lengthened(path, Path(folder) / "long.onnx")
         for name in SESSIONS:
             with multiprocessing.get_context("spawn").Pool(1) as apart:
-                rise, peak = apart.apply(megabytes, (name, long))
+                rise, peak = apart.apply(memory, (name, long))
             print(f"{name}: {rise:.0f} MB for {LONG} tokens, and {peak:.0f} MB in all")
         compare({name: make(long) for name, make in SESSIONS.items()}, 1, LONG)
 

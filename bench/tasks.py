@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import regard
+from regard._bench.memory import forget_peak, megabytes
 from regard._bench.timing import race
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -55,18 +56,13 @@ def embed_ids(model, length):
     model._model.embed(regard._arrays.views(ids=ids, offsets=offsets, out=out))
 
 
-def megabytes(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) // 1024
-
-
 def memory():
     model = regard.Model.load(MODERNBERT)
     before = megabytes("VmRSS")
     for length in (2048, 4096, 8192):
-        Path("/proc/self/clear_refs").write_text("5")
+        forget_peak()
         embed_ids(model, length)
-        print(f"ModernBERT, {length} tokens: {megabytes('VmHWM') - before} MB beyond its weights")
+        print(f"ModernBERT, {length} tokens: {megabytes() - before:.0f} MB beyond its weights")
 
 
 def long():

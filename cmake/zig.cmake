@@ -8,6 +8,8 @@ if(REGARD_ZIG_TARGET MATCHES windows)
 else()
   set(CMAKE_SYSTEM_NAME Darwin)
   set(CMAKE_INSTALL_NAME_TOOL true) # Nothing is installed.
+  # GoogleTest needs these, and zig's <float.h> leaves them out once <math.h> has been read.
+  set(CMAKE_CXX_FLAGS_INIT "-DFLT_MAX=__FLT_MAX__ -DDBL_MAX=__DBL_MAX__")
 endif()
 
 # CMake wants a program of its own for each tool.

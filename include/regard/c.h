@@ -23,7 +23,8 @@ extern "C" {
 
 /* NOLINTBEGIN(modernize-use-using, readability-identifier-naming, performance-enum-size) */
 
-/* Later releases may add codes. A call that fails has changed no cache. */
+/* Later releases may add codes. A call that fails has changed no cache, except that
+ * `regard_generation_next` keeps the parts of a long prompt that it had read. */
 typedef int32_t regard_status;
 enum {
   REGARD_OK = 0,
@@ -232,8 +233,9 @@ typedef struct regard_model_info {
 /* Set `info->size` first. */
 REGARD_C_API regard_status regard_model_describe(const regard_model* model,
                                                  regard_model_info* info);
-/* A cache that suits the model. */
-REGARD_C_API regard_status regard_model_new_cache(const regard_model* model, int32_t dtype,
+/* A cache that suits the model. Of the options it takes `dtype`, `page_size` and `max_bytes`. */
+REGARD_C_API regard_status regard_model_new_cache(const regard_model* model,
+                                                  const regard_cache_options* options,
                                                   regard_cache** cache);
 
 /* What a model reads. A function refuses the fields that are not for it. */

@@ -175,7 +175,7 @@ class _Approximate(TypedDict, total=False):
         Literal["exact", "int8"],
         Option(
             '"int8" lets the call round its operands to 8 bits, where that is faster. Outputs '
-            "move by about 1%. It has no gradient.",
+            "move by 1 or 2%, and by more where scores are large. It has no gradient.",
             precision,
             "exact",
         ),

@@ -18,7 +18,7 @@ KeyRows::Run KeyRows::run_from(int64_t head, int64_t key) const {
           .rows = static_cast<int>(std::min<int64_t>(size - key % size, cpu::tile_keys))};
 }
 
-cpu::RowSegments KeyRows::segments(int64_t head, int64_t first_key, cpu::KeySpan span) const {
+cpu::RowSegments KeyRows::some_segments(int64_t head, int64_t first_key, cpu::KeySpan span) const {
   cpu::RowSegments segments{.segments = {}, .row_stride = slice_.row_stride, .format = format_};
   for (int key = span.begin / cpu::segment_keys * cpu::segment_keys; key < span.end;) {
     const Run run = run_from(head, first_key + key);

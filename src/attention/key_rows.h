@@ -78,7 +78,13 @@ class KeyRows {
            (pages_ == nullptr || pages_->page_size() % cpu::segment_keys == 0);
   }
   /// The segments that hold the keys in `span`.
-  cpu::RowSegments segments(int64_t head, int64_t first_key, cpu::KeySpan span) const;
+  cpu::RowSegments segments(int64_t head, int64_t first_key, cpu::KeySpan span) const {
+    if (pages_ != nullptr || span.size() < cpu::tile_keys)
+      return some_segments(head, first_key, span);
+    const std::byte* first = slice_.at(head, first_key);
+    const int64_t step = cpu::segment_keys * slice_.row_stride;
+    return {{first, first + step, first + 2 * step, first + 3 * step}, slice_.row_stride, format_};
+  }
 
   /// The tile where it lies, if that is one contiguous matrix of this format.
   std::optional<cpu::KeyPanel> panel(const Format& wanted, int64_t head, int64_t first_key,
@@ -100,6 +106,7 @@ class KeyRows {
     const std::byte* data;
     int rows;  // To the end of the page, or of a tile.
   };
+  cpu::RowSegments some_segments(int64_t head, int64_t first_key, cpu::KeySpan span) const;
   Run run_from(int64_t head, int64_t key) const;
 
   Side side_ = Side::keys;

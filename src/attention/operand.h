@@ -124,4 +124,11 @@ inline void clear_rows(const cpu::MutableRowRun& rows, int64_t begin, int64_t en
   }
 }
 
+/// Rows [begin, end) of every head, unless the array is absent.
+inline void clear_heads(const OutputSlice& slice, int64_t heads, int width, int64_t begin,
+                        int64_t end) {
+  if (!slice || begin >= end) return;
+  for (int64_t head = 0; head < heads; ++head) clear_rows(slice.run(head, 0, width), begin, end);
+}
+
 }  // namespace regard

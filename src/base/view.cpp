@@ -19,8 +19,8 @@ void Dims::refuse_axis(int axis) const {
 
 Dims detail::row_major_strides(const Dims& shape) {
   Dims strides = shape;
-  std::uint64_t stride =
-      1;  // Unsigned, so that an absurd shape wraps; validation refuses it later.
+  // Unsigned, so that an absurd shape wraps; validation refuses it later.
+  std::uint64_t stride = 1;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
     strides[axis] = static_cast<std::int64_t>(stride);
     stride *= static_cast<std::uint64_t>(shape[axis]);

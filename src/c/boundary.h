@@ -100,6 +100,10 @@ class GivenExecutor final : public Executor {
   regard_executor given_;
 };
 
+/// A cache of these sizes, which takes its type, its page size and its limit from `given`.
+regard_cache* new_cache(const Reader& read, const regard_cache_options& given,
+                        KVCacheOptions sizes);
+
 /// The options of one call of attention.
 struct GivenOptions {
   GivenOptions(const Reader& read, const regard_attention_options* pointer);

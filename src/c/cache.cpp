@@ -5,6 +5,14 @@ using regard::c::GivenExecutor;
 using regard::c::guarded;
 using regard::c::Reader;
 
+regard_cache* regard::c::new_cache(const Reader& read, const regard_cache_options& given,
+                                   KVCacheOptions sizes) {
+  sizes.dtype = read.dtype("the cache", given.dtype);
+  sizes.max_bytes = unless_zero(given.max_bytes);
+  if (given.page_size != 0) sizes.page_size = given.page_size;
+  return new regard_cache{KVCache(sizes)};
+}
+
 regard_status regard_cache_create(const regard_cache_options* options, regard_cache** cache) {
   return guarded(__func__, [&](const Reader& read) {
     regard_cache*& result = read.required("cache", cache);
@@ -12,16 +20,13 @@ regard_status regard_cache_create(const regard_cache_options* options, regard_ca
     regard::KVCacheOptions own{.layers = given.layers,
                                .kv_heads = given.kv_heads,
                                .head_dim = given.head_dim,
-                               .value_dim = regard::c::unless_zero(given.value_dim),
-                               .dtype = read.dtype("the cache", given.dtype),
-                               .max_bytes = regard::c::unless_zero(given.max_bytes)};
-    if (given.page_size != 0) own.page_size = given.page_size;
+                               .value_dim = regard::c::unless_zero(given.value_dim)};
     if (given.windows != nullptr) {
       const auto windows =
           read.integers("windows", given.windows, std::max<int64_t>(given.layers, 0));
       own.windows.assign(windows.begin(), windows.end());
     }
-    result = new regard_cache{KVCache(own)};
+    result = regard::c::new_cache(read, given, own);
   });
 }
 

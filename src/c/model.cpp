@@ -34,6 +34,8 @@ class Input {
         {"prompt_tokens", given.prompt_tokens != 0},
         {"cache", given.cache != nullptr},
         {"source", given.source_count != 0}};
+    if (given.sequence != 0 && given.cache == nullptr)
+      read.refuse("sequence is given, expected a cache with it");
     for (const auto& [name, is_set] : fields) {
       if (is_set && std::ranges::find(taken, name) == taken.end())
         read.refuse(name, " is given, expected none");
@@ -106,12 +108,15 @@ regard_status regard_model_describe(const regard_model* model, regard_model_info
   });
 }
 
-regard_status regard_model_new_cache(const regard_model* model, int32_t dtype,
+regard_status regard_model_new_cache(const regard_model* model, const regard_cache_options* options,
                                      regard_cache** cache) {
   return guarded(__func__, [&](const Reader& read) {
     regard_cache*& result = read.required("cache", cache);
-    result = new regard_cache{regard::KVCache(
-        read.required("model", model).model.cache_options(read.dtype("the cache", dtype)))};
+    const regard_cache_options given = read.whole("options", options);
+    if ((given.layers | given.kv_heads | given.head_dim | given.value_dim) != 0 ||
+        given.windows != nullptr)
+      read.refuse("options sets sizes or windows, expected none: they are the model's");
+    result = regard::c::new_cache(read, given, read.required("model", model).model.cache_options());
   });
 }
 

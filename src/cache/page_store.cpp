@@ -90,7 +90,7 @@ void PageStore::free_spare_pages(CachedSequence& sequence) const {
       longest = std::max(longest, sequence.lengths[layer]);
     PageList& list = sequence.groups[group];
     list.pages.resize(ceil_div(longest, options_.page_size));
-    list.freed = std::min(list.freed, std::ssize(list.pages));
+    list.freed = std::min<int64_t>(list.freed, std::ssize(list.pages));
   }
 }
 
@@ -131,7 +131,7 @@ std::vector<PageStore::Replaced> PageStore::make_room(const Checker& check,
   for (Replaced& each : swaps) each.page = new_page(each.group);
   for (Replaced& each : swaps) {  // Nothing throws here.
     std::vector<Page>& pages = sequence.groups[each.group].pages;
-    pages.resize(std::max(last, std::ssize(pages)));
+    pages.resize(std::max<int64_t>(last, std::ssize(pages)));
     if (pages[each.index]) copy_page(sequence, each);
     pages[each.index].swap(each.page);
   }

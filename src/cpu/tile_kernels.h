@@ -157,8 +157,8 @@ struct TileKernels : Kernels<Real> {
   /// Null unless the call's strips may use it.
   const Int8Kernels<Real>* int8 = nullptr;
 
-  const TileProducts<Real>& products_in(bool integers) const {
-    return integers ? int8->strips : products;
+  const TileProducts<Real>& products_for(bool in_int8) const {
+    return in_int8 ? int8->strips : products;
   }
 };
 

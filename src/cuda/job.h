@@ -115,7 +115,7 @@ struct Job {
 
   Array d_out{}, d_lse{}, d_q{}, d_k{}, d_v{}, d_bias{}, d_sinks{};
   Array terms{};
-  /// The second has each block of queries' part of the first, as its sequence.
+  /// `relative_parts` has each query block's share of `d_relative_bias`, along its sequence axis.
   Array d_relative_bias{}, relative_parts{};
   bool is_backward = false;
 
@@ -162,7 +162,8 @@ constexpr int key_gradient_width(int width) {
   return width < 128 ? width : 128;
 }
 
-/// The blocks of `rows` rows that cover each sequence's rows, `length` of them, or so many in all.
+/// The blocks of `rows` rows that cover all sequences. `length` is each one's, or the total if
+/// `packed`.
 constexpr int64_t blocks_over(const Job& job, bool packed, int64_t length, int rows) {
   return packed ? length / rows + job.sequences : job.sequences * ((length + rows - 1) / rows);
 }

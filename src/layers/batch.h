@@ -73,7 +73,7 @@ struct Batch {
   const Watch* watch = nullptr;
   double tolerance = 0;
   /// None, or for each sequence the tokens that attend under `Precision::int8`.
-  std::span<const TokenRange> rounded{};
+  std::span<const TokenRange> in_int8{};
   bool invariant = true;  // See Problem.
   SkipReport* report = nullptr;
 };

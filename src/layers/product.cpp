@@ -33,8 +33,8 @@ struct Cuts {
     const bool narrow = blocks == 1 || row_tasks * (product.columns / most_columns) < wanted;
     columns = narrow ? widest_columns : most_columns;
     column_tasks = ceil_div(product.columns, columns);
-    constexpr int64_t fewest_blocks =
-        8;  // Below this, prefetching B would cost more than using it.
+    // Below this, prefetching B would cost more than using it.
+    constexpr int64_t fewest_blocks = 8;
     row_tasks =
         std::max(row_tasks, std::min(ceil_div(wanted, column_tasks), blocks / fewest_blocks));
     rows = ceil_div(blocks, row_tasks) * register_rows;

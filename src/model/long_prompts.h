@@ -2,27 +2,23 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
-#include "layers/batch.h"
+#include "model/families/architecture.h"
 #include "regard/model.h"
 
 namespace regard::model {
 
-/// So many tokens of a prompt always attend exactly. Attention is a small part of their work.
-inline int64_t exact_tokens(const ModelInfo& info) {
-  return info.quantization.empty() ? INT64_MAX : 1024;
-}
-
-/// For texts that are read whole, with no cache: all the tokens of the long ones.
-inline std::vector<layers::TokenRange> rounded_texts(const ModelInfo& info,
-                                                     layers::Integers offsets) {
-  std::vector<layers::TokenRange> rounded;
-  for (std::size_t text = 1; text < offsets.size(); ++text) {
-    const int64_t length = offsets[text] - offsets[text - 1];
-    rounded.push_back({0, length > exact_tokens(info) ? length : 0});
-  }
-  return rounded;
+/// So many tokens of a prompt always attend exactly: attention is a small part of their work.
+///
+/// A bias on the keys, or a norm with weights of its own, can give them an offset that is hundreds
+/// of times what tells them apart. Rounding would then lose that, so such a model stays exact.
+inline int64_t exact_tokens_of(const Architecture& architecture, const ModelInfo& info) {
+  const auto has_plain_keys = [](const BlockSpec& block) {
+    return !block.attention.bias && !block.head_norms;
+  };
+  const bool suits = info.generates && !info.has_encoder && !info.quantization.empty() &&
+                     std::ranges::all_of(architecture.stack.blocks, has_plain_keys);
+  return suits ? 1024 : INT64_MAX;
 }
 
 }  // namespace regard::model

@@ -42,8 +42,7 @@ void check_texts(const Checker& check, const Network& network, Integers ids, Int
 
 /// Calls `run(pass, first token, batch, its rows of out)` for a few texts at a time.
 template <class Run>
-void for_each_pack(const ModelInfo& info, Executor* executor, Integers offsets, const View& out,
-                   const Run& run) {
+void for_each_pack(Executor* executor, Integers offsets, const View& out, const Run& run) {
   Pass pass(executor);
   const layers::ResultRows result(pass, out);
   const int64_t texts = std::ssize(offsets) - 1;
@@ -55,8 +54,6 @@ void for_each_pack(const ModelInfo& info, Executor* executor, Integers offsets, 
       own.push_back(offsets[++end] - offsets[first]);
     } while (end < texts && offsets[end + 1] - offsets[first] <= tokens_at_once);
     Batch batch(pass, own);
-    const auto rounded = rounded_texts(info, own);
-    batch.rounded = rounded;
     run(pass, offsets[first], batch, result.matrix().part(first, end - first));
   }
   result.finish(pass);
@@ -125,6 +122,7 @@ Model::State::State(const Checker& check, const std::filesystem::path& path,
   const std::uint32_t checksum = files->read(*weights, executor_or_default(options.executor));
   network->finish_loading();
   fingerprint = fingerprint_of(architecture, checksum, rounded_to, info.quantization);
+  exact_tokens = exact_tokens_of(architecture, info);
   for (const layers::Weights& each : weights->all()) info.weight_bytes += each.bytes();
 }
 
@@ -220,7 +218,7 @@ void Model::logits(std::span<const int64_t> ids, const View& out,
   const int64_t source_offsets[] = {0, std::ssize(options.source)};
   state_->network->check(check, options.source, source_offsets);
   const int64_t rows = out.rank() == 2 ? out.shape()[0] : std::ssize(ids);
-  check_result(check, "out", out, {std::min(rows, std::ssize(ids)), info().vocabulary});
+  check_result(check, "out", out, {std::min<int64_t>(rows, std::ssize(ids)), info().vocabulary});
 
   Pass pass(options.executor);
   const int64_t offsets[] = {0, std::ssize(ids)};
@@ -229,8 +227,8 @@ void Model::logits(std::span<const int64_t> ids, const View& out,
               {options.cache, {&options.sequence, options.cache != nullptr ? 1U : 0U}});
   batch.tolerance = options.tolerance;
   batch.report = options.report;
-  const auto rounded = model::rounded_texts(info(), offsets);
-  if (options.cache == nullptr) batch.rounded = rounded;
+  const TokenRange in_int8{state_->exact_tokens, std::ssize(ids)};
+  if (options.cache == nullptr) batch.in_int8 = {&in_int8, 1};
   std::optional<KVCache> sources;
   const int64_t source = info().has_encoder ? state_->read_source(pass, options.source,
                                                                   sources.emplace(cache_options()))
@@ -253,7 +251,7 @@ void Model::embed(std::span<const int64_t> ids, std::span<const int64_t> offsets
   const bool whole = out.rank() == 2 && out.shape()[1] == settings.width;
   check_result(check, "out", out,
                {std::ssize(offsets) - 1, whole ? settings.width : settings.columns});
-  model::for_each_pack(info(), options.executor, offsets, out,
+  model::for_each_pack(options.executor, offsets, out,
                        [&](Pass& pass, int64_t first, Batch& batch, const Matrix& rows) {
                          const Matrix states = state_->network->text_states(
                              pass, ids.subspan(first, batch.tokens()), batch);
@@ -280,7 +278,7 @@ void Model::classify(std::span<const int64_t> ids, std::span<const int64_t> offs
   for (const int64_t type : types)
     check.in_range("a token type", type, 0, architecture.token_types - 1);
   check_result(check, "out", out, {std::ssize(offsets) - 1, std::ssize(info().labels)});
-  model::for_each_pack(info(), options.executor, offsets, out,
+  model::for_each_pack(options.executor, offsets, out,
                        [&](Pass& pass, int64_t first, Batch& batch, const Matrix& rows) {
                          if (!types.empty())
                            batch.token_types = types.subspan(first, batch.tokens());

@@ -26,6 +26,7 @@ struct Model::State {
   model::EmbeddingSettings embedding;
   ModelInfo info;
   std::string fingerprint;
+  int64_t exact_tokens = 0;  // See long_prompts.h.
 };
 
 }  // namespace regard

@@ -127,8 +127,8 @@ std::vector<double> Probe::stream_losses(const Model& model, Integers ids,
   decoder.check(ids, 0);
   std::vector<double> losses;
   while (std::ssize(losses) + 1 < std::ssize(ids)) {
-    const int64_t count =
-        std::min({rows_at_once, std::ssize(ids) - 1 - std::ssize(losses), decoder.make_room(0)});
+    const int64_t count = std::min<int64_t>(
+        {rows_at_once, std::ssize(ids) - 1 - std::ssize(losses), decoder.make_room(0)});
     Feed feed;
     feed.add(0, 0, ids.subspan(losses.size(), count), count);
     const Matrix logits = decoder.read(feed);

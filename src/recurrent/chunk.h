@@ -211,9 +211,7 @@ void read_state(const Chunk<Real>& chunk, const InputSlice& source, int64_t head
 
 /// Rows past the last offset belong to no sequence, and become 0.
 inline void clear_uncovered(const DeltaCall& call, const Output& array, int64_t heads, int width) {
-  for (int64_t head = 0; array && call.covered() < call.tokens && head < heads; ++head) {
-    clear_rows(array.first().run(head, 0, width), call.covered(), call.tokens);
-  }
+  clear_heads(array.first(), heads, width, call.covered(), call.tokens);
 }
 
 /// In multiply-adds. Moving a state costs as much as a few tokens.

@@ -187,7 +187,7 @@ TEST_F(CInterface, EveryFunctionRefusesNull) {
                                      regard_cache_attend(no, no, 1, 0, no, no, no),
                                      regard_model_load(no, no, no),
                                      regard_model_describe(no, no),
-                                     regard_model_new_cache(no, 0, no),
+                                     regard_model_new_cache(no, no, no),
                                      regard_model_logits(no, no, no),
                                      regard_model_embed(no, no, no),
                                      regard_model_classify(no, no, no),
@@ -245,7 +245,9 @@ TEST_F(CInterface, GivesADecodersLogitsAndTokens) {
   auto input = sized<regard_input>();
   input.ids = ids;
   input.id_count = 2;
-  ASSERT_OK(regard_model_new_cache(model, REGARD_FLOAT16, &input.cache));
+  auto stored = sized<regard_cache_options>();
+  stored.dtype = REGARD_FLOAT16;
+  ASSERT_OK(regard_model_new_cache(model, &stored, &input.cache));
   ASSERT_OK(regard_cache_new_sequence(input.cache, &input.sequence));
   const Tensor logits(DType::float32, {1, expected.info().vocabulary});
   ASSERT_OK(regard_model_logits(model, &input, c(logits)));

@@ -210,6 +210,16 @@ TEST(Engine, GivesLongPromptsOfAQuantisedModelTheTokensThatTheyGetAlone) {
   EXPECT_TRUE(light_effort() || engine.status().set_aside > 0);
 }
 
+TEST(Engine, KeepsAttentionExactWhereKeysHaveNormsOfTheirOwn) {
+  Random random(6);
+  Engine engine(random_model("Qwen3", {.quantize = Quantize::int8}, 32));
+  Ids turn = random_ids(random, 1030);
+  engine.submit(turn, {.max_tokens = 5, .stop_tokens = Ids{}});
+  std::ranges::copy(run_all(engine).at(0).tokens, std::back_inserter(turn));
+  engine.submit(turn, {.max_tokens = 1});
+  EXPECT_EQ(run_all(engine).at(1).cached_tokens, 1034);
+}
+
 TEST(Engine, ReadsACommonPrefixOnceAndKeepsIt) {
   Random random(4);
   for (const char* stem : {"Llama", "Gemma3"}) {

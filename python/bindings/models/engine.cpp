@@ -99,7 +99,7 @@ void bind_engine(nb::module_& module) {
       .def("step",
            [](Scheduler& scheduler) { return interruptibly([&] { return scheduler.step(); }); })
       .def("busy", &Scheduler::busy)
-      .def("end", &Scheduler::end)
+      .def("end", &Scheduler::end, nb::arg("request"), nb::arg("keeps_prefix"))
       .def("unread_prompt", &Scheduler::unread_prompt)
       .def("sequences_of_requests", &Scheduler::sequences_of_requests)
       .def("status", &Scheduler::status);

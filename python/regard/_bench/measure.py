@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import regard
 from regard import _arrays, _core
+from regard._bench.quantised.rows import attempt
 from regard._bench.tasks import Call, Task, prepare
 from regard._bench.timing import race
 from regard._bench.workloads import Workload
@@ -122,12 +123,12 @@ def _agreeing(
 ) -> Call | str:
     """`make` gives a peer's call and results. Returns the call if those agree with `ours`, or else
     why it cannot be timed."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            call, results = make()
-    except Exception as error:  # A peer may fail in any way, and the others are still wanted.
-        return f"cannot run: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        made = attempt(make)
+    if isinstance(made, str):
+        return made
+    call, results = made
     for theirs, own in zip(results, ours, strict=True):
         if isinstance(own, str):  # A peer that computes in 16 bits soon takes another word.
             length = None if dtype == "float32" else 2

@@ -45,6 +45,11 @@ class Workload:
         end = np.minimum(end, self.key_lengths[:, None])
         return np.minimum(begin, end), end
 
+    @property
+    def needs_dense_mask(self) -> bool:
+        """A peer's causal flag is aligned to the top left, which is right only for a square."""
+        return bool(self.padded or self.window or (self.causal and self.query_len != self.key_len))
+
     def dense_mask(self) -> NDArray[np.bool_]:
         """(batch or 1, 1, query_len, key_len)"""
         rows = slice(None) if self.padded else slice(1)

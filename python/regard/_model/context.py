@@ -41,8 +41,9 @@ def shared_tokens(cache: KVCache, held: Sequence[int], ids: Sequence[int]) -> in
     return count if count >= cache._cache.least_length(0) else 0
 
 
-def is_context(start: bytes) -> bool:
-    return start[8:].startswith(b'{"__metadata__"') and b'"user.context.' in start
+def is_context(start: bytes, kind: bytes = b"context") -> bool:
+    """Whether a file that starts so is a saved cache with that kind's metadata."""
+    return start[8:].startswith(b'{"__metadata__"') and b'"user.%s.' % kind in start
 
 
 def load_context(path: str | os.PathLike[str], maker: dict[str, str]) -> tuple[Context, KVCache]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from regard._cache import KVCache
 from regard._model.chat import encode_chat
-from regard._model.context import shared_tokens
+from regard._model.context import is_context, shared_tokens
 from regard._model.controls import Controls
 from regard._model.engine import Engine, cache_type, new_cache
 from regard._model.model import Model
@@ -23,10 +23,9 @@ _VERSION = "1"
 
 
 def check_conversation_file(path: Path) -> None:
-    def is_conversation(start: bytes) -> bool:
-        return start[8:].startswith(b'{"__metadata__"') and b'"user.conversation.' in start
-
-    check_replaceable(path, "a saved conversation", is_conversation)
+    check_replaceable(
+        path, "a saved conversation", lambda start: is_context(start, b"conversation")
+    )
 
 
 class Conversation:

@@ -73,12 +73,12 @@ class Engine:
             reply.take(event)
             changed[event.request] = reply
             if reply.has_ended:
-                self.scheduler.end(event.request, True)
+                self.scheduler.end(event.request, keeps_prefix=True)
                 del self.replies[event.request]
         return changed
 
     def cancel(self, request: int) -> None:
-        self.scheduler.end(request, False)
+        self.scheduler.end(request, keeps_prefix=False)
         self.replies.pop(request, None)
 
     def pieces(self, reply: Reply) -> Iterator[str]:

@@ -43,6 +43,11 @@ _LIKE_LLAMA_3 = ("llama-bpe", "llama3", "llama-v3", "tekken")
 _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding"}
 
 
+def sentencepiece_decoder(spaced: bool) -> Any:
+    steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    return decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * spaced)
+
+
 class GgufTokenizer:
     def __init__(self, path: Path) -> None:
         first = Path(gguf_parts(str(path))[0])
@@ -98,8 +103,7 @@ class GgufTokenizer:
         spaced = self._get("add_space_prefix", bool, default=True)
         marks = [normalizers.Prepend(_SPACE)] * spaced + [normalizers.Replace(" ", _SPACE)]
         tokenizer.normalizer = normalizers.Sequence(marks)
-        steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
-        tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * spaced)
+        tokenizer.decoder = sentencepiece_decoder(spaced)
         return tokenizer
 
     def _wordpiece(self, tokens: list[str], kinds: list[int], unknown: str | None) -> Tokenizer:

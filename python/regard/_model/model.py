@@ -237,7 +237,7 @@ class Model:
     def __deepcopy__(self, _memo: Any) -> Self:
         return self
 
-    def _tokens_with(self, changes: Settings | None) -> Tokens:
+    def _load_tokens(self, changes: Settings | None) -> Tokens:
         from regard._model.tokens import Tokens
 
         tokens = Tokens(self._folder.path, self._tokenizer, changes)
@@ -251,7 +251,7 @@ class Model:
     @functools.cached_property
     def _tokens(self) -> Tokens:
         self._warn_if_unknown("tokenizer_config.json")
-        return self._tokens_with(None)
+        return self._load_tokens(None)
 
     @functools.cached_property
     def _embedder(self) -> Embedder:
@@ -259,7 +259,7 @@ class Model:
 
         return Embedder(
             EmbeddingSettings(self._folder, self.info.max_length),
-            self._changed_tokens,
+            self._tokens_with,
         )
 
     @functools.cached_property
@@ -267,12 +267,10 @@ class Model:
         from regard._model.embedding import EmbeddingSettings
         from regard._model.pairs import PairEncoder
 
-        return PairEncoder(
-            EmbeddingSettings(self._folder, self.info.max_length), self._changed_tokens
-        )
+        return PairEncoder(EmbeddingSettings(self._folder, self.info.max_length), self._tokens_with)
 
-    def _changed_tokens(self, changes: Settings | None) -> Tokens:
-        return self._tokens_with(changes) if changes else self._tokens
+    def _tokens_with(self, changes: Settings | None) -> Tokens:
+        return self._load_tokens(changes) if changes else self._tokens
 
     def _warn_if_unknown(self, file: str) -> None:
         if file in self._folder.unknown:

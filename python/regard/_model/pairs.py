@@ -10,7 +10,7 @@ from regard._model.tokens import Tokens
 
 
 def _shares(first: int, second: int, room: int) -> tuple[int, int]:
-    """The longer text loses its tokens first, and keeps the odd one."""
+    """The longer text loses its tokens first, and gets the spare one if `room` is odd."""
     shorter = min(first, second, room // 2)
     longer = min(max(first, second), room - shorter)
     return (longer, shorter) if first > second else (shorter, longer)

@@ -19,6 +19,7 @@ from tokenizers import (
 )
 
 from regard import _core
+from regard._model.gguf_tokenizer import sentencepiece_decoder
 from regard._model.settings import Settings
 
 _END = "<|endoftext|>"
@@ -93,8 +94,7 @@ def _as_llama(tokenizer: Tokenizer, settings: Settings) -> None:
     scheme = "never" if not spaced else "always" if settings.get("legacy", bool) else "first"
     tokenizer.normalizer = None
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * spaced)
+    tokenizer.decoder = sentencepiece_decoder(spaced)
 
 
 # For each class, how it takes its settings, and the special tokens that it has by default.

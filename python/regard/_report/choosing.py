@@ -21,9 +21,8 @@ def subject_of(function: str, model: Any, tokenizer: Any, needs_tokenizer: bool 
         refuse_type(function, "tokenizer", None, "the Transformers model's own")
     from regard.transformers._subject import TransformersSubject
 
-    subject = TransformersSubject(
-        getattr(model, "_orig_mod", model), tokenizer
-    )  # If it is compiled.
+    # torch.compile keeps the model in `_orig_mod`.
+    subject = TransformersSubject(getattr(model, "_orig_mod", model), tokenizer)
     if needs_tokenizer and subject.tokenizer is None:
         refuse_type(function, "text", "", f"inputs that have the model's {model.main_input_name}")
     return subject

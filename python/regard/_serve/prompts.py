@@ -42,7 +42,9 @@ def _job(
     request: Generating,
     prompts: Sequence[Sequence[int]],
     schema: dict[str, Any] | None,
-    **own: int | None,
+    *,
+    max_tokens: int | None,
+    logprobs: int | None,
 ) -> Job:
     bias = _logit_bias(served, request.logit_bias)
     controls = [
@@ -57,8 +59,8 @@ def _job(
             frequency_penalty=request.frequency_penalty,
             logit_bias=bias,
             stop=request.stop,
-            max_tokens=own["max_tokens"],
-            logprobs=own["logprobs"],
+            max_tokens=max_tokens,
+            logprobs=logprobs,
         )
         for choice in range(request.n)
     ]

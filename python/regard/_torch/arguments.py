@@ -77,10 +77,8 @@ def to_arguments(request: Request) -> list[Any]:
 def to_request(
     arguments: Sequence[Any], want_lse: bool = False, want_state: bool = False
 ) -> Request:
-    given: tuple[Any, ...] = (
-        *arguments,
-        *[None] * len(_LATER),
-    )  # The dispatcher leaves out trailing defaults.
+    # The dispatcher leaves out trailing defaults.
+    given: tuple[Any, ...] = (*arguments, *[None] * len(_LATER))
     arrays = {name: given[at] for name, at in ARRAYS.items() if given[at] is not None}
     scalars = {name: given[at] for name, at in _SCALARS.items() if given[at] is not None}
     scalars["window"] = scalars.pop("left", None), scalars.pop("right", None)

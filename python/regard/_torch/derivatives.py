@@ -1,8 +1,8 @@
 """Attention's first and second derivatives, in both modes, from four kernels.
 
 With J the Jacobian of the output and the log-sum-exp, and H the Hessian of their product with an
-upstream gradient d, they give the results, Jᵀ·d, J·t and H·t. The derivatives of each are others.
-`out` and `state` only save the kernels work, so they are passed as constants.
+upstream gradient d, they give the results, Jᵀ·d, J·t and H·t. The same kernels give their
+derivatives. `out` and `state` only save the kernels work, so they are passed as constants.
 """
 
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def _any(variables: Variables) -> bool:
 
 
 def _constant(x: Tensor) -> Tensor:
-    return x if is_vectorised(x) else x.detach()  # Which such a tensor lacks.
+    return x if is_vectorised(x) else x.detach()  # A vectorised tensor has no `detach`.
 
 
 class Point(NamedTuple):

@@ -71,8 +71,6 @@ def run(x: Tensor, positions: Tensor, cos: Tensor | None, sin: Tensor | None, *s
         refuse_gradient("rope", name, tensor)
     if is_functional():
         return _Rope.call(x, positions, cos, sin, *scalars)[0]
-    if needs_operator(
-        "rope", [tensor for tensor in (x, positions, cos, sin) if tensor is not None]
-    ):
+    if needs_operator("rope", (x, positions, cos, sin)):
         return operator(x, positions, cos, sin, *scalars)
     return rotate(gpu.kind_for(x), x, positions, cos, sin, *scalars)

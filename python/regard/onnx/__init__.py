@@ -1,5 +1,6 @@
 """ONNX Runtime, with attention on Regard's kernels. docs/onnx.md describes it."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import onnxruntime
 from google.protobuf.message import DecodeError
 
 from regard import _core
+from regard.onnx._external_data import files_beside
 from regard.onnx._rewriting import rewrite
 
 __all__ = ["session"]
@@ -49,15 +51,16 @@ def session(
         raise ValueError("regard.onnx.session: the file is not an ONNX model") from error
     options = sess_options or onnxruntime.SessionOptions()
     replaced, left_alone = rewrite(model, options.intra_op_num_threads)
-    if replaced and not isinstance(path, bytes):
-        folder = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(folder, str(Path(path).absolute().parent))
     _register(options)
-    made = onnxruntime.InferenceSession(
-        model.SerializeToString() if replaced else path,
-        options,
-        providers or ["CPUExecutionProvider"],
-        **kwargs,
-    )
+    has_files = replaced and not isinstance(path, bytes)
+    with (
+        files_beside(model, Path(os.fsdecode(path)), options)
+        if has_files
+        else contextlib.nullcontext()
+    ):
+        source = model.SerializeToString() if replaced else path
+        made = onnxruntime.InferenceSession(
+            source, options, providers or ["CPUExecutionProvider"], **kwargs
+        )
     made.replaced, made.left_alone = replaced, left_alone
     return made

@@ -33,6 +33,10 @@ def _settings(node: Node, honoured: dict[str, Any], unchanged: dict[str, Any]) -
 
 
 def _attend(graph: Graph, node: Node, inputs: list[str], **settings: Any) -> Node:
+    for name, heads in zip(inputs, ("heads", "kv_heads", "kv_heads"), strict=False):
+        graph.require_head_size(
+            name, heads=settings[heads] if len(graph.shape(name) or []) == 3 else 1
+        )
     graph.add(
         "Attention",
         *inputs,
@@ -65,9 +69,8 @@ def replace_standard(graph: Graph, node: Node, threads: int) -> Node:
     is_boolean = graph.element_type(mask) == TensorProto.BOOL
     if mask and not is_boolean and graph.element_type(mask) != TensorProto.FLOAT:
         raise NoMatchError("its mask is not known to be bool or float32")
-    if (
-        mask and not is_boolean and graph.opset < 25
-    ):  # There the runtime takes the lowest float to hide.
+    # Before opset 25, the runtime treats the lowest float as hiding a key.
+    if mask and not is_boolean and graph.opset < 25:
         mask = graph.add("Where", graph.add("Equal", mask, _LOWEST), -math.inf, mask)
     return _attend(
         graph,
@@ -121,6 +124,10 @@ def _padding(graph: Graph, mask: str, keys: str, filter_value: float) -> str:
         if rank == 1
         else graph.add("Greater", graph.add("Cast", mask, to=TensorProto.INT64), 0)
     )
+    if rank == 2:  # One of a single column stands for no mask.
+        kept = graph.add(
+            "Or", kept, graph.add("Equal", graph.add("Gather", graph.add("Shape", mask), 1), 1)
+        )
     bias = graph.add("Where", kept, 0.0, filter_value)
     if rank < 3:
         return graph.add("Reshape", bias, [0, 1, 1, -1])
@@ -141,6 +148,9 @@ def _attend_contributed(
 ) -> Node:
     if graph.opset < 11:
         raise NoMatchError("its opset is older than 11")
+    # The runtime's causal mask is the lowest float too, so padding would see later keys.
+    if mask and given["unidirectional"] and given["mask_filter_value"] <= _LOWEST:
+        raise NoMatchError("it is causal, and its mask_filter_value is the lowest float")
     terms = [_padding(graph, mask, operands[1], given["mask_filter_value"])] if mask else []
     return _attend(
         graph,

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper, shape_inference
 
+from regard import _core
+
 Node = Any
 """A NodeProto, or None where there is no such node."""
 DOMAIN = "regard"
@@ -98,6 +100,12 @@ class Graph:
     def require_float32(self, name: str) -> None:
         if (self.element_type(name) or self._only_float32 * TensorProto.FLOAT) != TensorProto.FLOAT:
             raise NoMatchError("it is not known to be in float32")
+
+    def require_head_size(self, name: str, axis: int = -1, heads: int = 1) -> None:
+        """`heads` are joined along that axis."""
+        size = [None, None, *(self.shape(name) or [])][axis]
+        if isinstance(size, int) and size > heads * _core.max_head_dim:
+            raise NoMatchError(f"its head size is over {_core.max_head_dim}")
 
     def shape(self, name: str) -> list[int | str | None] | None:
         """A size is a number, a symbol, or unknown."""

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 
 from onnx import TensorProto
 
-from regard import _core
 from regard.onnx._graph import DOMAIN, Graph, Node, NoMatchError, attributes, is_op
 
 _MOST_AXES = 7
 _MOST_STEPS = 8  # Between the first MatMul and the Softmax.
-_ABSORBING = -1e30  # A score that is added to this is rounded away.
 
 
 @dataclass
@@ -51,8 +49,9 @@ def _scores(graph: Graph, name: str, steps: int = _MOST_STEPS) -> _Scores | None
             else _Scores(found.product, found.scale * scaled[1])
         )
     sides = [0, 1] if is_op(node, "Add") else []
+    # A finite filling cannot be told as a bias, which would let a NaN behind it through.
     if is_op(node, "Where") and graph.opset >= 9:
-        sides = [side for side in (1, 2) if (graph.scalar(node.input[3 - side]) or 0) <= _ABSORBING]
+        sides = [side for side in (1, 2) if graph.scalar(node.input[3 - side]) == -math.inf]
     for side in sides:
         if found := _scores(graph, node.input[side], steps - 1):
             found.steps.append((node, side))
@@ -108,11 +107,9 @@ def replace_plain(graph: Graph, softmax: Node, threads: int) -> Node:
     last = _second_product(graph, softmax.output[0])
     queries, keys = scores.product.input
     values = last.input[1]
-    for name in (queries, values):
+    for name, axis in ((queries, -1), (keys, -2), (values, -1)):
         graph.require_float32(name)
-        size = (graph.shape(name) or [None])[-1]
-        if isinstance(size, int) and size > _core.max_head_dim:
-            raise NoMatchError(f"its head size is over {_core.max_head_dim}")
+        graph.require_head_size(name, axis)
     (q, q_perm, q_factor), (k, k_perm, k_factor) = _source(graph, queries), _source(graph, keys)
     v, v_perm, v_factor = _source(graph, values)
     if v_factor != 1:

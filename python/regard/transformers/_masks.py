@@ -86,9 +86,8 @@ class CompactMask(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if (
-            function is torch.ops.aten.detach.default and args[0].is_compact
-        ):  # Checkpointing does this.
+        # Checkpointing detaches it.
+        if function is torch.ops.aten.detach.default and args[0].is_compact:
             return cls(args[0].pattern, args[0].row, args[0].shape[2])
         args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs or {}))
         return function(*args, **kwargs)

@@ -7,11 +7,6 @@
 namespace regard {
 namespace {
 
-void clear_heads(const OutputSlice& slice, int64_t heads, int width, int64_t begin, int64_t end) {
-  if (!slice || begin >= end) return;
-  for (int64_t head = 0; head < heads; ++head) clear_rows(slice.run(head, 0, width), begin, end);
-}
-
 /// No task comes to the keys of a sequence without queries, or to rows past the last offsets.
 void clear_unvisited_rows(const Problem& problem, const Differentials& differentials) {
   const auto clear_keys = [&](const OutputSlice& d_k, const OutputSlice& d_v, int64_t begin,

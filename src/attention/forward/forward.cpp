@@ -164,7 +164,7 @@ class Worker {
 
 /// Rows past a packed batch's last offset belong to no sequence, and so see no key.
 template <class Real>
-void clear_unowned_rows(const Problem& problem) {
+void clear_uncovered_rows(const Problem& problem) {
   const int64_t first = problem.q_offsets.integer(problem.sequences(), problem.batch);
   for (int64_t head = 0; head < problem.heads; ++head) {
     clear_rows(problem.out.first().run(head, 0, problem.value_dim), first, problem.query_len);
@@ -225,7 +225,7 @@ void forward_in(const Problem& problem, Executor& executor) {
     problem.report->skipped += worker.report().skipped;
     problem.report->bound = std::max(problem.report->bound, worker.report().bound);
   });
-  if (problem.packed()) clear_unowned_rows<Real>(problem);
+  if (problem.packed()) clear_uncovered_rows<Real>(problem);
 }
 
 }  // namespace

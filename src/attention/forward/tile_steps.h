@@ -47,7 +47,7 @@ class TileSteps {
                StripState<Real>* strips) {
     lookahead_.begin_tile(block, next, walk);
     scorer_.begin_tile(block, walk.first_key, walk.needed);
-    const cpu::TileProducts<Real>& products = kernels_.products_in(block.integers);
+    const cpu::TileProducts<Real>& products = kernels_.products_for(block.in_int8);
     values_.use(products);
     values_.begin_tile(block.sequence.v, block.kv_head(), walk.first_key, walk.needed);
 

@@ -58,6 +58,9 @@ class Classifier {
     return blocks_ ? next_visible_tile(sequence, strip, key) : key;
   }
 
+  bool goes_by_position(const Sequence& sequence) const {
+    return !blocks_ && !sequence.mask && !sequence.bias;
+  }
   TileClass classify(const Sequence& sequence, const Strip& strip, int64_t first_key) const;
 
   /// For each row of the strip, the keys of a tile that positions, lengths and the masks allow.

@@ -38,7 +38,7 @@ bool Plan::decodes(int64_t rows, int64_t keys) const {
   return rows <= (keys > cpu::tile_keys ? decode_rows_ : std::min(decode_rows_, lanes_ / 2));
 }
 
-bool Plan::takes_integers(int64_t rows, int64_t keys) const {
+bool Plan::takes_int8(int64_t rows, int64_t keys) const {
   const int64_t seen = std::min(keys, problem_.left + problem_.right + 1);
   return int8_fewest_ > 0 && (problem_.invariant || std::min(rows, seen) >= int8_fewest_);
 }
@@ -115,7 +115,7 @@ QueryBlock Plan::block(int64_t task) const {
   block.siblings = ceil_div(strips, block_strips_);
   block.rank = local % blocks;
   block.decodes = decodes(rows, block.sequence.key_len);
-  block.integers = takes_integers(rows, block.sequence.key_len);
+  block.in_int8 = takes_int8(rows, block.sequence.key_len);
   block.prefetches = !cached_;
   if (block.rank >= block.siblings) return block;
 

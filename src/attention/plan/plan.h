@@ -53,7 +53,7 @@ struct QueryBlock {
   // Whether a KV head has so few rows that the decode kernels take them. That decides the bits, so
   // it follows from the sequence's shape alone.
   bool decodes = false;
-  bool integers = false;   // Whether its strips take the int8 products, which follows likewise.
+  bool in_int8 = false;    // Whether its strips take the int8 products, which follows likewise.
   bool prefetches = true;  // Whether those kernels prefetch their rows ahead.
   int count = 0;           // 0 for a task that has nothing to do.
   Strip strips[max_block_strips];
@@ -97,7 +97,7 @@ class Plan {
 
  private:
   bool decodes(int64_t rows, int64_t keys) const;
-  bool takes_integers(int64_t rows, int64_t keys) const;
+  bool takes_int8(int64_t rows, int64_t keys) const;
   /// Decides `fixed_` and `cached_`, and returns the heads that a worker then has.
   int64_t fix_heads(int64_t keys, int workers);
   int64_t heads_to_join(int64_t keys, int workers) const;

@@ -134,10 +134,6 @@ int Program::emit(const Node& node, Domain domain) {
   return static_cast<int>(instructions_.size()) - 1;
 }
 
-bool Program::reads(Operation input) const {
-  return std::ranges::find(instructions_, input, &Instruction::operation) != instructions_.end();
-}
-
 bool Program::trains_tables() const {
   return std::ranges::any_of(tables_,
                              [](const Table& table) { return table.gradient.has_value(); });

@@ -61,7 +61,6 @@ class Program {
   const std::vector<Instruction>& instructions() const { return instructions_; }
   const std::vector<Table>& tables() const { return tables_; }
   int64_t group() const { return group_; }
-  bool reads(Operation input) const;
   bool trains_tables() const;
 
   /// The forward instructions end with the result.

@@ -163,11 +163,10 @@ void tangent(const Problem& problem, const Problem& direction, const Input& out,
   } else {
     tangent_in<float>(problem, direction, out, state, executor);
   }
-  for (int64_t head = 0; problem.packed() && head < problem.heads; ++head) {
-    const int64_t covered = problem.q_offsets.integer(problem.sequences(), problem.batch);
-    clear_rows(direction.out.first().run(head, 0, problem.value_dim), covered, problem.query_len);
-    clear_rows(direction.lse.first().run(head, 0, 1), covered, problem.query_len);
-  }
+  if (!problem.packed()) return;
+  const int64_t covered = problem.q_offsets.integer(problem.sequences(), problem.batch);
+  clear_heads(direction.out.first(), problem.heads, problem.value_dim, covered, problem.query_len);
+  clear_heads(direction.lse.first(), problem.heads, 1, covered, problem.query_len);
 }
 
 }  // namespace regard

@@ -194,7 +194,7 @@ class Scorer {
  private:
   const Sequence& sequence() const { return block_->sequence; }
   const cpu::TileProducts<Real>& products(const QueryBlock& block) const {
-    return kernels_.products_in(block.integers);
+    return kernels_.products_for(block.in_int8);
   }
 
   typename ProgramRunner<Real>::Tile program_tile(const Strip& strip, const ScoreTile& tile) const {

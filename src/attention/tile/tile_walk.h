@@ -42,7 +42,10 @@ class TileWalk {
     classes[index] = {};
     if (next_[index] == first_key) {
       const Strip& strip = block_.strips[index];
-      classes[index] = classifier_.classify(block_.sequence, strip, first_key);
+      // Decoding's heads differ only if a mask or a bias does.
+      const bool alike =
+          index > 0 && block_.decodes && classifier_.goes_by_position(block_.sequence);
+      classes[index] = alike ? classes[0] : classifier_.classify(block_.sequence, strip, first_key);
       next_[index] = classifier_.next_tile(block_.sequence, strip, first_key + cpu::tile_keys);
     }
     following_ = std::min(following_, next_[index]);

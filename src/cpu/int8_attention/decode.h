@@ -132,10 +132,9 @@ class Int8Decode {
   /// Of four rows: in each quarter, an element of `Size` bytes from each row, and then the next.
   template <int Size>
   REGARD_INLINE static void interleave(const std::byte* first, int64_t stride, Bits<Isa> (&to)[4]) {
-    Bits<Isa> rows[4];
+    Bits<Isa> rows[4];  // Most straddle two cache lines, so each is loaded only once.
     REGARD_UNROLL
-    for (int key = 0; key < 4;
-         ++key) {  // Most straddle two cache lines, so each is loaded only once.
+    for (int key = 0; key < 4; ++key) {
       rows[key] = bits_of<Isa>(load<Isa>(first + key * stride));
       keep_in_register<Isa>(rows[key]);
     }
@@ -234,8 +233,8 @@ class Int8Decode {
 
   /// As strips.h does, but along the lanes, and so in fixed point.
   REGARD_INLINE static void round_weights(const float* weights, const float* scales, Weights& to) {
-    constexpr int fraction =
-        14;  // Bits. A code and these stay below the 2^22 that a shifter takes.
+    // A code and so many bits stay below the 2^22 that a shifter takes.
+    constexpr int fraction = 14;
     Vec<Isa> terms[tile_keys / Isa::lanes];
     Vec<Isa> largest = Isa::broadcast(least_weight);
     REGARD_UNROLL

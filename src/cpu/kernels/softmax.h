@@ -82,10 +82,38 @@ REGARD_INLINE void sum_rows_in_order(const DecodeTile<Real<Isa>>& weights,
   }
 }
 
+/// What `absorb_rows` does to one row's whole tile, in registers. With no other row to overlap
+/// with, each trip through memory would add to its latency.
+template <class Isa>
+REGARD_INLINE void absorb_lone_row(Real<Isa>* scores, const Softmax<Real<Isa>> softmax) {
+  const auto larger = [](Vec<Isa> a, Vec<Isa> b) { return Isa::max(a, b); };
+  const Vec<Isa> before = Isa::broadcast(*softmax.max);
+  Vec<Isa> top = before;
+  REGARD_UNROLL
+  for (int key = 0; key < tile_keys; key += Isa::lanes) top = larger(top, load<Isa>(scores + key));
+  top = Isa::broadcast(across_lanes<Isa>(top, larger)[0]);
+  const Vec<Isa> origin = top == -infinity<Real<Isa>> ? Vec<Isa>{} : top;
+  Vec<Isa> sum{};
+  REGARD_UNROLL
+  for (int key = 0; key < tile_keys; key += Isa::lanes) {
+    const Vec<Isa> weight = exp<Isa>(load<Isa>(scores + key) - origin);
+    store<Isa>(weight, scores + key);
+    sum += weight;
+  }
+  const Real<Isa> rescale = exp<Isa>(before - origin)[0];
+  const Real<Isa> added = sum_lanes<Isa>(sum);
+  *softmax.max = top[0];
+  *softmax.rescale = rescale;
+  *softmax.sum = *softmax.sum * rescale + added;
+  if (softmax.added != nullptr) *softmax.added = added;
+}
+
 /// `absorb` for a DecodeTile. Each stage is a loop of its own, so that the rows' latencies overlap.
 /// If it is `Invariant`, it adds a row's weights one after another, as `absorb` does.
 template <class Isa, bool Invariant>
 void absorb_rows(const DecodeTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& state) {
+  if (!Invariant && scores.rows == 1 && scores.keys.size() == tile_keys)
+    return absorb_lone_row<Isa>(scores.data, state);
   constexpr Real<Isa> hidden = -infinity<Real<Isa>>;
   const DecodeTile<Real<Isa>> tile = scores;
   const Softmax<Real<Isa>> softmax = state;

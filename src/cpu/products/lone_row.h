@@ -23,14 +23,14 @@ REGARD_INLINE auto with_distance(const RowSegments& coming, const Function& func
                                 : function.template operator()<prefetches_each_vector<Isa>>();
 }
 
-template <class Isa, bool Far, bool Tail>
+/// Rows with a tail `Straddle` cache lines. Other rows that are near are not prefetched: Ice Lake
+/// reads them up to half as fast again without.
+template <class Isa, bool Far, bool Straddle, bool Tail = false>
 REGARD_INLINE Vec<Isa> load_streaming(const RowAccess<Isa, Real<Isa>>& access,
                                       const std::byte* address, int64_t stride) {
-  if constexpr (Far) {  // From a cache, Ice Lake reads up to half as fast again without these.
-    const auto here = reinterpret_cast<std::uintptr_t>(address);
-    prefetch_to_l1<Isa>(here + 6 * stride);
-    prefetch_to_l2<Isa>(here + steps_ahead * stride);
-  }
+  const auto here = reinterpret_cast<std::uintptr_t>(address);
+  if (prefetches_each_vector<Isa> && (Far || Straddle)) prefetch_to_l1<Isa>(here + 6 * stride);
+  if (Far) prefetch_to_l2<Isa>(here + steps_ahead * stride);
   return Tail ? access.load_tail(address) : load<Isa>(address);
 }
 
@@ -47,7 +47,7 @@ REGARD_INLINE void score_lone_segment(const RowAccess<Isa, Real<Isa>> access, co
     REGARD_UNROLL
     for (int k = 0; k < at_once; ++k)
       sums[k] =
-          load<Isa>(query) * load_streaming<Isa, Far, false>(access, key + k * stride, stride);
+          load<Isa>(query) * load_streaming<Isa, Far, Tail>(access, key + k * stride, stride);
     const std::byte* part = key + Isa::lanes * size;
     const Real<Isa>* factor = query + rows_at_once * Isa::lanes;
     for (const std::byte* end = key + access.whole() * size; part != end;
@@ -56,13 +56,13 @@ REGARD_INLINE void score_lone_segment(const RowAccess<Isa, Real<Isa>> access, co
       for (int k = 0; k < at_once; ++k)
         sums[k] =
             Isa::fma(load<Isa>(factor),
-                     load_streaming<Isa, Far, false>(access, part + k * stride, stride), sums[k]);
+                     load_streaming<Isa, Far, Tail>(access, part + k * stride, stride), sums[k]);
     }
     REGARD_UNROLL
     for (int k = 0; k < (Tail ? at_once : 0); ++k) {
       sums[k] =
           Isa::fma(load<Isa>(factor),
-                   load_streaming<Isa, Far, true>(access, part + k * stride, stride), sums[k]);
+                   load_streaming<Isa, Far, true, true>(access, part + k * stride, stride), sums[k]);
     }
     block = join_all<Isa, 1, at_once>(sums);
     key += at_once * stride;
@@ -99,8 +99,8 @@ template <class Isa, bool Far, int Vectors, bool Tail>
   const int64_t stride = values.row_stride;
   const auto part = [&](const std::byte* value, int v) __attribute__((always_inline)) {
     const std::byte* address = value + v * sizeof(Vec<Isa>);
-    return Tail && v == Vectors - 1 ? load_streaming<Isa, Far, true>(access, address, stride)
-                                    : load_streaming<Isa, Far, false>(access, address, stride);
+    return Tail && v == Vectors - 1 ? load_streaming<Isa, Far, true, true>(access, address, stride)
+                                    : load_streaming<Isa, Far, Tail>(access, address, stride);
   };
   Vec<Isa> totals[Vectors];
   Vec<Isa> keep = Isa::broadcast(rescale == nullptr ? 0 : *rescale);

@@ -156,12 +156,12 @@ void MultiHeadAttention::attend_part(const Saved& saved, const Inputs& inputs, c
   }
 }
 
-void MultiHeadAttention::attend_rounded(const Saved& saved, const Inputs& inputs, int64_t index,
+void MultiHeadAttention::attend_in_int8(const Saved& saved, const Inputs& inputs, int64_t index,
                                         AttentionOptions options) const {
   const Batch& batch = inputs.batch;
   const TokenRange rows{saved.q_offsets[index], saved.q_offsets[index + 1]};
   const int64_t tokens = batch.offsets[index + 1] - batch.offsets[index];
-  const int64_t token_zero = inputs.wanted.leading ? rows.begin : rows.end - tokens;
+  const int64_t token_zero = rows.end - tokens;
   const KVCache* cache = batch.continued.cache;
   const int64_t earlier =
       cache == nullptr ? 0 : cache->length(batch.continued.sequences[index], inputs.layer) - tokens;
@@ -172,10 +172,10 @@ void MultiHeadAttention::attend_rounded(const Saved& saved, const Inputs& inputs
     options.query_offset = earlier + own.begin - token_zero;
     attend_part(saved, inputs, {index, 1, own}, options);
   };
-  const TokenRange rounded = batch.rounded[index];
-  run(0, rounded.begin, Precision::exact);
-  run(rounded.begin, rounded.end, Precision::int8);
-  run(rounded.end, tokens, Precision::exact);
+  const TokenRange in_int8 = batch.in_int8[index];
+  run(0, in_int8.begin, Precision::exact);
+  run(in_int8.begin, in_int8.end, Precision::int8);
+  run(in_int8.end, tokens, Precision::exact);
 }
 
 void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const {
@@ -193,10 +193,10 @@ void MultiHeadAttention::attend(const Pass& pass, const Saved& saved, const Inpu
                 options);
     first = end + 1;
   };
-  for (int64_t index = 0; index < std::ssize(batch.rounded); ++index) {
-    if (batch.rounded[index].begin >= batch.rounded[index].end) continue;
+  for (int64_t index = 0; index < std::ssize(batch.in_int8); ++index) {
+    if (batch.in_int8[index].begin >= batch.in_int8[index].end) continue;
     attend_up_to(index);
-    attend_rounded(saved, inputs, index, options);
+    attend_in_int8(saved, inputs, index, options);
   }
   attend_up_to(batch.sequences());
   if (batch.watch == nullptr || !batch.watch->heads) return;

@@ -74,8 +74,8 @@ class MultiHeadAttention {
   };
   void attend_part(const Saved& saved, const Inputs& inputs, const Part& part,
                    const AttentionOptions& options) const;
-  /// For one sequence that has rounded tokens.
-  void attend_rounded(const Saved& saved, const Inputs& inputs, int64_t index,
+  /// For one sequence that has tokens in int8.
+  void attend_in_int8(const Saved& saved, const Inputs& inputs, int64_t index,
                       AttentionOptions options) const;
   void attend(const Pass& pass, const Saved& saved, const Inputs& inputs) const;
 

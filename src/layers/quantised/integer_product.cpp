@@ -18,7 +18,7 @@ constexpr int64_t most_pass_rows = 132;
 constexpr int64_t most_unpacked_pass_rows = 264;
 /// Threads get no fewer.
 constexpr int64_t fewest_pass_rows = 60;
-constexpr int64_t units_for_each_worker = 12;
+constexpr int64_t integer_tasks_for_each_worker = 12;
 
 /// A product with its kernel, and its activations as that takes them: [segment][row].
 struct Operand {
@@ -97,12 +97,12 @@ struct Part {
   }
 };
 
-/// Cuts a product into units, each `width` columns of a range of rows.
+/// Cuts a product into tasks, each `width` columns of a range of rows.
 struct Grid {
   int64_t rows = 0;
   int64_t width = 0;
   int64_t across = 0;
-  int64_t units = 0;
+  int64_t tasks = 0;
 
   Grid() = default;
   Grid(const Product& product, int64_t columns, int64_t wanted) : width(columns) {
@@ -114,13 +114,13 @@ struct Grid {
         std::max(ceil_div(all, unpacks ? most_unpacked_pass_rows : most_pass_rows),
                  std::min(ceil_div(wanted, across), all / fewest_pass_rows));
     rows = round_up(ceil_div(all, ranges), row_multiple);
-    units = ceil_div(all, rows) * across;
+    tasks = ceil_div(all, rows) * across;
   }
 
-  Part part(const Operand& operand, int64_t unit) const {
-    const int64_t row = unit / across * rows;
+  Part part(const Operand& operand, int64_t task) const {
+    const int64_t row = task / across * rows;
     return {&operand, row, static_cast<int>(std::min(rows, operand.a().rows - row)),
-            unit % across * width};
+            task % across * width};
   }
 };
 
@@ -159,31 +159,31 @@ void sum_part(const Part& part, const Part& next, float* totals, std::byte* wide
   }
 }
 
-/// Calls `run(unit, next, totals, widened)` for each unit. A worker takes runs of them that get
+/// Calls `run(task, next, totals, widened)` for each task. A worker takes runs of them that get
 /// shorter towards the end, so it reads long stretches of weights, and all finish together. `next`
-/// is the unit to prefetch, or `units`.
+/// is the task to prefetch, or `tasks`.
 template <class Run>
-void share_units(Pass& pass, int workers, int64_t units, int64_t totals, const Run& run) {
+void share_tasks(Pass& pass, int workers, int64_t tasks, int64_t totals, const Run& run) {
   constexpr int64_t widened_floats =
       widest_columns / cpu::panel_columns * cpu::widened_panel_bytes / sizeof(float);
   const Matrix scratch = pass.temporary(workers, widened_floats + totals);
   alignas(scratch_alignment) std::atomic<int64_t> next = 0;
-  run_workers(pass.executor(), workers, units, [&](TaskQueue& /*queue*/, int worker) {
+  run_workers(pass.executor(), workers, tasks, [&](TaskQueue& /*queue*/, int worker) {
     int64_t end = 0;
     const auto claim = [&] {
       int64_t first = next;
       do {
-        end = workers == 1 ? units : first + ceil_div(units - first, 2 * int64_t{workers});
-      } while (first < units && !next.compare_exchange_weak(first, end));
+        end = workers == 1 ? tasks : first + ceil_div(tasks - first, 2 * int64_t{workers});
+      } while (first < tasks && !next.compare_exchange_weak(first, end));
       return first;
     };
-    for (int64_t unit = claim(); unit < units && !Interrupt::poll();) {
-      // The last units go to whoever is free.
-      const bool knows = unit + 1 < end || units - next >= workers;
-      const int64_t after = unit + 1 < end ? unit + 1 : knows ? claim() : units;
-      run(unit, after, scratch.row(worker) + widened_floats,
+    for (int64_t task = claim(); task < tasks && !Interrupt::poll();) {
+      // The last tasks go to whoever is free.
+      const bool knows = task + 1 < end || tasks - next >= workers;
+      const int64_t after = task + 1 < end ? task + 1 : knows ? claim() : tasks;
+      run(task, after, scratch.row(worker) + widened_floats,
           reinterpret_cast<std::byte*>(scratch.row(worker)));
-      unit = knows ? after : claim();
+      task = knows ? after : claim();
     }
   });
 }
@@ -198,8 +198,8 @@ int workers_for_products(const Pass& pass, std::span<const Product> products) {
   return workers_for(pass.executor(), work);
 }
 
-int64_t wanted_units(int workers) {
-  return workers > 1 ? workers * units_for_each_worker : 0;
+int64_t wanted_tasks(int workers) {
+  return workers > 1 ? workers * integer_tasks_for_each_worker : 0;
 }
 
 void multiply_operands(Pass& pass, std::span<const Product> products,
@@ -208,23 +208,23 @@ void multiply_operands(Pass& pass, std::span<const Product> products,
   Grid* grids = pass.temporaries().take<Grid>(std::ssize(products));
   int64_t columns = 0;
   for (const Product& product : products) columns += product.columns;
-  int64_t units = 0;
+  int64_t tasks = 0;
   int64_t rows = 0;
   for (std::size_t index = 0; index < products.size(); ++index) {
     grids[index] = Grid(products[index], widest_columns,
-                        wanted_units(workers) * products[index].columns / columns);
-    units += grids[index].units;
+                        wanted_tasks(workers) * products[index].columns / columns);
+    tasks += grids[index].tasks;
     rows = std::max(rows, grids[index].rows);
   }
-  const auto part_of = [&](int64_t unit) {
+  const auto part_of = [&](int64_t task) {
     std::size_t index = 0;
-    while (unit >= grids[index].units) unit -= grids[index++].units;
-    return grids[index].part(operands[index], unit);
+    while (task >= grids[index].tasks) task -= grids[index++].tasks;
+    return grids[index].part(operands[index], task);
   };
-  share_units(pass, workers, units, rows * widest_columns,
-              [&](int64_t unit, int64_t next, float* totals, std::byte* widened) {
-                const Part part = part_of(unit);
-                sum_part(part, next < units ? part_of(next) : Part{}, totals, widened,
+  share_tasks(pass, workers, tasks, rows * widest_columns,
+              [&](int64_t task, int64_t next, float* totals, std::byte* widened) {
+                const Part part = part_of(task);
+                sum_part(part, next < tasks ? part_of(next) : Part{}, totals, widened,
                          part.destination());
               });
 }
@@ -271,8 +271,8 @@ void multiply_quantised(Pass& pass, std::span<const Product> products) {
 
 bool fuses_feed_forward(const Pass& pass, std::span<const Product> products, const Product& last) {
   if (!last.is_quantised() || !std::ranges::all_of(products, &Product::is_quantised)) return false;
-  const int64_t wanted = wanted_units(workers_for_products(pass, products));
-  return Grid(products[0], segment_elements, wanted).units >= wanted;
+  const int64_t wanted = wanted_tasks(workers_for_products(pass, products));
+  return Grid(products[0], segment_elements, wanted).tasks >= wanted;
 }
 
 void feed_forward_quantised(Pass& pass, std::span<const Product> products, Activation function,
@@ -282,13 +282,13 @@ void feed_forward_quantised(Pass& pass, std::span<const Product> products, Activ
   Operand hidden(last);
   hidden.allocate(pass);
   const int workers = workers_for_products(pass, products);
-  const Grid grid(products[0], segment_elements, wanted_units(workers));
+  const Grid grid(products[0], segment_elements, wanted_tasks(workers));
   const int64_t stride = grid.rows * widest_columns + cpu::panel_columns;
   const HiddenSegment segment{pass.kernels(), operands, function, hidden};
-  share_units(pass, workers, grid.units, (HiddenSegment::groups + 1) * stride,
-              [&](int64_t unit, int64_t next, float* totals, std::byte* widened) {
-                segment.run(grid.part(operands[0], unit),
-                            next < grid.units ? grid.part(operands[0], next) : Part{}, totals,
+  share_tasks(pass, workers, grid.tasks, (HiddenSegment::groups + 1) * stride,
+              [&](int64_t task, int64_t next, float* totals, std::byte* widened) {
+                segment.run(grid.part(operands[0], task),
+                            next < grid.tasks ? grid.part(operands[0], next) : Part{}, totals,
                             stride, widened);
               });
   multiply_operands(pass, {&last, 1}, {&hidden, 1});

@@ -50,6 +50,10 @@ const GenerationSettings& Decoder::settings() const {
   return model_.state_->generation;
 }
 
+int64_t Decoder::exact_tokens() const {
+  return model_.state_->exact_tokens;
+}
+
 int64_t Decoder::bytes_used() const {
   return (solo_.cache != nullptr ? *solo_.cache : own_cache_).bytes_used() + sources_.bytes_used();
 }
@@ -91,12 +95,12 @@ Matrix Decoder::read(const Feed& feed) {
     model_.state_->network->check(check_, feed.ids, feed.offsets, continued);
   const int64_t pitch = cpu::packed_pitch(static_cast<int>(info().vocabulary));
   const int64_t rows = feed.wanted.back();
-  logits_.resize(std::max(std::ssize(logits_), rows * pitch));
+  logits_.resize(std::max<int64_t>(std::ssize(logits_), rows * pitch));
   const Matrix logits{logits_.data(), rows, info().vocabulary, pitch};
   Pass pass(executor_);
   Batch batch(pass, feed.offsets, continued);
   batch.tolerance = solo_.tolerance;
-  batch.rounded = feed.rounded;
+  batch.in_int8 = feed.in_int8;
   batch.invariant = invariant_;
   batch.report = solo_.report;
   if (info().has_encoder) batch.sources = {&sources_, feed.sources};

@@ -22,8 +22,8 @@ struct SoloOptions {
 struct Feed {
   /// The logits of the last `rows` of them are wanted. Without an encoder, `source` is not used.
   void add(int64_t sequence, int64_t source, Integers tokens, int64_t rows,
-           layers::TokenRange in_int8 = {}) {
-    rounded.push_back(in_int8);
+           layers::TokenRange range = {}) {
+    in_int8.push_back(range);
     sequences.push_back(sequence);
     sources.push_back(source);
     ids.insert(ids.end(), tokens.begin(), tokens.end());
@@ -32,7 +32,7 @@ struct Feed {
   }
 
   std::vector<int64_t> sequences, sources, ids;
-  std::vector<layers::TokenRange> rounded;
+  std::vector<layers::TokenRange> in_int8;
   std::vector<int64_t> offsets{0}, wanted{0};
 };
 
@@ -43,6 +43,8 @@ class Decoder {
 
   const ModelInfo& info() const { return model_.info(); }
   const GenerationSettings& settings() const;
+  /// See long_prompts.h.
+  int64_t exact_tokens() const;
   const SoloOptions& solo() const { return solo_; }
   KVCache& cache() { return solo_.cache != nullptr ? *solo_.cache : own_cache_; }
   /// The keys and values of what an encoder has read.

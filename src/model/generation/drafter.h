@@ -14,7 +14,7 @@ class Drafter {
   std::span<const int64_t> draft(std::span<const int64_t> text, std::span<const int64_t> earlier,
                                  int64_t most) const {
     if (most <= 0) return {};
-    const int64_t enough = std::min(untrusted_ + most, std::ssize(text));
+    const int64_t enough = std::min<int64_t>(untrusted_ + most, std::ssize(text));
     int64_t longest = untrusted_;
     int64_t after = 0;
     for (int64_t end = std::ssize(earlier) - 1; end > longest && longest < enough; --end) {

@@ -1,7 +1,5 @@
 #include "model/generation/request.h"
 
-#include "model/long_prompts.h"
-
 #include <limits>
 
 namespace regard::model {
@@ -37,7 +35,7 @@ Request::Request(const Checker& check, const Decoder& decoder, int64_t id, Integ
     penalties_.count_prompt(tokens);
   }
   prompt_end_ = std::ssize(tokens_);
-  exact_tokens_ = exact_tokens(info);
+  exact_tokens_ = decoder.exact_tokens();
   const int64_t length = (cache != nullptr ? cache->length(start.sequence) : 0) + unread();
   // The last position that the model has still predicts a token.
   if (!decoder.solo().window) left_ = std::min(left_, info.max_length + 1 - length);

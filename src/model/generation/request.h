@@ -27,7 +27,7 @@ class Request {
     return tokens().first(std::min(count, std::max(prompt_end_, exact_tokens_)));
   }
   /// Which of the next `count` tokens attend in int8, after `length` in the cache.
-  layers::TokenRange rounded(int64_t count, int64_t length) const {
+  layers::TokenRange in_int8(int64_t count, int64_t length) const {
     return {std::max<int64_t>(exact_tokens_ - length, 0), std::min(count, prompt_end_ - read)};
   }
   /// What the encoder reads, if there is one.

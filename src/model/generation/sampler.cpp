@@ -37,7 +37,7 @@ double Sampler::keep_likeliest(double total, const std::vector<float>& masses,
     if (masses[token] > 0 && masses[token] >= negligible) kept.push_back(token);
   }
   if (cuts_by_count) {
-    const int64_t count = std::min(top_k_, std::ssize(kept));
+    const int64_t count = std::min<int64_t>(top_k_, std::ssize(kept));
     std::ranges::partial_sort(kept, kept.begin() + count, likelier);
     kept.resize(count);
     total = 0;

@@ -237,7 +237,7 @@ std::vector<EngineEvent> Scheduler::step() {
     ids.insert(ids.end(), draft.begin(), draft.end());
     feed.add(*request->sequence, request->source_sequence.value_or(0), ids,
              count == request->unread() ? 1 + std::ssize(draft) : 0,
-             request->rounded(count, decoder_.cache().length(*request->sequence)));
+             request->in_int8(count, decoder_.cache().length(*request->sequence)));
   }
   events.reserve(feed.wanted.back());
   const layers::Matrix logits = decoder_.read(feed);

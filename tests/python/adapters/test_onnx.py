@@ -125,12 +125,9 @@ def test_the_plain_pattern_takes_scaled_operands_several_masks_and_a_guard_again
         node("Cast", "w", "f", to=1),
         node("MatMul", "f v"),
     ]
-    for fill in (LOWEST, -np.inf):
-        replaced(
-            nodes,
-            inputs,
-            {"c": np.float32([-0.4]), "fill": np.float32(fill), "zero": np.float32(0)},
-        )
+    replaced(
+        nodes, inputs, {"c": np.float32([-0.4]), "fill": np.float32(-np.inf), "zero": np.float32(0)}
+    )
 
 
 def test_what_only_resembles_the_plain_pattern_is_left_alone():
@@ -141,9 +138,9 @@ def test_what_only_resembles_the_plain_pattern_is_left_alone():
     assert "only scaled and masked" in reason(plain(node("Tanh", "s", "t")), inputs)
     scaled_late = plain(node("Add", "s c", "r"), node("Mul", "r c", "t"))
     assert "only scaled and masked" in reason(scaled_late, inputs, {"c": np.float32(2)})
-    weak_mask = {"keep": RANDOM.random(S) < 0.5, "c": np.float32(-3)}
+    finite_mask = {"keep": RANDOM.random(S) < 0.5, "c": LOWEST}
     assert "only scaled and masked" in reason(
-        plain(node("Where", "keep s c", "t")), inputs, weak_mask
+        plain(node("Where", "keep s c", "t")), inputs, finite_mask
     )
     assert "float32" in reason(plain(), {name: x.astype(np.float64) for name, x in inputs.items()})
     assert "axes" in reason(plain(), inputs | {"v": normal(S)})
@@ -229,6 +226,16 @@ def test_the_runtimes_own_operators_are_replaced(options):
             replaced([fused], projected | {"m": mask}, {"b": constants["b"]}, symbolic=False)
 
 
+def test_a_mask_of_one_column_is_none_and_the_lowest_filter_is_not_causal():
+    options = {"domain": MICROSOFT, "num_heads": H, "mask_filter_value": float(LOWEST)}
+    inputs, constants = {"x": normal(B, S, 16)}, {"w": normal(16, 48) / 4, "b": normal(48)}
+    replaced(
+        [node("Attention", "x w b m", **options)], inputs | {"m": np.int32([[0], [0]])}, constants
+    )
+    causal = node("Attention", "x w b m", unidirectional=1, **options)
+    assert "lowest float" in reason([causal], inputs | {"m": PADDINGS[1]}, constants)
+
+
 def test_multi_head_attention_takes_a_source_by_heads_unless_it_is_causal():
     inputs = {"q": normal(B, L, H * D), "k": normal(B, H, S, D), "v": normal(B, H, S, D)}
     options = {"domain": MICROSOFT, "num_heads": H}
@@ -250,19 +257,26 @@ def test_wrong_shapes_and_files_are_errors(tmp_path):
         regard.onnx.session(tmp_path / "missing.onnx")
 
 
-def test_weights_beside_the_file_load_and_options_serve_twice(tmp_path):
-    inputs = operands(B)
-    constants = {name: inputs.pop(name) for name in "kv"}
-    path = tmp_path / "model.onnx"
-    onnx.save(
-        model_of(plain(), inputs, constants), path, save_as_external_data=True, size_threshold=0
-    )
-    expected = onnxruntime.InferenceSession(path).run(None, inputs)[0]
-    options = onnxruntime.SessionOptions()
-    for _ in range(2):
-        session = regard.onnx.session(path, options)
-        assert session.replaced == ["p"]
-        np.testing.assert_allclose(session.run(None, inputs)[0], expected, atol=1e-5)
+def test_each_model_gets_the_weights_beside_it_from_the_same_options(tmp_path):
+    options, inputs = onnxruntime.SessionOptions(), {"q": normal(B, L, D)}
+    for name, axis in (("linked", -1), ("plain", -1), ("untouched", 1)):
+        folder = tmp_path / name
+        folder.mkdir()
+        model = model_of(plain(axis=axis), inputs, {"k": normal(B, D, S), "v": normal(B, S, 3)})
+        onnx.save(
+            model,
+            folder / "model.onnx",
+            save_as_external_data=True,
+            location="weights",
+            size_threshold=0,
+        )
+        for number, file in enumerate(list(folder.iterdir()) * (name == "linked")):
+            (tmp_path / "blobs").mkdir(exist_ok=True)
+            file.symlink_to(file.rename(tmp_path / "blobs" / str(number)))
+        session = regard.onnx.session(folder / "model.onnx", options)
+        assert len(session.replaced) == (axis == -1)
+        expected = onnxruntime.InferenceSession(folder / "model.onnx").run(None, inputs)[0]
+        np.testing.assert_allclose(session.run(None, inputs)[0], expected, atol=1e-4)
 
 
 def test_it_runs_on_the_sessions_threads_for_many_callers():

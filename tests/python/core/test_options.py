@@ -168,6 +168,7 @@ def test_tensors_get_the_same_bits_directly_with_autograd_and_as_an_operator(nam
         torch.testing.assert_close(cached(q, k, v, **given), on_arrays, rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::FutureWarning:torch")
 def test_int8_precision_is_near_the_exact_result_and_refuses_gradients():
     import torch
 

@@ -1,7 +1,6 @@
 """What must be measured in a process of its own."""
 
 import json
-import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import regard
+from regard._bench.memory import megabytes
 from regard._bench.quantised import decoders
 
 
@@ -16,9 +16,7 @@ def _peak_megabytes(decode: decoders.Decoder, length: int) -> float:
     tokens = decode(range(1000, 1000 + length))
     for _ in range(4):
         next(tokens)
-    # The peak that getrusage gives may be the parent's.
-    found = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(found[0]) * 1024 / 1e6
+    return megabytes()
 
 
 def own_peak(path: str, quantize: str | None, length: int) -> float:

@@ -92,9 +92,8 @@ class Graph:
         self._wide: set[int] = set()
         self._tables: list[Tensor] = []
         self._entries: dict[int, tuple[Tensor, int, Sequence[int], int, int]] = {}
-        self.asked: dict[
-            tuple[int, int], int
-        ] = {}  # Since the last step: see `_StandIn.__class__`.
+        # Since the last step: see `_StandIn.__class__`.
+        self.asked: dict[tuple[int, int], int] = {}
 
     def add(self, operation: str, *operands: int, wide: bool = False, **fields: Any) -> int:
         self.asked.clear()

@@ -18,8 +18,7 @@ def pytorch(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Any
     if work.additive_weights is not None:
         w = torch.from_numpy(work.additive_weights).to(q.dtype)
         return lambda: (torch.tanh(q[..., None, :] + k[..., None, :, :]) @ w).softmax(-1) @ v
-    # PyTorch's `is_causal` is aligned to the top left, which is right only for a square.
-    dense = work.padded or work.window or (work.causal and work.query_len != work.key_len)
+    dense = work.needs_dense_mask
     return functools.partial(
         torch.nn.functional.scaled_dot_product_attention,
         q,

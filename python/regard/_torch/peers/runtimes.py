@@ -18,9 +18,7 @@ def _refuse_unless_plain(work: Workload, q: Tensor) -> None:
 
 
 def _dense_mask(work: Workload) -> Any:
-    """Where a causal flag cannot say it: those are aligned to the top left."""
-    needed = work.padded or work.window or (work.causal and work.query_len != work.key_len)
-    return work.dense_mask() if needed else None
+    return work.dense_mask() if work.needs_dense_mask else None
 
 
 def _tokens_first(x: Tensor) -> Any:
