@@ -20,8 +20,9 @@ def ratio(ours, theirs) -> float:
     """Both run on PyTorch's threads, so they can take turns without a pause."""
     torch.testing.assert_close(ours(), theirs(), atol=1e-4, rtol=1e-4)
     best = {ours: float("inf"), theirs: float("inf")}
-    deadline = time.perf_counter() + 0.1
-    while time.perf_counter() < deadline:
+    begun = time.perf_counter()
+    # Near 1×, on either side, a tenth of a second could not tell them apart.
+    while time.perf_counter() - begun < (0.1 if best[theirs] > 1.1 * best[ours] else 0.5):
         for call in best:
             turn_end = time.perf_counter() + 0.005
             while (start := time.perf_counter()) < turn_end:

@@ -1,4 +1,4 @@
-// The operators of the domain "regard", which docs/onnx.md defines. Both take q, k, v, and perhaps
+// The operators of the domain "regard", which regard.onnx writes. Both take q, k, v, and perhaps
 // a bias and a mask.
 #include "attention/call.h"
 #include "base/os/system.h"

@@ -228,6 +228,9 @@ def measure(work: Workload | Task, dtype: str, peers: Sequence[str], seconds: fl
     """With peers, every contestant gets the same torch tensors and PyTorch's threads."""
     if isinstance(work, Task):
         return _measure_task(work, dtype, peers, seconds)
+    # Until glibc has freed so large a block, as it has in any model's process, it gives memory back
+    # after some calls and not after others. The unlucky one then faults on every page it writes.
+    np.empty(30 << 20, np.uint8)
     kind: Kind = _arrays
     if peers:
         from regard._torch import tensors as _tensors

@@ -85,8 +85,8 @@ def describe_on(device: int, function: str, name: str, array: torch.Tensor) -> D
 def empty(shape: Sequence[int], dtype: int) -> torch.Tensor:
     sizes: Any = shape or [()]  # Separate sizes are parsed faster than a tuple.
     tensor = torch.empty(*sizes, dtype=DTYPES[dtype], device=_CPU)
-    # As NumPy does: a fault for each small page costs several percent.
-    if tensor.nbytes >= 4 << 20:
+    # A fault for each small page can take as long as a short call's work.
+    if tensor.nbytes >= 2 << 20:
         _core.advise_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor
 

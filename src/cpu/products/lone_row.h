@@ -46,8 +46,7 @@ REGARD_INLINE void score_lone_segment(const RowAccess<Isa, Real<Isa>> access, co
     Vec<Isa> sums[at_once];
     REGARD_UNROLL
     for (int k = 0; k < at_once; ++k)
-      sums[k] =
-          load<Isa>(query) * load_streaming<Isa, Far, Tail>(access, key + k * stride, stride);
+      sums[k] = load<Isa>(query) * load_streaming<Isa, Far, Tail>(access, key + k * stride, stride);
     const std::byte* part = key + Isa::lanes * size;
     const Real<Isa>* factor = query + rows_at_once * Isa::lanes;
     for (const std::byte* end = key + access.whole() * size; part != end;
@@ -60,9 +59,9 @@ REGARD_INLINE void score_lone_segment(const RowAccess<Isa, Real<Isa>> access, co
     }
     REGARD_UNROLL
     for (int k = 0; k < (Tail ? at_once : 0); ++k) {
-      sums[k] =
-          Isa::fma(load<Isa>(factor),
-                   load_streaming<Isa, Far, true, true>(access, part + k * stride, stride), sums[k]);
+      sums[k] = Isa::fma(load<Isa>(factor),
+                         load_streaming<Isa, Far, true, true>(access, part + k * stride, stride),
+                         sums[k]);
     }
     block = join_all<Isa, 1, at_once>(sums);
     key += at_once * stride;
