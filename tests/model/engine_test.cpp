@@ -191,9 +191,10 @@ TEST(Engine, GivesEachRequestTheTokensThatItGetsAlone) {
 TEST(Engine, GivesLongPromptsOfAQuantisedModelTheTokensThatTheyGetAlone) {
   Random random(5);
   const Model model = random_model("Llama", {.quantize = Quantize::int8}, 32);
-  const RequestOptions options{.max_tokens = 20, .stop_tokens = Ids{}, .logprobs = 1};
+  const RequestOptions options{
+      .max_tokens = light_effort() ? 9 : 150, .stop_tokens = Ids{}, .logprobs = 1};
   const Ids first = random_ids(random, 1090);
-  Engine engine(model, {.cache_bytes = 19 * page_bytes(model)});
+  Engine engine(model, {.cache_bytes = 22 * page_bytes(model)});
   engine.submit(first, options);
   Ids turn = first;  // The next turn of a chat.
   std::ranges::copy(run_all(engine).at(0).tokens, std::back_inserter(turn));

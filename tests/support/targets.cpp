@@ -19,7 +19,9 @@ std::vector<TestedTarget> targets_with(bool integer_products) {
   std::vector<TestedTarget> tested;
   const auto add = [&](const cpu::Path& path, bool modelled) {
     const auto is_wanted = [&](const cpu::ProductRow& row) {
-      return row.right->is_quantised() == integer_products;
+      return integer_products
+                 ? std::holds_alternative<const cpu::IntegerProducts*>(row.product)
+                 : std::holds_alternative<const cpu::TileProducts<float>*>(row.product);
     };
     if (std::ranges::none_of(path.targets().front()->products, is_wanted)) return;
     tested.push_back({std::string(path.name()) + (modelled ? "_model" : ""), path, modelled});
