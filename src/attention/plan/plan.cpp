@@ -72,10 +72,9 @@ int64_t Plan::fix_heads(int64_t keys, int workers) {
   if (own_heads > max_block_strips) return 0;
   cached_ = own_bytes <= cached_bytes && busy >= 0.8;
   fixed_ = cached_ || (own_bytes <= partly_cached_bytes && busy == 1);
-  // A lone row of float32 reads a head's adjacent keys as fast as the last cache gives them.
-  const InputSlice& k = problem_.k.first();
+  // A lone row of float32 reads its keys as fast as the last cache gives them.
   cached_ |= fixed_ && problem_.query_len * problem_.group() == 1 && problem_.pages == nullptr &&
-             k.row_stride == problem_.head_dim * int64_t{sizeof(float)};
+             problem_.k.first().dtype == DType::float32;
   return own_heads;
 }
 

@@ -82,24 +82,35 @@ REGARD_INLINE void sum_rows_in_order(const DecodeTile<Real<Isa>>& weights,
   }
 }
 
-/// What `absorb_rows` does to one row's whole tile, in registers. With no other row to overlap
-/// with, each trip through memory would add to its latency.
 template <class Isa>
-REGARD_INLINE void absorb_lone_row(Real<Isa>* scores, const Softmax<Real<Isa>> softmax) {
+REGARD_INLINE Vec<Isa> lane_numbers() {
+  return []<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
+    return Vec<Isa>{Lane...};
+  }(std::make_integer_sequence<int, Isa::lanes>());
+}
+
+/// What `absorb_rows` does to one row that starts at key 0, in registers. With no other row to
+/// overlap with, each trip through memory would add to its latency.
+template <class Isa>
+REGARD_INLINE void absorb_lone_row(Real<Isa>* scores, int keys, const Softmax<Real<Isa>> softmax) {
   const auto larger = [](Vec<Isa> a, Vec<Isa> b) { return Isa::max(a, b); };
+  const int last = (keys - 1) / Isa::lanes * Isa::lanes;
+  const Vec<Isa> tail = lane_numbers<Isa>() < static_cast<Real<Isa>>(keys - last)
+                            ? load<Isa>(scores + last)
+                            : Isa::broadcast(-infinity<Real<Isa>>);
   const Vec<Isa> before = Isa::broadcast(*softmax.max);
   Vec<Isa> top = before;
-  REGARD_UNROLL
-  for (int key = 0; key < tile_keys; key += Isa::lanes) top = larger(top, load<Isa>(scores + key));
-  top = Isa::broadcast(across_lanes<Isa>(top, larger)[0]);
+  for (int key = 0; key < last; key += Isa::lanes) top = larger(top, load<Isa>(scores + key));
+  top = Isa::broadcast(across_lanes<Isa>(larger(top, tail), larger)[0]);
   const Vec<Isa> origin = top == -infinity<Real<Isa>> ? Vec<Isa>{} : top;
   Vec<Isa> sum{};
-  REGARD_UNROLL
-  for (int key = 0; key < tile_keys; key += Isa::lanes) {
-    const Vec<Isa> weight = exp<Isa>(load<Isa>(scores + key) - origin);
+  const auto weigh = [&](Vec<Isa> score, int key) __attribute__((always_inline)) {
+    const Vec<Isa> weight = exp<Isa>(score - origin);
     store<Isa>(weight, scores + key);
     sum += weight;
-  }
+  };
+  for (int key = 0; key < last; key += Isa::lanes) weigh(load<Isa>(scores + key), key);
+  weigh(tail, last);
   const Real<Isa> rescale = exp<Isa>(before - origin)[0];
   const Real<Isa> added = sum_lanes<Isa>(sum);
   *softmax.max = top[0];
@@ -112,16 +123,15 @@ REGARD_INLINE void absorb_lone_row(Real<Isa>* scores, const Softmax<Real<Isa>> s
 /// If it is `Invariant`, it adds a row's weights one after another, as `absorb` does.
 template <class Isa, bool Invariant>
 void absorb_rows(const DecodeTile<Real<Isa>>& scores, const Softmax<Real<Isa>>& state) {
-  if (!Invariant && scores.rows == 1 && scores.keys.size() == tile_keys)
-    return absorb_lone_row<Isa>(scores.data, state);
+  if (!Invariant && scores.rows == 1 && scores.keys.begin == 0)
+    return absorb_lone_row<Isa>(scores.data, scores.keys.end, state);
   constexpr Real<Isa> hidden = -infinity<Real<Isa>>;
   const DecodeTile<Real<Isa>> tile = scores;
   const Softmax<Real<Isa>> softmax = state;
   const int begin = tile.keys.begin / Isa::lanes * Isa::lanes;
   const auto end = static_cast<int>(round_up(tile.keys.end, Isa::lanes));
   if (tile.keys.size() < end - begin) {
-    Vec<Isa> numbers{};
-    for (int lane = 0; lane < Isa::lanes; ++lane) numbers[lane] = static_cast<Real<Isa>>(lane);
+    const Vec<Isa> numbers = lane_numbers<Isa>();
     const auto first_seen = static_cast<Real<Isa>>(tile.keys.begin - begin);
     const auto last_seen = static_cast<Real<Isa>>(tile.keys.end - 1 - (end - Isa::lanes));
     for (int row = 0; row < tile.rows; ++row) {
