@@ -12,18 +12,21 @@ NAMES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
 }
-COLOURS = ["#0072b2", "#e69f00", "#f0d9a0", "#009e73", "#a0a0a0"]
+COLOURS = ["#8cc5e8", "#0072b2", "#e69f00", "#f0d9a0", "#009e73", "#a0a0a0"]
 
 report = json.load(sys.stdin)
 rows = [row for row in report["results"] if row["workload"]["group"] == "prefill"]
-speeds = {"Regard": [row["speed"] for row in rows]} | {
+speeds = {
+    "Regard in int8": [row["speed"] / row["peers"]["int8 precision"]["ratio"] for row in rows],
+    "Regard": [row["speed"] for row in rows],
+} | {
     name: [row["speed"] / (row["peers"][peer]["ratio"] or np.nan) for row in rows]
     for peer, name in NAMES.items()
     if peer in rows[0]["peers"]
 }
 figure, axis = plt.subplots(figsize=(9, 3.2), layout="constrained")
 for place, ((name, values), colour) in enumerate(zip(speeds.items(), COLOURS, strict=False)):
-    axis.bar(np.arange(len(rows)) + (place - 2) * 0.16, values, 0.16, label=name, color=colour)
+    axis.bar(np.arange(len(rows)) + (place - 2.5) * 0.14, values, 0.14, label=name, color=colour)
 axis.set_xticks(range(len(rows)), [row["workload"]["name"] for row in rows])
 axis.set(
     ylabel="GFLOP/s",

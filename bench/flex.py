@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 import torch
-from memory import peak_megabytes
 from torch.nn.attention import flex_attention as stock
 
 import regard.torch
+from regard._bench.memory import megabytes
 from regard._bench.timing import race
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/python"))
@@ -58,10 +58,10 @@ def memory(heads=8, length=8192):
         score_mod, mask_mod, (table,) = variants(1, heads, length, torch.float32)["a learned table"]
         q, k, v, d_out = (torch.randn(1, heads, length, 64, requires_grad=True) for _ in range(4))
         table.requires_grad_()
-        before, start = peak_megabytes(), time.perf_counter()
+        before, start = megabytes(), time.perf_counter()
         mask = regard.torch.create_block_mask(mask_mod, None, None, length, length)
         regard.torch.flex_attention(q, k, v, score_mod, mask).backward(d_out)
-        return peak_megabytes() - before - 4 * q.nbytes / 2**20, time.perf_counter() - start
+        return megabytes() - before - 4 * q.nbytes / 1e6, time.perf_counter() - start
 
     train(16)  # PyTorch loads parts of itself on first use.
     print("Training a table | {:.1f} MB beyond its tensors | {:.2f} s".format(*train(length)))
