@@ -87,6 +87,18 @@ inline __m128i _mm256_cvtps_ph(__m256 a, int /*to_nearest*/) {
                                                                          regard::round_to_float16);
 }
 
+// SIMDe reads the lanes that the mask leaves out, which may lie past the end of a page.
+#undef _mm256_maskload_ps
+inline __m256 _mm256_maskload_ps(const float* address, __m256i mask) {
+  const auto wanted = std::bit_cast<std::array<std::int32_t, 8>>(mask);
+  std::array<float, 8> lanes{};
+  for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
+    if (wanted[lane] < 0)
+      lanes[lane] = regard::read<float>(reinterpret_cast<const std::byte*>(address) + 4 * lane);
+  }
+  return std::bit_cast<__m256>(lanes);
+}
+
 #define _mm256_dpbusd_avx_epi32 regard::software::dot_bytes
 #define _mm512_dpbusd_epi32 regard::software::dot_bytes
 
